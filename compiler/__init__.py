@@ -1,0 +1,1 @@
+"""The front ends, the elaborator, the driver and `npu-opt`."""

@@ -1,0 +1,1 @@
+"""The `npu` dialect, the AIE builders and verifier, and the descriptions of the targets."""

@@ -1,0 +1,115 @@
+"""The instructions of a routine: what the sequencer in every core runs.
+
+A core's program is a library of tile functions and a small sequencer. A routine is data: the
+first row slot of a wave holds a list of calls, loops and lock operations. So program memory grows
+with the number of distinct functions and not with the number of steps, and tile sizes are free to
+change at each call.
+
+An instruction is a run of little-endian 16-bit fields: the opcode, a field of four register
+numbers (4 bits each, lowest first), then the arguments. A tile function's first arguments are
+pointers: the n-th is its field plus the n-th register. Register 0 is always zero. Registers are
+32 bits wide and outlive a wave, as the work area does. A routine starts with one field that gives
+its length in 64-byte vectors, that field included.
+
+Addresses and strides are in bytes. A *work tile* holds 32-bit elements (f32, or i32 for integers
+and for booleans as 0 or 1): vector `v` of row `r` has 16 lanes and lies at
+`pointer + r * row + v * step`, 64-byte aligned. A stride of 0 broadcasts. Counts are at least 1.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+REGISTERS = 16
+LANES = 16
+VECTOR_BYTES = 64
+GROUP = 32  # Elements that a conversion handles at once: two vectors.
+BLOCK = 8  # Products work on blocks of 8 by 8 elements.
+
+
+class Control(IntEnum):
+    """The sequencer's own opcodes. They act on the instruction's first register.
+
+    A 32-bit argument takes two fields, low half first, in two's complement.
+    """
+
+    END = 0  # Wait for the next routine.
+    SET = 1  # (value: 32, per_column: 32, per_row: 32): value + per_column * c + per_row * r.
+    ADD = 2  # (value: 32)
+    REPEAT = 3  # (target): subtract 1; if still positive, go to that byte of the routine.
+    ACQUIRE = 4  # (ring, per_row): wait for the ring's next slot; its address + per_row * r.
+    RELEASE = 5  # (ring): give back the slot held. Rings are numbered as in `skeleton.RINGS`.
+
+
+FIRST_FUNCTION = len(Control)  # A configuration numbers its tile functions from here, in order.
+
+
+@dataclass(frozen=True)
+class Family:
+    """Tile functions with the same parameters. A function is named `<family>.<variant>`."""
+
+    name: str
+    pointers: tuple[str, ...]
+    fields: tuple[str, ...]
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return self.pointers + self.fields
+
+
+def _family(name: str, pointers: str, fields: str) -> Family:
+    return Family(name, tuple(pointers.split()), tuple(fields.split()))
+
+
+_EXTENT = "rows vectors dst_row dst_step"
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        # Elementwise work on work tiles, row by row and vector by vector, in that order. `dst` may
+        # be an operand, and with a stride of 0 it then accumulates. Variants: `add_f32`, ...
+        _family("unary", "dst a", f"{_EXTENT} a_row a_step"),
+        _family("binary", "dst a b", f"{_EXTENT} a_row a_step b_row b_step"),
+        _family("ternary", "dst a b c", f"{_EXTENT} a_row a_step b_row b_step c_row c_step"),
+        # Reduces each of `count` adjacent vectors over its lanes, in place, into every lane.
+        # Variants: add, maximum and minimum, each `_f32` and `_i32`.
+        _family("across", "dst", "count"),
+        # Writes the word `low | high << 16` to `count` adjacent vectors. Variant: `word`.
+        _family("fill", "dst", "count low high"),
+        # Writes `count` adjacent vectors of i32 that count up from `start`, which is a number and
+        # no address. Variants: `lanes` (start + 16 v + lane) and `rows` (start + v).
+        _family("iota", "dst start", "count"),
+        # Spreads each of `count` adjacent words over a vector. Variant: `word`.
+        _family("splat", "dst src", "count"),
+        # Widens rows of `groups` * 32 stored elements, `src_row` apart, into a dense work tile.
+        # Variants: bf16, f16, i8 (which serves bool too).
+        _family("load", "dst src", "rows groups src_row"),
+        # Narrows a work tile to dense rows of `groups` * 32 stored elements, to nearest even or,
+        # for i8, to the low byte. Variants: bf16, f16, i8.
+        _family("store", "dst src", "rows groups src_row src_step"),
+        # Copies single elements, for what no vector or DMA can reach: transposes, odd offsets and
+        # the edges of tiles. Variants: 1, 2 and 4, the bytes of an element.
+        _family("move", "dst src", "rows columns dst_row dst_column src_row src_column"),
+        # A matrix in *panels* is cut into strips 8 elements wide, and each strip is row-major, so
+        # any 8 rows of one are a block of adjacent bytes. `panels` makes bf16 panels from an f32
+        # work tile of `rows` (a multiple of 8) by `groups` * 32. Variants: `round` (to nearest
+        # even); `high`, `middle` and `low`, three parts that sum to the value, the last two being
+        # 0 where it is not finite; and `finite`, which is `high` with 0 in those places.
+        _family("panels", "dst src", "rows groups src_row src_step"),
+        # Reorders, in place, `outer` runs of `inner` adjacent blocks for `mma`. Variants name the
+        # operand and the type: `at_bf16` (a left operand stored as [k, m]), `b_bf16` (a right one
+        # stored as [k, n]), `bt_bf16` (as [n, k]), and the same for i8 and bfp16. A left operand
+        # stored as [m, k] is in order already.
+        _family("arrange", "dst", "outer inner outer_stride"),
+        # c += a @ b over m by n by k blocks; n is even. The strides lead from block to block. The
+        # accumulator keeps each 8 rows by 16 columns in 512 bytes, in the target's own order, at
+        # `c + 512 * (i + m * j)` for rows 8 i and columns 16 j. Variants: bf16, i8, bfp16.
+        _family("mma", "c a b", "m n k a_m a_k b_n b_k"),
+        # Turns `count` such 512-byte pieces into 8 vectors each, one a row, in place. The
+        # accumulator is then a work tile with row = 64 and step = 512 m. Variants as for `mma`.
+        _family("unblock", "dst", "count"),
+    )
+}
+
+
+def family_of(function: str) -> Family:
+    return FAMILIES[function.partition(".")[0]]

@@ -1,0 +1,81 @@
+"""The two NPUs as data. Hardware numbers stand here and nowhere else.
+
+The limits are those of mlir-aie's target model and of aie-rt's register tables.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from npuc.dialect.errors import NpuError
+
+MLIR_AIE_COMMIT = "3ca0193cea9e2c39ec670a65f93e1dd43c969f22"
+PEANO_VERSION = "21.0.0.2026080301+c9c5ecb7"
+
+WORD = 4  # Bytes. DMA offsets, lengths and strides are whole words.
+SHIM_ROW, MEMTILE_ROW, FIRST_CORE_ROW = 0, 1, 2
+CORE_ROWS = 4
+PROGRAM_BYTES = 16 * 1024
+MAX_LOCK_VALUE = 63
+MAX_ITERATIONS = 64  # Of one descriptor.
+MAX_RUNS = 256  # Of one task.
+QUEUE_DEPTH = 4  # Tasks on one channel.
+MAX_HOST_BUFFERS = 5  # Firmware translates only these addresses, and Windows takes no more.
+
+
+class Direction(IntEnum):
+    """Which way a DMA channel moves data, numbered as in mlir-aie."""
+
+    S2MM = 0  # Stream to memory.
+    MM2S = 1  # Memory to stream.
+
+
+@dataclass(frozen=True)
+class TileKind:
+    """The limits of one kind of tile. Wraps, strides and lengths are in words."""
+
+    name: str
+    memory_bytes: int
+    channels: int  # In each direction.
+    descriptors: int
+    locks: int
+    dimensions: int  # Of a static descriptor. The stream writes at most three.
+    max_wrap: int
+    max_stride: int
+    max_length: int
+
+
+SHIM = TileKind("shim", 0, 2, 16, 16, 3, 1023, 2**20, 2**32 - 1)
+MEMTILE = TileKind("memtile", 512 * 1024, 6, 48, 64, 4, 1023, 2**17, 2**17 - 1)
+CORE = TileKind("core", 64 * 1024, 2, 16, 16, 3, 255, 2**13, 2**14 - 1)
+
+
+def tile_kind(row: int) -> TileKind:
+    return SHIM if row == SHIM_ROW else MEMTILE if row == MEMTILE_ROW else CORE
+
+
+@dataclass(frozen=True)
+class Target:
+    """One generation of the NPU."""
+
+    name: str
+    architecture: str  # As in the names of intrinsics.
+    columns: int
+    device_code: int  # Of `aie.device`; a device of n columns has this plus n.
+    generation: int  # In the header of an instruction stream.
+    vector_alignment: int  # Bytes, for accesses of 512 bits or more.
+    hardware_contexts: int
+
+    @property
+    def cores(self) -> int:
+        return self.columns * CORE_ROWS
+
+
+NPU1 = Target("npu1", "aie2", 4, 4, 3, 32, 6)
+NPU2 = Target("npu2", "aie2p", 8, 8, 4, 64, 16)
+TARGETS = {target.name: target for target in (NPU1, NPU2)}
+
+
+def target_named(name: str) -> Target:
+    if name not in TARGETS:
+        raise NpuError(f"unknown target {name!r}; the targets are {', '.join(TARGETS)}")
+    return TARGETS[name]

@@ -1,0 +1,1 @@
+"""Language models, written in the DSL."""

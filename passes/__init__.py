@@ -1,0 +1,1 @@
+"""The compiler passes, one to a file. `pipeline` lists them in order."""

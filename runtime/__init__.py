@@ -1,0 +1,1 @@
+"""Executables, streams, devices, the interpreter and checking."""
