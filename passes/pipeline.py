@@ -1,0 +1,35 @@
+"""The whole lowering, top to bottom."""
+
+from collections.abc import Callable, Iterable
+
+from npuc.dialect.mlir import ir
+from npuc.passes.base import Pass
+
+PIPELINE: list[Pass] = []
+
+
+def run_passes(
+    module: ir.Module,
+    passes: Iterable[Pass] = PIPELINE,
+    after_each: Callable[[Pass, ir.Module], None] | None = None,
+    verify: bool = True,
+) -> None:
+    """Run `passes` on the module in place, verifying the result of each."""
+    with module.context, ir.Location.unknown():
+        for pass_ in passes:
+            pass_.run(module)
+            if verify:
+                _verify(module, pass_)
+            if after_each is not None:
+                after_each(pass_, module)
+
+
+class PassError(RuntimeError):
+    """A pass made invalid IR: a fault of the compiler, not of the user."""
+
+
+def _verify(module: ir.Module, pass_: Pass) -> None:
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise PassError(f"{pass_.name} made invalid IR: {error}") from None
