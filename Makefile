@@ -1,0 +1,53 @@
+# Every target sets up its own virtual environment. Override with: make PYTHON=python3.13 VENV=...
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= 2
+
+BIN := $(abspath $(VENV))/bin
+RUNTIME := $(VENV)/.installed
+DEVELOPMENT := $(VENV)/.installed-dev
+TYPED := build/typed
+
+.PHONY: run test pytest lit lint accept bench clean
+
+run: $(RUNTIME)
+	$(BIN)/python examples/mlp.py
+
+test: lit pytest
+
+pytest: $(DEVELOPMENT)
+	PATH="$(BIN):$$PATH" $(BIN)/python -m pytest -q -n $(JOBS)
+
+lit: $(DEVELOPMENT)
+	$(BIN)/lit --succinct --verbose -j $(JOBS) lit_tests
+
+# mypy cannot follow the folder mapping of an editable install, so it checks an installed wheel.
+lint: $(DEVELOPMENT)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(TYPED) build/lib
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $(TYPED) .
+	cd $(TYPED) && $(BIN)/mypy --config-file "$(CURDIR)/pyproject.toml" \
+		--cache-dir "$(CURDIR)/.mypy_cache" -p npuc
+
+accept: $(RUNTIME)
+	$(BIN)/python benchmarks/accept.py
+
+bench: $(RUNTIME)
+	set -e; for script in benchmarks/bench_*.py; do $(BIN)/python $$script; done
+
+clean:
+	rm -rf build *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "npuc needs Python 3.11 or later: make PYTHON=python3.11" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(RUNTIME): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(DEVELOPMENT): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ $(RUNTIME)
