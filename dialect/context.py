@@ -1,0 +1,74 @@
+"""MLIR contexts that know the `npu` dialect, IR as text, and MLIR's locations and diagnostics."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import npuc.dialect.ops  # noqa: F401  (Importing a module of ops adds them to the dialect.)
+from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.mlir import ir
+from npuc.dialect.types import Npu
+
+_LOAD_LOCK = threading.Lock()  # Loading a dialect from two threads at once crashes MLIR.
+
+
+def new_context() -> ir.Context:
+    """A context with the `npu` dialect, which also takes ops of unregistered dialects."""
+    with _LOAD_LOCK:
+        context = ir.Context()
+        context.allow_unregistered_dialects = True
+        with context, ir.Location.unknown():
+            Npu.load()
+    return context
+
+
+def parse_module(text: str, context: ir.Context | None = None) -> ir.Module:
+    """Parse and verify a module, by default in a new context."""
+    with diagnostics_as_errors():
+        return ir.Module.parse(text, context or new_context())
+
+
+def print_module(module: ir.Module, locations: bool = True) -> str:
+    """The text of a module that is taken to be valid. With `locations`, parsing it loses nothing."""
+    return str(module.operation.get_asm(enable_debug_info=locations, assume_verified=True))
+
+
+def verify(module: ir.Module) -> None:
+    with diagnostics_as_errors():
+        module.operation.verify()
+
+
+@contextmanager
+def diagnostics_as_errors() -> Iterator[None]:
+    """Turn a failure of MLIR's parser, verifier or passes into an NpuError at its location."""
+    try:
+        yield
+    except ir.MLIRError as error:
+        if not error.error_diagnostics:
+            raise NpuError(str(error)) from None
+        first = error.error_diagnostics[0]
+        raise NpuError(first.message, source_location(first.location)) from None
+
+
+def mlir_location(location: SourceLocation) -> ir.Location:
+    return ir.Location.file(location.file, location.line, location.column)
+
+
+def source_location(location: ir.Location) -> SourceLocation | None:
+    """The first place in a source file that an MLIR location names."""
+    if isinstance(location, ir.FileLineColLoc):
+        return SourceLocation(location.filename, location.start_line, location.start_col)
+    if isinstance(location, ir.CallSiteLoc):
+        inner = [location.callee, location.caller]
+    elif isinstance(location, ir.FusedLoc):
+        inner = list(location.locations)
+    elif isinstance(location, ir.NameLoc):
+        inner = [location.child_loc]
+    else:
+        inner = []
+    return next(filter(None, map(source_location, inner)), None)
+
+
+def error_at(op: ir.OpView | ir.Operation, message: str) -> NpuError:
+    """An error that points at the source line of an op."""
+    return NpuError(message, source_location(op.location))
