@@ -1,0 +1,1 @@
+"""The program of a core: tile functions, and the sequencer that calls them."""

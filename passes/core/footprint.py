@@ -1,0 +1,61 @@
+"""How much of a core's memory a set of tile functions would take, without lowering anything."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from npuc.dialect.aie import ops
+from npuc.dialect.aie.size import Body, Estimate, measure, measure_functions, total
+from npuc.dialect.isa import family_of
+from npuc.dialect.mlir import ir
+from npuc.dialect.skeleton import MEMORY_BYTES, RINGS, STACK_BYTES
+from npuc.dialect.target import Target
+from npuc.passes.core.library import emit_functions
+from npuc.passes.core.sequencer import RingLocks, TileFunction, emit_core_body, emit_sequencer
+
+
+def program_bytes(function_names: Iterable[str], target: Target) -> int:
+    """The estimated program of a core with these functions, the sequencer included."""
+    return footprint(function_names, target).program_bytes
+
+
+def footprint(function_names: Iterable[str], target: Target) -> Estimate:
+    """The same figures that the verifier finds in the lowered configuration."""
+    return _footprint(frozenset(function_names), target)
+
+
+@cache
+def _footprint(names: frozenset[str], target: Target) -> Estimate:
+    with _scratch() as module:
+        word = ir.IntegerType.get_signless(32)
+        emit_sequencer([TileFunction(n, (word,) * len(family_of(n).parameters)) for n in names])
+        functions = measure_functions(module, target)
+    for name in names:
+        functions |= _with_subroutines(name, target)
+    return total(_core(target), functions)
+
+
+@cache
+def _with_subroutines(name: str, target: Target) -> dict[str, Body]:
+    with _scratch() as module:
+        emit_functions([name], target)
+        return measure_functions(module, target)
+
+
+@cache
+def _core(target: Target) -> Body:
+    with _scratch() as module:
+        tile = ops.tile(0, 0)
+        memory, lock = ops.buffer(tile, "memory", STACK_BYTES, MEMORY_BYTES), ops.lock(tile, 0, 0)
+        with ops.core(tile, STACK_BYTES):
+            emit_core_body(memory, [RingLocks(lock, lock)] * len(RINGS), 0, 0)
+        return measure(ops.children(module)[-1], target)
+
+
+@contextmanager
+def _scratch() -> Iterator[ir.Operation]:
+    with ir.Context() as context, ir.Location.unknown():
+        context.allow_unregistered_dialects = True
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            yield module.operation
