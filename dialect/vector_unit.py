@@ -1,0 +1,33 @@
+"""The cores' vector unit as data: shuffle modes, and the shapes of its matrix products.
+
+The numbers are those of mlir-aie's `aievec` dialect and its lowering to LLVM.
+"""
+
+from dataclasses import dataclass
+
+from npuc.dialect.target import NPU1, NPU2
+
+# Modes of `vshuffle`, by the bits of an element. Each gives the low vector of a two-vector result,
+# and the next number gives the high one.
+UNZIP_MODES = {8: 0, 16: 2, 32: 4, 64: 6, 128: 8, 256: 10}  # The even elements, then the odd.
+ZIP_MODES = {256: 10, 128: 12, 64: 14, 32: 16, 16: 18, 8: 20}  # One from each vector in turn.
+
+# Modes that transpose a matrix within one vector, by the bits of an element, rows and columns.
+TRANSPOSE_MODES = {(16, 4, 8): 29, (8, 8, 8): 35}
+
+ELEMENTWISE_BF16 = 60  # The control word of a multiply-accumulate that works lane by lane.
+
+
+@dataclass(frozen=True)
+class ProductShape:
+    """A `vector.contract` that the target has: `rows` by 8, times 8 by `columns`."""
+
+    rows: int
+    columns: int
+
+
+# By target, then by variant. On npu2, bf16 operands of this largest shape are rounded to BFP16.
+PRODUCT_SHAPES = {
+    NPU1.name: {"bf16": ProductShape(4, 4), "i8": ProductShape(4, 8)},
+    NPU2.name: {"bf16": ProductShape(8, 4), "i8": ProductShape(8, 8), "bfp16": ProductShape(8, 8)},
+}

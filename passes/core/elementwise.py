@@ -1,0 +1,123 @@
+"""The tile functions that apply one function to every lane, or across the lanes."""
+
+import functools
+import operator
+from collections.abc import Callable
+
+from npuc.dialect.isa import LANES, VECTOR_BYTES
+from npuc.passes.core import arithmetic, conversions, transcendental
+from npuc.passes.core.arithmetic import rank, unless_nan
+from npuc.passes.core.lanes import Floats, Ints, Lanes, repeat
+from npuc.passes.core.memory import Index
+
+LaneFunction = Callable[..., Lanes]  # Its operands are `Ints`: the bits as they were loaded.
+
+
+def _on_floats(functions: dict[str, LaneFunction]) -> dict[str, LaneFunction]:
+    def apply(function: LaneFunction, *operands: Ints) -> Lanes:
+        return function(*(operand.floats for operand in operands))
+
+    return {name: functools.partial(apply, function) for name, function in functions.items()}
+
+
+def _on_ranks(compare: Callable[[Ints, Ints], Ints], with_nan: int) -> LaneFunction:
+    def apply(a: Floats, b: Floats) -> Ints:
+        return unless_nan(a, b, compare(rank(a), rank(b)), with_nan)
+
+    return apply
+
+
+_COMPARISONS: dict[str, Callable[[Ints, Ints], Ints]] = {
+    "eq": lambda a, b: a.equals(b).choose(1, 0),
+    "ne": lambda a, b: a.equals(b).choose(0, 1),
+    "lt": lambda a, b: (a < b).choose(1, 0),
+    "le": lambda a, b: (a > b).choose(0, 1),
+}
+
+UNARY: dict[str, LaneFunction] = {
+    "copy": lambda x: x,
+    "not": lambda x: 1 - x,
+    "invert_i32": lambda x: -1 - x,
+    "neg_i32": operator.neg,
+    "abs_i32": lambda x: x.maximum(-x),
+    "wrap_i8": conversions.wrap_i8,
+    "i32_to_f32": conversions.i32_to_f32,
+    **_on_floats(
+        {
+            "f32_to_i32": conversions.f32_to_i32,
+            "round_bf16": conversions.round_to_bf16,
+            "round_f16": conversions.round_to_f16,
+            "round_f32": conversions.round_to_integer,
+            "neg_f32": operator.neg,
+            "abs_f32": lambda x: x.magnitude,
+            "reciprocal_f32": arithmetic.reciprocal,
+            "reciprocal_rough": arithmetic.reciprocal_rough,
+            "sqrt_f32": arithmetic.sqrt,
+            "rsqrt_f32": arithmetic.rsqrt,
+            "exp_f32": transcendental.exp,
+            "exp_rough": transcendental.exp_rough,
+            "log_f32": transcendental.log,
+            "sin_f32": transcendental.sin,
+            "cos_f32": transcendental.cos,
+            "tanh_f32": transcendental.tanh,
+            "sigmoid_f32": transcendental.sigmoid,
+            "sigmoid_rough": transcendental.sigmoid_rough,
+            "gelu_f32": transcendental.gelu,
+            "gelu_tanh_f32": transcendental.gelu_tanh,
+        }
+    ),
+}
+
+BINARY: dict[str, LaneFunction] = {
+    "add_i32": operator.add,
+    "sub_i32": operator.sub,
+    "mul_i32": arithmetic.multiply_integers,
+    "maximum_i32": Ints.maximum,
+    "minimum_i32": Ints.minimum,
+    "and_i32": operator.and_,
+    "or_i32": operator.or_,
+    **{f"{name}_i32": compare for name, compare in _COMPARISONS.items()},
+    **_on_floats(
+        {
+            "add_f32": operator.add,
+            "sub_f32": operator.sub,
+            "mul_f32": arithmetic.multiply,
+            "mul_rough": arithmetic.multiply_rough,
+            "mul_bf16": arithmetic.multiply_bf16,
+            "div_f32": arithmetic.divide,
+            "pow_f32": transcendental.power,
+            "maximum_f32": arithmetic.maximum,
+            "minimum_f32": arithmetic.minimum,
+            **{
+                f"{name}_f32": _on_ranks(compare, with_nan=int(name == "ne"))
+                for name, compare in _COMPARISONS.items()
+            },
+        }
+    ),
+}
+
+TERNARY: dict[str, LaneFunction] = {"where": lambda condition, a, b: (condition > 0).choose(a, b)}
+
+ACROSS = {
+    name: BINARY[name]
+    for name in (f"{fn}_{kind}" for fn in ("add", "maximum", "minimum") for kind in ("f32", "i32"))
+}
+
+
+def map_tile(function: LaneFunction, rows: Index, vectors: Index, **tiles: Index) -> None:
+    """`tiles` holds `dst` and the operands, each with its strides: `a`, `a_row`, `a_step`, ..."""
+    names = [name for name in ("dst", "a", "b", "c") if name in tiles]
+    for row in rows.each():
+        starts = {name: tiles[name] + row * tiles[f"{name}_row"] for name in names}
+        for column in vectors.each():
+            dst, *operands = (starts[name] + column * tiles[f"{name}_step"] for name in names)
+            dst.store(function(*(operand.load() for operand in operands)))
+
+
+def across(function: LaneFunction, dst: Index, count: Index) -> None:
+    def combine_neighbours(x: Ints) -> tuple[Lanes]:
+        return (function(x.evens(x, 32), x.odds(x, 32)),)
+
+    for n in count.each():
+        place = dst + n * VECTOR_BYTES
+        place.store(*repeat(LANES.bit_length() - 1, combine_neighbours, place.load()))

@@ -1,0 +1,113 @@
+"""Functions under construction: their symbols, constants, casts and loops."""
+
+from collections.abc import Callable, Sequence
+
+from npuc.dialect.mlir import arith, func, ir, scf, vector
+from npuc.dialect.target import Target
+
+
+def integer(bits: int) -> ir.Type:
+    return ir.IntegerType.get_signless(bits)
+
+
+def vector_of(lanes: int, element: ir.Type) -> ir.Type:
+    return ir.VectorType.get([lanes], element)
+
+
+class Library:
+    """The functions of one core program. Each is emitted once, before its first caller."""
+
+    def __init__(self, target: Target, insertion_point: ir.InsertionPoint) -> None:
+        self.target = target
+        self._insertion_point = insertion_point
+        self._results: dict[str, Sequence[ir.Type]] = {}
+        self._open: list[func.FuncOp] = []
+
+    def declare(self, name: str, inputs: Sequence[ir.Type], outputs: Sequence[ir.Type]) -> None:
+        if name not in self._results:
+            self._add(name, inputs, outputs)
+
+    def define(
+        self,
+        name: str,
+        inputs: Sequence[ir.Type],
+        outputs: Sequence[ir.Type],
+        body: Callable[["Code"], Sequence[ir.Value]],
+    ) -> None:
+        if name in self._results:
+            return
+        function = self._add(name, inputs, outputs)
+        block = function.add_entry_block()
+        self._open.append(function)
+        with ir.InsertionPoint(block):
+            func.ReturnOp(list(body(Code(self, block))))
+        self._open.pop()
+
+    def call(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+        """Call a function that has one result."""
+        return func.CallOp(list(self._results[name]), name, list(arguments)).result
+
+    def _add(self, name: str, inputs: Sequence[ir.Type], outputs: Sequence[ir.Type]) -> func.FuncOp:
+        self._results[name] = outputs
+        with ir.InsertionPoint(self._open[-1]) if self._open else self._insertion_point:
+            return func.FuncOp(name, (list(inputs), list(outputs)), visibility="private")
+
+
+class Code:
+    """The body of one function. It shares constants and bit casts, to keep the IR short."""
+
+    def __init__(self, library: Library, entry: ir.Block) -> None:
+        self.library = library
+        self.target = library.target
+        self.arguments = list(entry.arguments)
+        self._entry = entry
+        self._constants: dict[ir.Attribute, ir.Value] = {}
+        self._casts: dict[tuple[ir.Value, ir.Type], ir.Value] = {}
+
+    def constant(self, type_: ir.Type, value: float) -> ir.Value:
+        """A scalar, or a vector with the value in every lane."""
+        is_vector = isinstance(type_, ir.VectorType)
+        element = type_.element_type if is_vector else type_
+        kind = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
+        attribute = kind.get(element, value)
+        if is_vector:
+            attribute = ir.DenseElementsAttr.get_splat(type_, attribute)
+        if attribute not in self._constants:
+            with ir.InsertionPoint.at_block_begin(self._entry):
+                self._constants[attribute] = arith.ConstantOp(type_, attribute).result
+        return self._constants[attribute]
+
+    def index(self, value: int) -> ir.Value:
+        return self.constant(ir.IndexType.get(), value)
+
+    def bitcast(self, value: ir.Value, type_: ir.Type) -> ir.Value:
+        """The same bits as another vector type. The cast stands where the value is defined."""
+        if value.type == type_:
+            return value
+        if (value, type_) not in self._casts:
+            if isinstance(value.owner, ir.Block):
+                place = ir.InsertionPoint.at_block_begin(value.owner)
+            else:
+                place = ir.InsertionPoint.after(value.owner)
+            with place:
+                self._casts[value, type_] = vector.bitcast(type_, value)
+        return self._casts[value, type_]
+
+    def intrinsic(self, name: str, result: ir.Type, *operands: ir.Value | int) -> ir.Value:
+        """Call one of the target's intrinsics. Python integers become i32 constants."""
+        symbol = f"llvm.{self.target.architecture}.{name}"
+        values = [self.constant(integer(32), x) if isinstance(x, int) else x for x in operands]
+        self.library.declare(symbol, [value.type for value in values], [result])
+        return self.library.call(symbol, values)
+
+    def fold(
+        self,
+        count: ir.Value,
+        initial: Sequence[ir.Value],
+        step: Callable[[ir.Value, list[ir.Value]], Sequence[ir.Value]],
+    ) -> list[ir.Value]:
+        """A loop in which `step` takes the counter and the carried values, and gives the next."""
+        loop = scf.ForOp(self.index(0), count, self.index(1), list(initial))
+        with ir.InsertionPoint(loop.body):
+            scf.YieldOp(list(step(loop.induction_variable, list(loop.inner_iter_args))))
+        return list(loop.results)

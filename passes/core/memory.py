@@ -1,0 +1,77 @@
+"""A tile function's parameters, and the loops and accesses that it makes from them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from npuc.dialect.isa import LANES
+from npuc.dialect.mlir import arith, ir, memref, scf, vector
+from npuc.passes.core.emitter import Code, integer, vector_of
+from npuc.passes.core.lanes import Ints, Lanes
+
+
+@dataclass(frozen=True)
+class Index:
+    """A count, a stride, or an address in the core's memory. Addresses and strides are in bytes."""
+
+    code: Code
+    value: ir.Value
+
+    def __add__(self, other: "Index | int") -> "Index":
+        return Index(self.code, arith.addi(self.value, self._operand(other)))
+
+    def __mul__(self, other: "Index | int") -> "Index":
+        return Index(self.code, arith.muli(self.value, self._operand(other)))
+
+    def each(self, step: int = 1) -> Iterator["Index"]:
+        """A loop up to this count. The body of the Python `for` runs once, and emits the loop's."""
+        loop = scf.ForOp(self.code.index(0), self.value, self.code.index(step))
+        with ir.InsertionPoint(loop.body):
+            yield Index(self.code, loop.induction_variable)
+            scf.YieldOp([])
+
+    def load_vectors(self, type_: ir.Type, count: int) -> list[ir.Value]:
+        """Adjacent vectors of any type, from this address on."""
+        view, starts = self._run_of(type_, count)
+        return [vector.load(type_, view, [start]) for start in starts]
+
+    def store_vectors(self, values: Sequence[ir.Value]) -> None:
+        view, starts = self._run_of(values[0].type, len(values))
+        for value, start in zip(values, starts, strict=True):
+            vector.store(value, view, [start])
+
+    def load_lanes(self, count: int) -> list[Ints]:
+        values = self.load_vectors(vector_of(LANES, integer(32)), count)
+        return [Ints(self.code, value) for value in values]
+
+    def load(self) -> Ints:
+        return self.load_lanes(1)[0]
+
+    def load_strided(self, stride: "Index", count: int) -> list[Ints]:
+        places = accumulate([stride] * (count - 1), initial=self)
+        return [place.load() for place in places]
+
+    def store(self, *vectors: Lanes) -> None:
+        self.store_vectors([lanes.words for lanes in vectors])
+
+    def load_scalar(self, type_: ir.Type) -> ir.Value:
+        return memref.load(self._view(type_, 1), [self.code.index(0)])
+
+    def store_scalar(self, value: ir.Value) -> None:
+        memref.store(value, self._view(value.type, 1), [self.code.index(0)])
+
+    def broadcast(self) -> Ints:
+        """This number's low 32 bits in every lane."""
+        return Ints.broadcast(self.code, arith.index_cast(integer(32), self.value))
+
+    def _operand(self, other: "Index | int") -> ir.Value:
+        return other.value if isinstance(other, Index) else self.code.index(other)
+
+    def _run_of(self, type_: ir.Type, count: int) -> tuple[ir.Value, list[ir.Value]]:
+        (lanes,) = type_.shape
+        starts = [self.code.index(lanes * n) for n in range(count)]
+        return self._view(type_.element_type, lanes * count), starts
+
+    def _view(self, element: ir.Type, count: int) -> ir.Value:
+        memory = self.code.arguments[0]
+        return memref.view(ir.MemRefType.get([count], element), memory, self.value, [])

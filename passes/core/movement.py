@@ -1,0 +1,136 @@
+"""The tile functions that make work tiles, and that convert them from and to stored elements."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from npuc.dialect.isa import GROUP, LANES, VECTOR_BYTES
+from npuc.dialect.mlir import arith, ir
+from npuc.dialect.target import WORD
+from npuc.passes.core.conversions import from_f16, to_f16
+from npuc.passes.core.emitter import integer, vector_of
+from npuc.passes.core.lanes import Ints, repeat
+from npuc.passes.core.memory import Index
+
+_STORED_BYTES = 32  # What a conversion moves at once: the shortest vector access.
+
+
+def fill(dst: Index, count: Index, low: Index, high: Index) -> None:
+    word = (low + high * 2**16).broadcast()
+    for n in count.each():
+        (dst + n * VECTOR_BYTES).store(word)
+
+
+def iota_rows(dst: Index, start: Index, count: Index) -> None:
+    for n in count.each():
+        (dst + n * VECTOR_BYTES).store((start + n).broadcast())
+
+
+def iota_lanes(dst: Index, start: Index, count: Index) -> None:
+    # A constant vector could need a table in data memory, of which the buffers leave none.
+    def add_low_bit(numbers: Ints) -> tuple[Ints]:
+        doubled = numbers + numbers
+        return (doubled.zip_low(doubled + 1, 32),)
+
+    (lanes,) = repeat(LANES.bit_length() - 1, add_low_bit, Ints.of(dst.code, 0))
+    for n in count.each():
+        (dst + n * VECTOR_BYTES).store((start + n * LANES).broadcast() + lanes.bits)
+
+
+def splat(dst: Index, src: Index, count: Index) -> None:
+    for n in count.each():
+        word = (src + n * WORD).load_scalar(integer(32))
+        (dst + n * VECTOR_BYTES).store(Ints.broadcast(dst.code, word))
+
+
+def move(
+    element_bytes: int,
+    dst: Index,
+    src: Index,
+    rows: Index,
+    columns: Index,
+    dst_row: Index,
+    dst_column: Index,
+    src_row: Index,
+    src_column: Index,
+) -> None:
+    for row in rows.each():
+        source, destination = src + row * src_row, dst + row * dst_row
+        for column in columns.each():
+            element = (source + column * src_column).load_scalar(integer(8 * element_bytes))
+            (destination + column * dst_column).store_scalar(element)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How 32 bytes of a stored type become vectors of a work tile, and back."""
+
+    vectors: int
+    widen: Callable[[Index], ir.Value]
+    narrow: Callable[..., ir.Value]
+
+    def pieces(self, groups: Index) -> Index:
+        """How many times 32 bytes a row has."""
+        per_group = GROUP // (LANES * self.vectors)
+        return groups if per_group == 1 else groups * per_group
+
+
+def _widen_bf16(src: Index) -> ir.Value:
+    (stored,) = src.load_vectors(vector_of(LANES, ir.BF16Type.get()), 1)
+    return arith.extf(vector_of(LANES, ir.F32Type.get()), stored)
+
+
+def _widen_f16(src: Index) -> ir.Value:
+    (stored,) = src.load_vectors(vector_of(LANES, integer(16)), 1)
+    return from_f16(Ints(src.code, arith.extsi(vector_of(LANES, integer(32)), stored))).words
+
+
+def _widen_i8(src: Index) -> ir.Value:
+    (stored,) = src.load_vectors(vector_of(GROUP, integer(8)), 1)
+    return arith.extsi(vector_of(GROUP, integer(32)), stored)
+
+
+def _narrow_f16(x: Ints) -> ir.Value:
+    bits = to_f16(x.floats)
+    return bits.evens(bits, 16).low_half()
+
+
+def _narrow_i8(first: Ints, second: Ints) -> ir.Value:
+    """Shuffles pick the low bytes, where `trunci` would saturate."""
+    halves = first.evens(second, 16)
+    return halves.evens(halves, 8).low_half()
+
+
+STORAGE = {
+    "bf16": Storage(1, _widen_bf16, lambda x: x.floats.narrow()),
+    "f16": Storage(1, _widen_f16, _narrow_f16),
+    "i8": Storage(2, _widen_i8, _narrow_i8),
+}
+
+
+def load(
+    storage: Storage, dst: Index, src: Index, rows: Index, groups: Index, src_row: Index
+) -> None:
+    pieces = storage.pieces(groups)
+    for row in rows.each():
+        source, first = src + row * src_row, row * pieces
+        for piece in pieces.each():
+            wide = storage.widen(source + piece * _STORED_BYTES)
+            (dst + (first + piece) * (storage.vectors * VECTOR_BYTES)).store_vectors([wide])
+
+
+def store(
+    storage: Storage,
+    dst: Index,
+    src: Index,
+    rows: Index,
+    groups: Index,
+    src_row: Index,
+    src_step: Index,
+) -> None:
+    pieces = storage.pieces(groups)
+    stride = src_step if storage.vectors == 1 else src_step * storage.vectors
+    for row in rows.each():
+        source, first = src + row * src_row, row * pieces
+        for piece in pieces.each():
+            wide = (source + piece * stride).load_strided(src_step, storage.vectors)
+            (dst + (first + piece) * _STORED_BYTES).store_vectors([storage.narrow(*wide)])
