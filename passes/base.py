@@ -47,6 +47,7 @@ class Upstream(Pass):
             manager = PassManager.parse(f"builtin.module({self.name})")
         except ValueError:
             raise NpuError(f"unknown pass {self.name!r}") from None
+        manager.enable_verifier(False)  # That is for whoever runs the passes.
         manager.run(module.operation)
 
 

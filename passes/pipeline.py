@@ -4,8 +4,18 @@ from collections.abc import Callable, Iterable
 
 from npuc.dialect.mlir import ir
 from npuc.passes.base import Pass
+from npuc.passes.decompose import Decompose
+from npuc.passes.group_heads import GroupHeads
+from npuc.passes.simplify import Simplify
+from npuc.passes.spread_loops import SpreadLoops
 
-PIPELINE: list[Pass] = []
+PIPELINE: list[Pass] = [
+    Simplify(),
+    GroupHeads(),
+    Decompose(),
+    Simplify(),
+    SpreadLoops(),
+]
 
 
 def run_passes(

@@ -1,0 +1,75 @@
+"""Finding, building beside and replacing ops.
+
+A handle to an erased op dangles, so passes replace uses as they go and leave the erasing to one
+`erase_dead_code` at the end. An op's hash changes with its operands, so tables that last through
+a rewrite are keyed by results.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from npuc.dialect import ops, tensors
+from npuc.dialect.mlir import ir
+from npuc.dialect.op_base import ShapedOp
+
+
+def blocks_of(op: ir.OpView) -> list[ir.Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def walk(block: ir.Block) -> Iterator[ir.OpView]:
+    """Every op in and below a block, in the order of the text. New ops may be left out."""
+    for op in list(block.operations):
+        yield op
+        for inner in blocks_of(op):
+            yield from walk(inner)
+
+
+def users(value: ir.Value) -> list[ir.OpView]:
+    """The ops that use a value, each once."""
+    return list(dict.fromkeys(use.owner.opview for use in value.uses))
+
+
+def same_block(first: ir.OpView, second: ir.OpView) -> bool:
+    return bool(first.operation.block == second.operation.block)
+
+
+@contextmanager
+def before(op: ir.OpView) -> Iterator[None]:
+    """Build just before an op, with its source location."""
+    with ir.InsertionPoint(op), op.location:
+        yield
+
+
+def replace_uses(op: ir.OpView, values: Sequence[ir.Value]) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+
+
+def written_buffers(block: ir.Block) -> set[ir.Value]:
+    return {op.buffer for op in walk(block) if isinstance(op, ops.AssembleOp)}
+
+
+def erase_dead_code(block: ir.Block) -> None:
+    """Erase the tensor-level ops that reach no result, argument or `npu.require`."""
+    for op in reversed(list(block.operations)):
+        for inner in blocks_of(op):
+            erase_dead_code(inner)
+        if not any(map(_is_used, op.results)) and not _has_effect(op):
+            op.erase()
+
+
+def _is_used(value: ir.Value) -> bool:
+    return next(iter(value.uses), None) is not None
+
+
+def _has_effect(op: ir.OpView) -> bool:
+    if isinstance(op, ShapedOp | ops.DimOp | ops.ElementOp):
+        return False
+    if isinstance(op, ops.AssembleOp):
+        local = isinstance(tensors.producer(op.buffer), ops.AllocOp)
+        return not local or not all(isinstance(user, ops.AssembleOp) for user in users(op.buffer))
+    if isinstance(op, ops.LoopOp):
+        body = op.body.operations
+        return any(_has_effect(o) for o in body if not isinstance(o, ops.YieldOp | ops.TileHintOp))
+    return not op.operation.name.startswith("arith.")
