@@ -193,7 +193,7 @@ def rank(x: Floats) -> Ints:
 
 
 def multiply_integers(a: Ints, b: Ints) -> Ints:
-    """The low 32 bits, by shifts and sums. mlir-aie has no product for npu2, and npu1's saturates."""
+    """The low 32 bits, by shifts and sums: `muli` fails on npu2, and saturates on npu1."""
 
     def next_bit(total: Ints, bits: Ints) -> tuple[Ints, Ints]:
         return total + total + (bits < 0).choose(a, 0), bits + bits

@@ -161,7 +161,7 @@ def power(a: Floats, b: Floats) -> Floats:
 
 
 def _power_of_negative(magnitude: Ints, a: Floats, b: Floats) -> Ints:
-    """The result is negative for an odd b, and for a fractional b there is none, unless a is 0 or inf."""
+    """An odd b keeps the sign. A fractional b has no result, unless a is zero or infinite."""
     half = (b.magnitude - MIN_NORMAL).floats
     signed = round_to_integer(half).bits.equals(half.bits).choose(magnitude, magnitude | SIGN)
     finite = (a.magnitude < MIN_NORMAL).choose(magnitude, NAN)
@@ -175,9 +175,9 @@ def _sine(x: Floats, phase: Floats) -> Floats:
     rounded, quarters = round_small(times(x, 2 / math.pi))
     n0 = rounded.nearest()
     n1 = (rounded - n0).head()  # Together they are exact up to 2^17.
-    c0, c1, c2, c3, c4 = bf16_parts(-math.pi / 2, 5)
+    c0, c1, c2, c3, c4, c5 = bf16_parts(-math.pi / 2, 6)
     exact = x + n0 * c0 + n1 * c0 + n0 * c1 + n1 * c1 + n0 * c2
-    r = _clamp(exact + (n0 * c4 + n1 * c3 + n0 * c3 + n1 * c2), 1.0)
+    r = _clamp(exact + (n0 * c5 + n1 * c4 + n0 * c4 + n1 * c3 + n0 * c3 + n1 * c2), 1.0)
     square = times(r, r)
     sine = r + times(times(r, square), polynomial(square, _SIN))
     cosine = times(square, polynomial(square, _COS)) + 1.0
