@@ -1,4 +1,4 @@
-"""Runs the tensor level one op at a time, rounding after each. This defines what a program means."""
+"""Runs the tensor level an op at a time, rounding after each. This defines a program's meaning."""
 
 import operator
 from collections.abc import Callable, Sequence

@@ -41,6 +41,7 @@ class Node:
 @dataclass(frozen=True)
 class Block:
     arguments: tuple[Slot, ...]
+    argument_types: tuple[DType | None, ...]
     nodes: list[Node]
     results: tuple[Slot, ...]
 
@@ -63,7 +64,12 @@ def _read_block(block: ir.Block, slots: dict[ir.Value, Slot]) -> Block:
     last = {slot: node for node in nodes for slot in (*_uses(node), *node.results)}
     for slot in {slot for node in nodes for slot in node.results} - set(terminator.inputs):
         last[slot].last_uses.append(slot)
-    return Block(arguments, nodes, terminator.inputs)
+    types = tuple(dtype_of(x.type) if _is_shaped(x.type) else None for x in block.arguments)
+    return Block(arguments, types, nodes, terminator.inputs)
+
+
+def _is_shaped(type_: ir.Type | None) -> bool:
+    return isinstance(type_, ir.RankedTensorType | BufferType)
 
 
 def _uses(node: Node) -> list[Slot]:
@@ -76,7 +82,7 @@ def _uses(node: Node) -> list[Slot]:
 def _read_op(op: ir.OpView, slots: dict[ir.Value, Slot]) -> Node:
     operands = tuple(slots[value] for value in op.operands)
     type_ = op.results[0].type if len(op.results) else None
-    shaped = isinstance(type_, ir.RankedTensorType | BufferType)
+    shaped = _is_shaped(type_)
     shape = static_shape(type_) if shaped else ()
     inputs = len(operands) - (shape.count(None) if isinstance(op, ShapedOp) else 0)
     return Node(

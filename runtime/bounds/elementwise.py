@@ -1,0 +1,73 @@
+"""Bounds on elementwise functions and casts as the cores compute them."""
+
+import functools
+
+import numpy as np
+
+from npuc.dialect.accuracy import EXACT, Accuracy, accuracy_of
+from npuc.dialect.dtypes import Array, DType, i32
+from npuc.runtime.bounds.interval import SMALLEST_NORMAL, Interval
+from npuc.runtime.bounds.ranges import RANGES
+from npuc.runtime.interpreter import functions
+
+_ROUNDED_ONCE = ("add", "sub")  # As IEEE 754 has it, so that exact sums stay exact.
+
+
+def elementwise(name: str, operands: list[Interval], dtype: DType, rough: bool) -> Interval:
+    """`rough` allows the cheaper variants of the functions."""
+    if dtype.kind == "bool":
+        return RANGES[name](*operands)
+    if dtype.kind == "int":
+        return _of_integers(name, operands, dtype)
+    accuracy = _accuracy(name, rough)
+    if accuracy == EXACT or name in _ROUNDED_ONCE:
+        return RANGES[name](*operands).perhaps_rounded(dtype)
+    # The small parts into which a product cuts its operands may be flushed.
+    operands = [x.widened(0, np.where(x.magnitude > 0, SMALLEST_NORMAL, 0)) for x in operands]
+    absolute: float | Array = accuracy.absolute
+    if name == "div":  # So may a reciprocal.
+        absolute = absolute + 8 * SMALLEST_NORMAL * np.nan_to_num(operands[0].magnitude, posinf=0)
+    result = RANGES[name](*operands).widened(accuracy.relative, absolute)
+    return result.unknown_where(operands[0].magnitude > accuracy.domain).perhaps_rounded(dtype)
+
+
+def _accuracy(name: str, rough: bool) -> Accuracy:
+    if name != "div":
+        return accuracy_of(name, rough)
+    steps = (1 + accuracy_of("reciprocal", rough).relative) * (
+        1 + accuracy_of("mul", rough).relative
+    )
+    return Accuracy(max(accuracy_of(name).relative, steps - 1))
+
+
+def _of_integers(name: str, operands: list[Interval], dtype: DType) -> Interval:
+    known = functools.reduce(np.logical_and, [x.low == x.high for x in operands])
+    exact = functions.elementwise(name, [x.low.astype(i32.numpy) for x in operands], dtype)
+    if name in ("and", "or", "not"):
+        return Interval.of(exact).where(known, _whole_range(dtype))
+    return Interval.of(exact).where(known, wrapped(RANGES[name](*operands), dtype))
+
+
+def wrapped(x: Interval, dtype: DType) -> Interval:
+    """Integers wrap round to their type. An interval that straddles the wrap may be anything."""
+    whole = _whole_range(dtype)
+    period = whole.high - whole.low + 1
+    shift = np.floor((x.low - whole.low) / period) * period
+    fits = (x.high - shift <= whole.high) & (x.magnitude < 2.0**53)
+    return Interval.between(x.low - shift, x.high - shift).where(fits, whole)
+
+
+def _whole_range(dtype: DType) -> Interval:
+    limits = np.iinfo(dtype.numpy)
+    return Interval.between(np.array(limits.min), np.array(limits.max))
+
+
+def cast(x: Interval, source: DType, dtype: DType) -> Interval:
+    if dtype.kind == "bool":
+        return RANGES["ne"](x, Interval.of(np.zeros(x.low.shape)))
+    if dtype.kind == "float":
+        return x.rounded(dtype)
+    if source.kind in ("int", "bool"):
+        return wrapped(x, dtype)
+    ends = Interval.between(functions.cast(x.low, dtype), functions.cast(x.high, dtype))
+    return ends.hull(Interval.of(np.zeros(x.low.shape))).where(x.nan, ends)

@@ -1,0 +1,56 @@
+"""Bounds on sums, extremes and softmax along one axis."""
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array, f32
+from npuc.runtime.bounds.interval import LARGEST, SMALLEST_NORMAL, Interval, accumulated, roundoff
+
+
+def total(x: Interval, axis: int, exact: bool) -> Interval:
+    """A sum in any order: in f32, or `exact` for integers."""
+
+    def add(values: Array) -> Array:
+        return np.asarray(values.sum(axis, keepdims=True))
+
+    def some(mask: Array) -> Array:
+        return np.asarray(mask.any(axis, keepdims=True))
+
+    low, high = add(x.low), add(x.high)
+    if exact:
+        return Interval.between(low, high)
+    length = x.low.shape[axis]
+    mass = add(np.maximum(*(np.nan_to_num(np.abs(end), posinf=0) for end in (x.low, x.high))))
+    error = accumulated(length) * mass + np.where(mass > 0, length * SMALLEST_NORMAL, 0)
+    cancels = some(x.low == -np.inf) & some(x.high == np.inf)
+    low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+    result = Interval(low, high, some(x.nan) | cancels).widened(0, error)
+    only_nan = some(x.only_nan) | (some(x.high == -np.inf) & some(x.low == np.inf))
+    return result.unknown_where(mass + error > LARGEST).nan_where(only_nan)
+
+
+def extreme(kind: str, x: Interval, axis: int) -> Interval:
+    """The `max` or the `min`, which is exact and keeps NaN."""
+    function, identity = (np.max, -np.inf) if kind == "max" else (np.min, np.inf)
+    low, high = (function(end, axis, keepdims=True, initial=identity) for end in (x.low, x.high))
+    return Interval(low, high, np.asarray(x.nan.any(axis, keepdims=True)))
+
+
+def softmax(x: Interval, axis: int, relative: float) -> Interval:
+    """`relative` is the device's error in one weight, apart from that of its argument."""
+    peak = extreme("max", x, axis)
+    shift = np.where(np.isfinite(peak.high), peak.high, 0)
+    # An argument is rounded as the running maximum is taken off, and as that maximum grows.
+    slack = 2 * roundoff(f32)
+    least = np.exp((x.low - shift) * (1 + slack))
+    most = np.exp((x.high - shift) * (1 - slack))
+    low = np.nan_to_num(least / most.sum(axis, keepdims=True))
+    high = np.where(x.high == -np.inf, 0, np.fmin(most / least.sum(axis, keepdims=True), 1))
+    nan = np.broadcast_to(peak.nan | (peak.high == np.inf), low.shape)
+    relative += accumulated(x.low.shape[axis])
+    underflow = np.where(x.high == -np.inf, 0, 2 * SMALLEST_NORMAL)
+    weights = Interval(low, high, nan).widened(relative, underflow)
+    weights = Interval(np.maximum(weights.low, 0), weights.high, nan)
+    # A row with NaN or +inf in it has no meaning, but its masked elements may still give zero.
+    broken = np.broadcast_to(peak.only_nan | (peak.low == np.inf), low.shape)
+    unsure = np.broadcast_to(peak.high == np.inf, low.shape)
+    return weights.unknown_where(unsure | broken).nan_where(broken & (x.high != -np.inf))
