@@ -87,7 +87,7 @@ def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, ro
     steps += [partial(ops.use_lock, ring.release, LockAction.RELEASE, one) for ring in locks]
     routines = RINGS.index(ROW_RING)
 
-    _select_nearest_even(memory)
+    select_nearest_even(memory)
     ops.call(RESET, [memory])
     forever = scf.WhileOp([], [])
     with ir.InsertionPoint(forever.before.blocks.append()):
@@ -106,7 +106,7 @@ def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, ro
         scf.yield_([])
 
 
-def _select_nearest_even(memory: ir.Value) -> None:
+def select_nearest_even(memory: ir.Value) -> None:
     """Has mlir-aie set nearest-even rounding, which it does for a core with a bf16 product in it.
 
     The product depends on a byte that was just cleared. MLIR does not see through that, so the
