@@ -23,7 +23,7 @@ _CHUNK = 1 << 21  # Elements of a right operand that are held in f64 at once.
 
 @dataclass(frozen=True)
 class _Ball:
-    """An operand as centres and radii, which are zero where it may not be finite."""
+    """An operand as centres and radii, with zero in place of an end that is not finite."""
 
     centre: Array
     radius: Array | None
@@ -54,9 +54,9 @@ def product(
 def _ball(x: Array | Interval, dtype: DType, axis: int, lossy: bool) -> _Ball:
     radius: Array | None = None
     if isinstance(x, Interval):
-        finite = np.isfinite(x.magnitude)
-        centre, radius = (np.where(finite, y / 2, 0) for y in (x.high + x.low, x.high - x.low))
-        special = ~finite | x.nan
+        low, high = (np.nan_to_num(end, posinf=0, neginf=0) for end in (x.low, x.high))
+        centre, radius = (high + low) / 2, np.abs(high - low) / 2
+        special = ~np.isfinite(x.magnitude) | x.nan
     else:
         centre = x.astype(np.float64)
         special = ~np.isfinite(centre)
