@@ -25,8 +25,9 @@ class Ring:
 
 
 # Core memory. Addresses are bytes from the start of the one buffer that lies above the stack.
-STACK_BYTES = 1280
-MEMORY_BYTES = CORE.memory_bytes - STACK_BYTES
+STACK_BYTES = 1024
+DATA_BYTES = 256  # Left free at the top, where the linker puts the program's jump tables.
+MEMORY_BYTES = CORE.memory_bytes - STACK_BYTES - DATA_BYTES
 STATE_ADDRESS, STATE_BYTES = 0, 128  # The sequencer's registers and ring positions.
 ROUTINE_ADDRESS, ROUTINE_BYTES = STATE_BYTES, 2432
 WORK_ADDRESS, WORK_BYTES = ROUTINE_ADDRESS + ROUTINE_BYTES, 32 * 1024 + 256

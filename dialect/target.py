@@ -19,6 +19,13 @@ MAX_LOCK_VALUE = 63
 MAX_ITERATIONS = 64  # Of one descriptor.
 MAX_RUNS = 256  # Of one task.
 QUEUE_DEPTH = 4  # Tasks on one channel.
+MAX_STATIC_SIZE = 512  # Elements in one dimension of a static descriptor: mlir-aie's own limit.
+MAX_PADDING = (63, 31, 15)  # Words or steps on each side, innermost dimension first.
+MAX_PACKET_ID = 31
+STREAMS_UP, STREAMS_DOWN = 6, 4  # Circuits from one row to the next, in one column.
+DEFAULT_STACK_BYTES = 1024
+MAX_STREAM_BYTES = 64 * 2**20  # The driver's heap for instruction streams.
+WATCHDOG_SECONDS = 2.0  # The driver resets a context on which no job starts or ends for this long.
 MAX_HOST_BUFFERS = 5  # Firmware translates only these addresses, and Windows takes no more.
 
 

@@ -6,8 +6,10 @@ from npuc.dialect.mlir import ir
 from npuc.passes.base import Pass
 from npuc.passes.decompose import Decompose
 from npuc.passes.group_heads import GroupHeads
+from npuc.passes.lower_to_aie import LowerToAie
 from npuc.passes.simplify import Simplify
 from npuc.passes.spread_loops import SpreadLoops
+from npuc.passes.verify_aie import VerifyAie
 
 PIPELINE: list[Pass] = [
     Simplify(),
@@ -15,6 +17,8 @@ PIPELINE: list[Pass] = [
     Decompose(),
     Simplify(),
     SpreadLoops(),
+    LowerToAie(),
+    VerifyAie(),
 ]
 
 

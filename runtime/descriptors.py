@@ -1,5 +1,6 @@
 """The fields of a buffer descriptor as the hardware stores them, each checked to fit."""
 
+import math
 from typing import NamedTuple
 
 from npuc.dialect.aie.registers import OWN_LOCKS, OWN_MEMORY
@@ -72,9 +73,11 @@ def fields_of(command: WriteDescriptor, target: Target) -> Fields:
     fit(command, "the number of dimensions", len(command.dimensions), 0, STREAM_DIMENSIONS)
     wraps, strides = [0] * STREAM_DIMENSIONS, [0] * STREAM_DIMENSIONS
     for axis, dimension in enumerate(command.dimensions):
-        strides[axis] = _stride(command, kind, dimension)
         if axis + 1 < len(command.dimensions):
             wraps[axis] = fit(command, "a size", dimension.size, 1, kind.max_wrap)
+        elif command.length > math.prod(wraps[:axis]):  # The length says how often it steps.
+            dimension = dimension._replace(size=0)
+        strides[axis] = _stride(command, kind, dimension)
 
     iterations = iteration_stride = 0
     if command.iteration is not None:

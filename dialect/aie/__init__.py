@@ -2,5 +2,14 @@
 
 from npuc.dialect.aie.size import Estimate, estimate
 from npuc.dialect.aie.text import configuration_text, device_of, parse_design
+from npuc.dialect.aie.verify import DesignError, verify_design
 
-__all__ = ["Estimate", "configuration_text", "device_of", "estimate", "parse_design"]
+__all__ = [
+    "DesignError",
+    "Estimate",
+    "configuration_text",
+    "device_of",
+    "estimate",
+    "parse_design",
+    "verify_design",
+]

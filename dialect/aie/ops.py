@@ -17,6 +17,8 @@ CALL, GET_GLOBAL = "deferred.call", "deferred.get_global"
 # Each deferred name, the op that it stands for, and the attribute that holds the symbol.
 DEFERRED = {CALL: ("func.call", "callee"), GET_GLOBAL: ("memref.get_global", "name")}
 
+CALLS = (CALL, "func.call")
+
 DMA_BUNDLE = 1
 
 
@@ -57,6 +59,8 @@ def constant(value: int) -> ir.Value:
 def device(target: Target) -> ir.Operation:
     """An `aie.device` of the whole array, with a block that holds only its terminator."""
     attributes = {"device": i32(target.device_code), "sym_name": ir.StringAttr.get("main")}
+    # Left alone, `index` is 64 bits wide, and each address costs a 32-bit core several operations.
+    attributes["dlti.dl_spec"] = ir.Attribute.parse("#dlti.dl_spec<index = 32 : i32>")
     op = ir.Operation.create("aie.device", attributes=attributes, regions=1)
     with ir.InsertionPoint(op.regions[0].blocks.append()):
         end()
@@ -206,3 +210,21 @@ def _rename(root: ir.Operation, names: dict[str, tuple[str, str]]) -> None:
         for before, after in zip(old.results, new.results, strict=True):
             before.replace_all_uses_with(after)
         old.erase()
+
+
+def producer(value: ir.Value) -> ir.Operation | None:
+    """The op that gives the value, unless it is a block's argument."""
+    return value.owner.operation if isinstance(value, ir.OpResult) else None
+
+
+def constant_value(value: ir.Value) -> int | None:
+    op = producer(value)
+    if op is None or op.name != "arith.constant":
+        return None
+    number = op.attributes["value"]
+    return int(number.value) if isinstance(number, ir.IntegerAttr | ir.BoolAttr) else None
+
+
+def is_subroutine_call(op: ir.Operation) -> bool:
+    """Whether the op calls a function. A call of an intrinsic is one instruction, and no call."""
+    return op.name in CALLS and not symbol(op, "callee").startswith("llvm.")

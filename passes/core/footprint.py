@@ -8,8 +8,8 @@ from npuc.dialect.aie import ops
 from npuc.dialect.aie.size import Body, Estimate, measure, measure_functions, total
 from npuc.dialect.isa import family_of
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import MEMORY_BYTES, RINGS, STACK_BYTES
-from npuc.dialect.target import Target
+from npuc.dialect.skeleton import DATA_BYTES, MEMORY_BYTES, RINGS, STACK_BYTES
+from npuc.dialect.target import PROGRAM_BYTES, Target
 from npuc.passes.core.library import emit_functions
 from npuc.passes.core.sequencer import RingLocks, TileFunction, emit_core_body, emit_sequencer
 
@@ -17,6 +17,12 @@ from npuc.passes.core.sequencer import RingLocks, TileFunction, emit_core_body, 
 def program_bytes(function_names: Iterable[str], target: Target) -> int:
     """The estimated program of a core with these functions, the sequencer included."""
     return footprint(function_names, target).program_bytes
+
+
+def fits(function_names: Iterable[str], target: Target, room: int = PROGRAM_BYTES) -> bool:
+    """Whether one configuration can hold these functions, in `room` bytes of program memory."""
+    need = footprint(function_names, target)
+    return need.program_bytes <= room and need.data_bytes <= DATA_BYTES
 
 
 def footprint(function_names: Iterable[str], target: Target) -> Estimate:
@@ -27,8 +33,8 @@ def footprint(function_names: Iterable[str], target: Target) -> Estimate:
 @cache
 def _footprint(names: frozenset[str], target: Target) -> Estimate:
     with _scratch() as module:
-        word = ir.IntegerType.get_signless(32)
-        emit_sequencer([TileFunction(n, (word,) * len(family_of(n).parameters)) for n in names])
+        index = ir.IndexType.get()
+        emit_sequencer([TileFunction(n, (index,) * len(family_of(n).parameters)) for n in names])
         functions = measure_functions(module, target)
     for name in names:
         functions |= _with_subroutines(name, target)

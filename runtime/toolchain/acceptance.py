@@ -1,0 +1,103 @@
+"""Gives a design to the real aiecc, as far as that goes without Peano, and judges what comes back.
+
+A design is *accepted* if it routes, every core reaches LLVM IR with nothing in it that Peano has
+no rule for, and the instruction stream is npuc's own, byte for byte.
+"""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from npuc.dialect.aie.verify.intrinsics import INTRINSICS
+from npuc.dialect.target import NPU1, WORD, Target
+from npuc.runtime.cache import default_cache
+from npuc.runtime.sequence import SEQUENCE_NAME
+from npuc.runtime.toolchain.running import DESIGN, read_output, run_tool, workspace
+from npuc.runtime.toolchain.sizes import function_bodies
+from npuc.runtime.toolchain.tools import Tool
+from npuc.runtime.toolchain.xclbin import core_names
+
+_COMMON = ("--no-progress", "--output-dir=out", "--tmpdir=work")
+_SYSTEM_INTRINSICS = ("acquire", "release", "set.ctrl.reg")
+_PEANO_LAYOUT = (
+    "e-m:e-p:20:32-i1:8:32-i8:8:32-i16:16:32-i32:32:32-f32:32:32-i64:32-f64:32-a:0:32-n32"
+)
+
+# Instructions on vectors for which Peano's legalizer has no rule. It has one for xor on AIE2P.
+_NO_RULE = (
+    "shl lshr ashr zext sext trunc mul sdiv udiv srem urem icmp fcmp "
+    "fadd fsub fmul fdiv frem fneg fpext fptrunc sitofp uitofp fptosi fptoui"
+)
+_VECTOR_INSTRUCTION = re.compile(r"^\s*%\S+ = (\w+) (?:[a-z]+ )*<\d+ x ", re.MULTILINE)
+
+
+def real_stream(design: str, aiecc: Tool) -> bytes:
+    """The `insts.bin` that aiecc makes of a design's runtime sequence, after routing it."""
+
+    def build() -> bytes:
+        with workspace(design) as folder:
+            run_tool([aiecc.require(), *_COMMON, "--get-npu-insts", DESIGN], folder)
+            return read_output(folder / "out" / f"insts_main_{SEQUENCE_NAME}.bin")
+
+    return default_cache().fetch("insts", (design, aiecc.version), build)
+
+
+def real_llvm_ir(configuration: str, aiecc: Tool) -> str:
+    """The LLVM IR of all cores."""
+
+    def build() -> bytes:
+        with workspace(configuration) as folder:
+            flags = (*_COMMON, "--unified", "--get=llvmIR_{0}.ll")
+            run_tool([aiecc.require(), *flags, DESIGN], folder)
+            return read_output(folder / "out" / "llvmIR_main.ll")
+
+    return default_cache().fetch("ll", (configuration, aiecc.version), build).decode()
+
+
+def find_opt() -> Path | None:
+    """Any LLVM's `opt` that is recent enough to read the IR."""
+    names = (f"opt-{version}" for version in range(24, 20, -1))
+    return next((Path(path) for name in names if (path := shutil.which(name))), None)
+
+
+def optimised(llvm_ir: str, opt: Path) -> str:
+    """The IR after the optimiser that aiecc runs before Peano's code generator.
+
+    That can bring back what the design avoided: `x + x` becomes a shift.
+    """
+    with workspace("") as folder:
+        layout = f"target datalayout = {json.dumps(_PEANO_LAYOUT)}"
+        (folder / "in.ll").write_text(re.sub("(?m)^target triple.*", layout, llvm_ir))
+        flags = ("--passes=default<O1>", "-inline-threshold=10", "-S")
+        run_tool([opt, *flags, "in.ll", "-o", "out.ll"], folder)
+        return read_output(folder / "out.ll").decode()
+
+
+def core_problems(llvm_ir: str, target: Target) -> Iterator[str]:
+    bodies = function_bodies(llvm_ir)
+    yield from (f"{core} is missing" for core in core_names(target) if core not in bodies)
+    system = {f"llvm.{target.architecture}.{name}" for name in _SYSTEM_INTRINSICS}
+    known = INTRINSICS[target.architecture] | system | bodies.keys()
+    raw = {*_NO_RULE.split(), *(["xor"] if target is NPU1 else [])}
+    for name, body in bodies.items():
+        for instruction in sorted(raw & set(_VECTOR_INSTRUCTION.findall(body))):
+            yield f"{name} has a vector {instruction}, which Peano cannot select"
+        for callee in sorted(set(re.findall(r'call [^@\n]*@"?([^"(]+)', body)) - known):
+            if not callee.startswith(("llvm.memset.", "llvm.memcpy.")):
+                yield f"{name} calls {callee}, which {target.name} is not known to have"
+        if re.search(r"\bhalf\b", body):
+            yield f"{name} works on f16"
+
+
+def stream_difference(ours: bytes, real: bytes) -> str | None:
+    if ours == real:
+        return None
+    a, b = (np.frombuffer(data, np.uint32, len(data) // WORD) for data in (ours, real))
+    if len(a) != len(b):
+        return f"npuc's stream has {len(a)} words, and aiecc's {len(b)}"
+    word = int(np.argmax(a != b))
+    return f"word {word} is {a[word]:#010x} in npuc's stream, and {b[word]:#010x} in aiecc's"

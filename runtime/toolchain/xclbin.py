@@ -1,0 +1,107 @@
+"""Builds a configuration's xclbin with aiecc, and checks the real sizes of its cores."""
+
+import json
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple, dataclass
+from functools import partial
+from os import cpu_count
+from pathlib import Path
+
+from npuc.dialect.errors import NpuError
+from npuc.dialect.skeleton import STACK_BYTES
+from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, PROGRAM_BYTES, Target
+from npuc.runtime.cache import default_cache
+from npuc.runtime.device import Configuration
+from npuc.runtime.toolchain import sizes
+from npuc.runtime.toolchain.running import DESIGN, ToolError, read_output, run_tool, workspace
+from npuc.runtime.toolchain.sizes import CoreSize, ProgramTooLarge
+from npuc.runtime.toolchain.tools import Toolchain, peano_program
+
+KERNEL_NAME = "MLIR_AIE"
+XCLBIN = "aie.xclbin"
+FORMAT = "1"  # Of the cache's entry: a line of JSON with the sizes, then the xclbin.
+
+# Each core is compiled alone. With --unified, every core would link the constants of all.
+FLAGS = (
+    "--no-progress",
+    "-O2",
+    "--get-xclbin",
+    f"--xclbin-name={XCLBIN}",
+    f"--xclbin-kernel-name={KERNEL_NAME}",
+    "--get=elfs_{0}.elf",
+    "--get=opted_{0}.ll",
+    "--output-dir=out",
+    "--tmpdir=work",
+)
+
+
+@dataclass(frozen=True)
+class Xclbin:
+    data: bytes
+    cores: tuple[CoreSize, ...]
+
+
+def core_names(target: Target) -> list[str]:
+    rows = range(FIRST_CORE_ROW, FIRST_CORE_ROW + CORE_ROWS)
+    return [f"core_{column}_{row}" for column in range(target.columns) for row in rows]
+
+
+def build_xclbin(configuration: Configuration, toolchain: Toolchain) -> Xclbin:
+    """From the cache if it can. Raises ProgramTooLarge if the configuration must be split."""
+    if toolchain.missing:
+        raise NpuError("\n  ".join(["an xclbin cannot be built:", *toolchain.missing]))
+    key = (FORMAT, configuration.text, *FLAGS, *(tool.version for tool in toolchain.tools))
+    entry = default_cache().fetch("xclbin", key, partial(_build, configuration, toolchain))
+    report, _, data = entry.partition(b"\n")
+    cores = tuple(CoreSize(*fields) for fields in json.loads(report))
+    largest = max(cores, key=lambda size: size.program_bytes)
+    if largest.program_bytes > PROGRAM_BYTES:
+        raise ProgramTooLarge(configuration, largest)
+    deepest = max(cores, key=lambda size: size.stack_bytes)
+    if deepest.stack_bytes > STACK_BYTES:
+        raise NpuError(
+            f"Peano's program for {deepest.core} needs {deepest.stack_bytes} bytes of stack, and "
+            f"has {STACK_BYTES}; its tile functions are {', '.join(configuration.functions)}"
+        )
+    return Xclbin(data, cores)
+
+
+def _build(configuration: Configuration, toolchain: Toolchain) -> bytes:
+    for mismatch in toolchain.mismatches:
+        warnings.warn(mismatch, stacklevel=1)
+    peano, target = toolchain.peano.require(), configuration.target
+    paths = (f"--peano={peano}", f"--xclbinutil-path={toolchain.xclbinutil.require()}")
+    with workspace(configuration.text, toolchain.mismatches) as folder:
+        try:
+            run_tool([toolchain.aiecc.require(), *FLAGS, *paths, DESIGN], folder)
+            data = read_output(folder / "out" / XCLBIN)
+        except ToolError:
+            # The linker allows 128 KiB, so too large a program fails only when it is packed.
+            if not _overflows(folder, target):
+                raise
+            data = b""
+        with ThreadPoolExecutor(cpu_count()) as pool:
+            cores = list(pool.map(partial(_measure, folder, peano, target), core_names(target)))
+    return json.dumps([astuple(size) for size in cores]).encode() + b"\n" + data
+
+
+def _elf(folder: Path, core: str) -> Path:
+    return folder / "out" / f"elfs_main_{core}" / f"elfs_main_{core}.elf"
+
+
+def _overflows(folder: Path, target: Target) -> bool:
+    files = [_elf(folder, core) for core in core_names(target)]
+    if not all(file.is_file() for file in files):
+        return False
+    return any(sizes.program_bytes(file.read_bytes()) > PROGRAM_BYTES for file in files)
+
+
+def _measure(folder: Path, peano: Path, target: Target, core: str) -> CoreSize:
+    source = folder / "out" / f"opted_main_{core}.ll"
+    llvm_ir = read_output(source).decode()
+    flags = ("-O2", f"--march={target.architecture}", "--function-sections", "--filetype=obj")
+    llc = [peano_program(peano, "llc") or "llc", str(source), *flags, sizes.FRAME_REMARKS]
+    remarks = run_tool([*llc, "-o", f"frames_{core}.o"], folder)
+    program = sizes.program_bytes(read_output(_elf(folder, core)))
+    return CoreSize(core, program, sizes.stack_bytes(core, llvm_ir, remarks))
