@@ -196,7 +196,7 @@ def multiply_integers(a: Ints, b: Ints) -> Ints:
     """The low 32 bits, by shifts and sums: `muli` fails on npu2, and saturates on npu1."""
 
     def next_bit(total: Ints, bits: Ints) -> tuple[Ints, Ints]:
-        return total + total + (bits < 0).choose(a, 0), bits + bits
+        return total.doubled() + (bits < 0).choose(a, 0), bits.doubled()
 
     total, _ = repeat(32, next_bit, Ints.of(a.code, 0), b)
     return total.bits

@@ -51,13 +51,13 @@ def f32_to_i32(x: Floats) -> Ints:
     rest = bounded - high
     low, low_count = round_small(rest)
     half = high_count << 15  # 2^31 itself would not fit the shift.
-    whole = half + half + low_count + ((high + low).bits > bounded.bits).choose(-1, 0)
+    whole = half.doubled() + low_count + ((high + low).bits > bounded.bits).choose(-1, 0)
     positive = (magnitude < limit).choose(whole, MAGNITUDE)
     return (magnitude > INFINITY).choose(0, (x.bits < 0).choose(-whole, positive))
 
 
 def wrap_i8(x: Ints) -> Ints:
-    return ((x + 128) & 0xFF) - 128
+    return ((x + 128) & x.hidden(0xFF)) - 128
 
 
 def round_to_integer(x: Floats) -> Floats:

@@ -37,7 +37,7 @@ _COMPARISONS: dict[str, Callable[[Ints, Ints], Ints]] = {
 UNARY: dict[str, LaneFunction] = {
     "copy": lambda x: x,
     "not": lambda x: 1 - x,
-    "invert_i32": lambda x: -1 - x,
+    "invert_i32": lambda x: x.hidden(-1) - x,
     "neg_i32": operator.neg,
     "abs_i32": lambda x: x.maximum(-x),
     "wrap_i8": conversions.wrap_i8,

@@ -116,6 +116,18 @@ class Ints(Lanes):
     def broadcast(code: Code, scalar: ir.Value) -> "Ints":
         return Ints(code, vector.broadcast(vector_of(LANES, integer(32)), scalar))
 
+    def hidden(self, constant: int) -> "Ints":
+        """A constant that LLVM cannot see, and so cannot turn a sum with it into a xor or a shift.
+
+        aiecc optimises before it runs Peano's code generator, which has no rule for those.
+        """
+        lanes = Ints.of(self.code, constant)
+        return lanes.zip_low(lanes, 32)
+
+    def doubled(self) -> "Ints":
+        """LLVM would make a shift of `x + x`."""
+        return self + (self & self.hidden(-1))
+
     def __add__(self, other: "Ints | int") -> "Ints":
         return self._apply(arith.addi, other)
 
@@ -194,7 +206,7 @@ class Floats(Lanes):
         return self.bits & SIGN
 
     def __neg__(self) -> "Floats":
-        return (self.bits + SIGN).floats
+        return (self.bits + self.bits.hidden(SIGN)).floats
 
     def __add__(self, other: "Floats | Product | float") -> "Floats":
         if isinstance(other, Product):

@@ -28,7 +28,7 @@ def iota_rows(dst: Index, start: Index, count: Index) -> None:
 def iota_lanes(dst: Index, start: Index, count: Index) -> None:
     # A constant vector could need a table in data memory, of which the buffers leave none.
     def add_low_bit(numbers: Ints) -> tuple[Ints]:
-        doubled = numbers + numbers
+        doubled = numbers.doubled()
         return (doubled.zip_low(doubled + 1, 32),)
 
     (lanes,) = repeat(LANES.bit_length() - 1, add_low_bit, Ints.of(dst.code, 0))
