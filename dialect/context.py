@@ -4,7 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import npuc.dialect.ops  # noqa: F401  (Importing a module of ops adds them to the dialect.)
+import npuc.dialect.ops
+import npuc.dialect.step_ops  # noqa: F401  (Importing a module of ops adds them to the dialect.)
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.mlir import ir
 from npuc.dialect.types import Npu
@@ -29,7 +30,7 @@ def parse_module(text: str, context: ir.Context | None = None) -> ir.Module:
 
 
 def print_module(module: ir.Module, locations: bool = True) -> str:
-    """The text of a module that is taken to be valid. With `locations`, parsing it loses nothing."""
+    """The text of a valid module. With `locations`, parsing it again loses nothing."""
     return str(module.operation.get_asm(enable_debug_info=locations, assume_verified=True))
 
 

@@ -1,1 +1,27 @@
-"""A tensor compiler for the AMD XDNA NPU."""
+"""A tensor compiler for the AMD XDNA NPU.
+
+The public names are listed in `npuc.api`. They load at first use, as do `kernels` and `models`, so
+that importing one part of the package, such as the simulator, does not import the others.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from npuc import kernels as kernels
+    from npuc import models as models
+    from npuc.api import *  # noqa: F403
+else:
+    _LIBRARIES = ("kernels", "models")
+
+    def __getattr__(name: str) -> object:
+        if name in _LIBRARIES:
+            return importlib.import_module(f"npuc.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            api = importlib.import_module("npuc.api")
+            if name in ("__all__", *api.__all__):
+                return globals().setdefault(name, getattr(api, name))
+        raise AttributeError(f"module 'npuc' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), *_LIBRARIES]

@@ -1,0 +1,203 @@
+"""Calls and attributes: helpers and kernels are inlined, and the rest of Python simply runs."""
+
+import ast
+import dataclasses
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from npuc.compiler import limits
+from npuc.compiler.elaborate import liveness
+from npuc.compiler.elaborate.environment import (
+    MISSING,
+    Environment,
+    Function,
+    Inlinable,
+    unknown_name,
+)
+from npuc.compiler.elaborate.loops import RunTimeLoop
+from npuc.compiler.elaborate.operators import RUN_TIME, plain
+from npuc.compiler.elaborate.scalars import describe
+from npuc.compiler.elaborate.statements import Returned, Statements
+from npuc.compiler.elaborate.tensor import Tensor
+from npuc.compiler.language.methods import tensor_attribute
+from npuc.compiler.language.namespace import FUNCTIONS
+from npuc.compiler.language.python_builtins import MEANINGS, items_of
+from npuc.compiler.language.registry import Builtin
+from npuc.compiler.language.tiles import LoopRange
+from npuc.dialect.errors import NpuError
+from npuc.dialect.structures import Opaque, leaves, members
+
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "ml_dtypes", "torch"}  # Called, never inlined.
+_ITERATING = (enumerate, list, reversed, tuple, zip)
+_STRUCTURAL = (dataclasses.replace, dict, functools.partial, hasattr, print, slice, type)
+_MUTATING = {"append", "clear", "extend", "insert", "pop", "reverse", "setdefault", "update"}
+_READING = {"copy", "get", "items", "keys", "values"}
+
+
+class Elaborator(Statements):
+    """Runs functions at the current insertion point."""
+
+    def __init__(self, environment: Environment) -> None:
+        super().__init__(environment)
+        self._function: Function | None = None
+        self._live: dict[Function, dict[ast.AST, liveness.Names]] = {}
+        self._helpers: dict[types.FunctionType, Function] = {}
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Give an error from inside the line at which it happened, and the calls that led there."""
+        try:
+            yield
+        except RecursionError:
+            raise NpuError("this is nested too deeply to compile", self.location) from None
+        except NpuError as error:
+            if error.location is not None and not self.callers:
+                raise
+            located = NpuError(error.message, error.location or self.location)
+            calls = "".join(
+                f"\ncalled from {at}"
+                for at in dict.fromkeys(reversed(self.callers))
+                if at != self.location
+            )
+            located.args = (f"{located}{calls}",)
+            raise located from None
+
+    def function_of(self, definition: Function | types.FunctionType) -> Function:
+        if isinstance(definition, Function):
+            return definition
+        if definition not in self._helpers:
+            self._helpers[definition] = Function.from_python(definition, self.captures)
+        return self._helpers[definition]
+
+    def run(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What the function returns for these arguments."""
+        try:
+            bound = function.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise NpuError(f"bad call of {function.name}: {error}") from None
+        bound.apply_defaults()
+        arguments = {name: plain(value) for name, value in bound.arguments.items()}
+        outer, self._function = self._function, function
+        with self.within(Environment(function.environment.file, arguments, function.environment)):
+            if isinstance(function.node, ast.Lambda):
+                result = self.evaluate(function.node.body)
+            else:
+                outcome = self.execute(function.node.body)
+                result = outcome.value if isinstance(outcome, Returned) else None
+        self._function = outer
+        return result
+
+    def run_time_loop(self, node: ast.For, bounds: LoopRange) -> None:
+        function = self._function
+        assert function is not None and isinstance(function.node, ast.FunctionDef)
+        if function not in self._live:
+            self._live[function] = liveness.live_at_loops(function.node.body)
+        RunTimeLoop(self, node, bounds, self._live[function][node]).run()
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(function, Builtin):
+            return function.build(self.b, *args, **kwargs)
+        if isinstance(function, functools.partial):
+            return self.call(function.func, [*function.args, *args], function.keywords | kwargs)
+        if isinstance(function, types.MethodType) and not _in_library(function.__func__):
+            return self.call(function.__func__, [function.__self__, *args], kwargs)
+        if isinstance(function, Inlinable):
+            function = function.definition
+        if isinstance(function, Function | types.FunctionType) and not _in_library(function):
+            return self._inline(self.function_of(function), args, kwargs)
+        if not callable(function):
+            raise NpuError(f"{describe(function)} cannot be called")
+        method = inspect.getattr_static(type(function), "__call__")
+        if isinstance(method, Inlinable | types.FunctionType) and not _in_library(type(function)):
+            return self.call(method, [function, *args], kwargs)
+        return self._run_python(function, args, kwargs)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Tensor):
+            return tensor_attribute(self.b, owner, name)
+        if isinstance(owner, Opaque) or not (self.environment.is_python or _is_open(owner, name)):
+            raise NpuError(f"{describe(owner)} has no attribute {name!r}")
+        if isinstance(owner, types.ModuleType):
+            getattr(owner, name, None)  # It may load its names at first use.
+        stored = self.captures.attribute(owner, name)
+        if not isinstance(owner, type) and not _in_library(type(owner)):
+            if isinstance(stored, property | functools.cached_property):
+                getter = stored.fget if isinstance(stored, property) else stored.func
+                return self.call(getter, [owner], {})
+            if isinstance(stored, Inlinable) and name not in getattr(owner, "__dict__", ()):
+                return functools.partial(stored, owner)  # type: ignore[arg-type]
+        value = getattr(owner, name, MISSING)
+        if value is MISSING:
+            shown = getattr(owner, "__name__", None) or describe(owner)
+            raise unknown_name(f"{shown} has no attribute", name, dir(owner))
+        if isinstance(stored, types.MemberDescriptorType) and self.captures.holds(owner):
+            getter = functools.partial(getattr, owner, name, MISSING)
+            return self.captures.read((id(owner), name, "slot"), getter)
+        return value
+
+    def _inline(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if len(self.callers) >= limits.MAX_CALL_DEPTH:
+            raise NpuError(
+                f"helpers are inlined, and call each other at most {limits.MAX_CALL_DEPTH} deep"
+            )
+        assert self.location is not None
+        self.callers.append(self.location)
+        result = self.run(function, args, kwargs)
+        self.callers.pop()
+        return result
+
+    def _run_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Call a function that is not inlined. Few of them may be given a run-time value."""
+        name = getattr(function, "__name__", type(function).__name__)
+        owner = getattr(function, "__self__", None)
+        if function is getattr and len(args) == 2:
+            return self.attribute(*args)
+        if function in _ITERATING:
+            counts = 1 if function is enumerate else len(args)
+            args = [*(items_of(self.b, each) for each in args[:counts]), *args[counts:]]
+        elif isinstance(owner, list | dict) and name in _MUTATING | _READING:
+            if name in _MUTATING:
+                self.check_mutable(owner)
+        elif any(isinstance(leaf, RUN_TIME) for leaf in leaves([args, kwargs])):
+            if function in MEANINGS:
+                return MEANINGS[function].build(self.b, *args, **kwargs)
+            if function not in _STRUCTURAL and not _is_container_class(function):
+                hint = f"; use npu.{name}" if name in FUNCTIONS else ""
+                raise NpuError(f"{name} runs in Python, and cannot take a run-time value{hint}")
+        try:
+            result = function(*args, **kwargs)
+            result = list(result) if function in (enumerate, reversed, zip) else result
+        except NpuError:
+            raise
+        except Exception as error:
+            raise NpuError(f"{name} failed: {error}") from error
+        if isinstance(owner, list | dict) and name != "copy":
+            self.made(owner)
+            return result
+        return self.made(result)
+
+
+def _in_library(function: object) -> bool:
+    if isinstance(function, Function):
+        return False
+    module = getattr(function, "__globals__", {}).get("__name__") or function.__module__ or ""
+    return module.partition(".")[0] in _LIBRARIES
+
+
+def _is_container_class(function: object) -> bool:
+    return isinstance(function, type) and (
+        dataclasses.is_dataclass(function) or issubclass(function, tuple)
+    )
+
+
+def _is_open(owner: object, name: str) -> bool:
+    """Whether a `.npu` file may read this attribute. It must not reach Python through one."""
+    if isinstance(owner, list | dict):
+        return name in _MUTATING | _READING
+    fields = vars(owner) if isinstance(owner, types.ModuleType) else members(owner) or ()
+    return name in fields and not name.startswith("_")

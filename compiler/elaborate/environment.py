@@ -1,0 +1,175 @@
+"""Names and their values, the functions that can be inlined, and what a kernel has captured."""
+
+import ast
+import builtins
+import difflib
+import inspect
+import types
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from npuc.compiler.frontend import python_source
+from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.structures import Opaque
+
+MISSING: Any = object()
+
+
+@dataclass(frozen=True)
+class Unavailable(Opaque):
+    """Stands for a variable whose value did not outlive a run-time loop."""
+
+    reason: str
+
+
+class Captures:
+    """What a kernel read from Python's world, so that a later change there can be noticed."""
+
+    def __init__(self) -> None:
+        self._reads: dict[object, tuple[Callable[[], object], object]] = {}
+        self._objects: dict[int, object] = {}
+        self._containers: list[tuple[Any, list[object]]] = []
+
+    def read(self, key: object, getter: Callable[[], object]) -> Any:
+        if key not in self._reads:
+            self._reads[key] = getter, getter()
+            self.watch(self._reads[key][1])
+        return self._reads[key][1]
+
+    def attribute(self, owner: object, name: str) -> Any:
+        """An attribute as it is stored, before any property or method is bound."""
+        getter = partial(inspect.getattr_static, owner, name, MISSING)
+        if isinstance(owner, types.ModuleType):
+            getter = partial(vars(owner).get, name, MISSING)
+        if id(owner) in self._objects:
+            return self.read((id(owner), name), getter)
+        if name in getattr(owner, "__dict__", ()):
+            return getter()
+        kind = type(owner)
+        return self.read((id(kind), name), partial(inspect.getattr_static, kind, name, MISSING))
+
+    def holds(self, value: object) -> bool:
+        return id(value) in self._objects
+
+    def unchanged(self) -> bool:
+        for getter, value in self._reads.values():
+            now = getter()
+            if now is not value and not _same_constant(now, value):
+                return False
+        return all(
+            len(now := _items(container)) == len(items) and all(map(_same_constant, now, items))
+            for container, items in self._containers
+        )
+
+    def watch(self, value: Any) -> Any:
+        """Note the value as Python's own: what the kernel reads from it is recorded too."""
+        if id(value) in self._objects or isinstance(value, int | float | str | None):
+            return value
+        self._objects[id(value)] = value
+        if isinstance(value, list | tuple | dict | set):
+            if not isinstance(value, tuple):
+                self._containers.append((value, _items(value)))
+            for item in _items(value):
+                self.watch(item)
+        return value
+
+
+def _items(container: Any) -> list[object]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _same_constant(first: object, second: object) -> bool:
+    if first is second:
+        return True
+    plain = type(first) is type(second) and isinstance(first, int | float | str)
+    return plain and repr(first) == repr(second)
+
+
+@dataclass(eq=False)
+class Environment:
+    """The variables of one call, inside those of the function or the file around it."""
+
+    file: str
+    variables: dict[str, Any] = field(default_factory=dict)
+    parent: "Environment | None" = None
+
+    def lookup(self, name: str, captures: Captures) -> Any:
+        if name in self.variables:
+            return self.variables[name]
+        return self.parent.lookup(name, captures) if self.parent else MISSING
+
+    def names(self) -> Iterable[str]:
+        return [*self.variables, *(self.parent.names() if self.parent else ())]
+
+    @property
+    def is_python(self) -> bool:
+        return self.parent is not None and self.parent.is_python
+
+
+class _PythonEnvironment(Environment):
+    """A Python function's closure, its module and the builtins."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        super().__init__(function.__code__.co_filename)
+        self._globals = function.__globals__
+        cells = function.__closure__ or ()
+        self._cells = dict(zip(function.__code__.co_freevars, cells, strict=True))
+
+    def lookup(self, name: str, captures: Captures) -> Any:
+        if name in self._cells:
+            cell = self._cells[name]
+            return captures.read(id(cell), partial(_contents, cell))
+        value = captures.read((id(self._globals), name), partial(self._globals.get, name, MISSING))
+        return getattr(builtins, name, MISSING) if value is MISSING else value
+
+    def names(self) -> Iterable[str]:
+        return [*self._cells, *self._globals]
+
+    @property
+    def is_python(self) -> bool:
+        return True
+
+
+def _contents(cell: types.CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Function(Opaque):
+    """A kernel or a helper, from either front end. `signature` holds its defaults."""
+
+    name: str
+    node: ast.FunctionDef | ast.Lambda
+    signature: inspect.Signature
+    environment: Environment
+
+    @staticmethod
+    def from_python(function: types.FunctionType, captures: Captures) -> "Function":
+        for name in ("__code__", "__defaults__"):  # IPython's autoreload replaces these in place.
+            captures.read((id(function), name), partial(getattr, function, name))
+        signature = inspect.signature(function, follow_wrapped=False)
+        node = python_source.syntax_tree(function)
+        return Function(function.__name__, node, signature, _PythonEnvironment(function))
+
+    @property
+    def location(self) -> SourceLocation:
+        return SourceLocation(self.environment.file, self.node.lineno, self.node.col_offset + 1)
+
+    def __repr__(self) -> str:
+        return f"<function {self.name} at {id(self):#x}>"
+
+
+class Inlinable:
+    """A kernel, which another kernel may call as it calls a helper."""
+
+    definition: Function | types.FunctionType
+
+
+def unknown_name(what: str, name: str, known: Iterable[str] | Mapping[str, object]) -> NpuError:
+    close = difflib.get_close_matches(name, [each for each in known if each[:1] != "_"], 1, 0.7)
+    return NpuError(f"{what} {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))

@@ -1,0 +1,338 @@
+"""Evaluates expressions. Compile-time values are Python's own; the others leave IR behind."""
+
+import ast
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from npuc.compiler import limits
+from npuc.compiler.elaborate import indexing, operators, scalars
+from npuc.compiler.elaborate.builder import Builder, Scope, Text
+from npuc.compiler.elaborate.environment import (
+    MISSING,
+    Captures,
+    Environment,
+    Function,
+    Unavailable,
+    unknown_name,
+)
+from npuc.compiler.elaborate.integers import Condition, Polynomial, Truth, all_of, any_of
+from npuc.compiler.elaborate.scalars import describe
+from npuc.compiler.elaborate.tensor import Tensor
+from npuc.compiler.language.namespace import FUNCTIONS
+from npuc.compiler.language.python_builtins import items_of
+from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.mlir import ir
+
+T = TypeVar("T")
+Located = ast.expr | ast.stmt
+
+_CONSTRUCTS = {
+    "AsyncFor": "async for",
+    "AsyncFunctionDef": "async def",
+    "AsyncWith": "async with",
+    "ClassDef": "class",
+    "Delete": "del",
+    "ImportFrom": "import",
+    "NamedExpr": ":=",
+    "SetComp": "set",
+    "Starred": "*",
+    "YieldFrom": "yield",
+}
+
+
+def unsupported(node: ast.AST) -> NpuError:
+    name = type(node).__name__
+    return NpuError(f"the language has no `{_CONSTRUCTS.get(name, name.lower())}`")
+
+
+class Expressions(ABC):
+    """After a failure, `location` is where it happened, and `callers` the calls that led there."""
+
+    def __init__(self, environment: Environment) -> None:
+        self.b = Builder()
+        self.captures = Captures()
+        self.environment = environment
+        self.location: SourceLocation | None = None
+        self.callers: list[SourceLocation] = []
+        self._steps = 0
+        self._containers: dict[int, tuple[object, Scope]] = {}
+
+    @abstractmethod
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def attribute(self, owner: Any, name: str) -> Any: ...
+
+    @abstractmethod
+    def bind(self, target: ast.expr, value: object) -> None: ...
+
+    @contextmanager
+    def at(self, node: Located) -> Iterator[None]:
+        """Errors and ops inside point at the node."""
+        self._steps += 1
+        outer, file = self.location, self.environment.file
+        self.location = SourceLocation(file, node.lineno, node.col_offset + 1)
+        if self._steps > limits.MAX_STEPS:
+            raise NpuError(
+                f"the kernel unrolls to more than {limits.MAX_STEPS} expressions; "
+                "use npu.loop in place of range"
+            )
+        name = file.encode(errors="backslashreplace").decode()
+        with ir.Location.file(name, node.lineno, node.col_offset + 1):
+            yield
+        self.location = outer
+
+    @contextmanager
+    def within(self, environment: Environment) -> Iterator[None]:
+        outer, self.environment = self.environment, environment
+        try:
+            yield
+        finally:
+            self.environment = outer
+
+    def made(self, value: T) -> T:
+        """Note in which loop a list or dict was made, which alone may change it."""
+        if isinstance(value, list | dict):
+            if len(value) > limits.MAX_ITEMS:
+                raise NpuError(f"a compile-time list has at most {limits.MAX_ITEMS} items")
+            self._containers.setdefault(id(value), (value, self.b.current))
+        return value
+
+    def check_mutable(self, container: object) -> None:
+        if self.captures.holds(container):
+            raise NpuError("a kernel cannot change a list or dict that it captures; copy it first")
+        _, scope = self._containers.get(id(container), (None, self.b.scopes[0]))
+        if scope is not self.b.current:
+            raise NpuError(
+                "npu.loop runs at run time, so it cannot change a list or dict from outside it; "
+                "write into a tensor, or unroll with range"
+            )
+
+    def evaluate(self, node: ast.expr) -> Any:
+        with self.at(node):
+            return operators.plain(self._evaluate(node))
+
+    def truth(self, node: ast.expr) -> Truth:
+        with self.at(node):
+            return operators.truth(self.b, self.evaluate(node))
+
+    def decide(self, node: ast.expr) -> bool:
+        return self.static(self.truth(node), node)
+
+    def static(self, truth: Truth, node: ast.expr) -> bool:
+        with self.at(node):
+            if isinstance(truth, Condition):
+                raise NpuError(
+                    f"`{ast.unparse(node)}` is known only at run time, and a branch is chosen at "
+                    "compile time; use npu.where, min and max, or an assert"
+                )
+            return truth
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        b = self.b
+        match node:
+            case ast.Constant(value=value):
+                return value
+            case ast.Name(id=name):
+                return self.lookup(name)
+            case ast.Attribute(value=owner, attr=name):
+                return _not_an_array(self.attribute(self.evaluate(owner), name), name)
+            case ast.BinOp(left=left, op=op, right=right):
+                operands = self.evaluate(left), self.evaluate(right)
+                return self.made(operators.binary(b, type(op), *operands))
+            case ast.UnaryOp(op=op, operand=operand):
+                return operators.unary(b, type(op), self.evaluate(operand))
+            case ast.Call():
+                return self._call(node)
+            case ast.Subscript(value=owner, slice=key):
+                return self.item(self.evaluate(owner), self.evaluate(key))
+            case ast.Slice(lower=lower, upper=upper, step=step):
+                return slice(*(part and self.evaluate(part) for part in (lower, upper, step)))
+            case ast.Tuple(elts=items):
+                return tuple(self._items(items))
+            case ast.List(elts=items):
+                return self.made(self._items(items))
+            case ast.Dict():
+                return self.made(self._dict(node))
+            case ast.Compare():
+                return self._compare(node)
+            case ast.BoolOp():
+                return self._short_circuit(node)
+            case ast.IfExp():
+                return self._choose(node)
+            case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item):
+                return self.made(self._comprehend(node.generators, item))
+            case ast.DictComp(key=key, value=item):
+                pair = ast.copy_location(ast.Tuple([key, item], ast.Load()), node)
+                return self.made({_key(k): v for k, v in self._comprehend(node.generators, pair)})
+            case ast.Lambda():
+                return self.define("lambda", node)
+            case ast.JoinedStr(values=parts):
+                return self._format(parts)
+        raise unsupported(node)
+
+    def lookup(self, name: str) -> Any:
+        value = self.environment.lookup(name, self.captures)
+        if isinstance(value, Unavailable):
+            raise NpuError(f"{name} {value.reason}")
+        if value is not MISSING:
+            return _not_an_array(value, name)
+        if self.environment.is_python and name in FUNCTIONS:
+            raise NpuError(f"unknown name {name!r}; in Python it is npu.{name}")
+        if not self.environment.is_python and name in ("npu", "np", "torch"):
+            raise NpuError(f"unknown name {name!r}; a .npu file has the functions unqualified")
+        raise unknown_name("unknown name", name, self.environment.names())
+
+    def item(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, Tensor):
+            return indexing.subscript(self.b, owner, key)
+        parts = (key.start, key.stop, key.step) if isinstance(key, slice) else (key,)
+        if any(isinstance(part, operators.RUN_TIME) for part in parts):
+            raise NpuError(
+                f"a {type(owner).__name__} needs a compile-time index; unroll the loop with range"
+            )
+        try:
+            item = owner[key]
+        except IndexError:
+            raise NpuError(f"index {key} is out of range for {describe(owner)}") from None
+        except KeyError:
+            raise unknown_name("the dict has no key", str(key), map(str, owner)) from None
+        except (TypeError, ValueError):
+            raise NpuError(f"cannot index {describe(owner)} with {describe(key)}") from None
+        return self.made(item) if isinstance(key, slice) else item
+
+    def define(self, name: str, node: ast.FunctionDef | ast.Lambda) -> Function:
+        """A function whose defaults are evaluated here, and which sees these variables."""
+        kind, given = inspect.Parameter, node.args
+        leading = [(each, kind.POSITIONAL_ONLY) for each in given.posonlyargs]
+        leading += [(each, kind.POSITIONAL_OR_KEYWORD) for each in given.args]
+        defaults = [None] * (len(leading) - len(given.defaults)) + list(given.defaults)
+        listed: list[tuple[ast.arg | None, Any, ast.expr | None]] = [
+            *((*pair, default) for pair, default in zip(leading, defaults, strict=True)),
+            (given.vararg, kind.VAR_POSITIONAL, None),
+            *(
+                (a, kind.KEYWORD_ONLY, d)
+                for a, d in zip(given.kwonlyargs, given.kw_defaults, strict=True)
+            ),
+            (given.kwarg, kind.VAR_KEYWORD, None),
+        ]
+        parameters = [
+            kind(each.arg, how, default=self.evaluate(default) if default else kind.empty)
+            for each, how, default in listed
+            if each is not None
+        ]
+        return Function(name, node, inspect.Signature(parameters), self.environment)
+
+    def _call(self, node: ast.Call) -> Any:
+        function, args = self.evaluate(node.func), self._items(node.args)
+        kwargs: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            added = {keyword.arg: value} if keyword.arg else _mapping(value)
+            for name in added.keys() & kwargs.keys():
+                raise NpuError(f"the argument {name!r} is given twice")
+            kwargs |= added
+        return self.call(function, args, kwargs)
+
+    def _items(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        items = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items += items_of(self.b, self.evaluate(node.value))
+            else:
+                items.append(self.evaluate(node))
+        return items
+
+    def _dict(self, node: ast.Dict) -> dict[Any, Any]:
+        result = {}
+        for key, item in zip(node.keys, node.values, strict=True):
+            if key is None:
+                result |= _mapping(self.evaluate(item))
+            else:
+                result[_key(self.evaluate(key))] = self.evaluate(item)
+        return result
+
+    def _compare(self, node: ast.Compare) -> Any:
+        left, results = self.evaluate(node.left), []
+        for op, comparator in zip(node.ops, node.comparators, strict=True):
+            right = self.evaluate(comparator)
+            results.append(operators.binary(self.b, type(op), left, right))
+            if results[-1] is False:
+                return False
+            left = right
+        if len(results) == 1:
+            return results[0]
+        return all_of(*(operators.truth(self.b, result) for result in results))
+
+    def _short_circuit(self, node: ast.BoolOp) -> Any:
+        decisive, unknown = isinstance(node.op, ast.Or), []
+        for operand in node.values:
+            value = self.evaluate(operand)
+            if operand is node.values[-1] and not unknown:
+                return value
+            truth = operators.truth(self.b, value)
+            if truth is decisive and not unknown:
+                return value
+            if not isinstance(value, Truth) and (unknown or isinstance(truth, Condition)):
+                raise NpuError("at run time, `and` and `or` join only comparisons")
+            if unknown or isinstance(truth, Condition):
+                unknown.append(truth)
+            if truth is decisive:
+                break
+        return (any_of if decisive else all_of)(*unknown)
+
+    def _choose(self, node: ast.IfExp) -> Any:
+        truth = self.truth(node.test)
+        if isinstance(truth, Condition):
+            choices = [self.evaluate(node.body), self.evaluate(node.orelse)]
+            if all(map(scalars.is_integer, choices)):
+                return self.b.select(truth, *scalars.integers(self.b, choices, "the choices"))
+        return self.evaluate(node.body if self.static(truth, node.test) else node.orelse)
+
+    def _comprehend(self, clauses: Sequence[ast.comprehension], item: ast.expr) -> list[Any]:
+        if not clauses:
+            return [self.evaluate(item)]
+        clause, results = clauses[0], []
+        for value in items_of(self.b, self.evaluate(clause.iter)):
+            with self.within(Environment(self.environment.file, {}, self.environment)):
+                self.bind(clause.target, value)
+                if all(self.decide(test) for test in clause.ifs):
+                    results += self._comprehend(clauses[1:], item)
+        return results
+
+    def _format(self, parts: Sequence[ast.expr]) -> str | Text:
+        values = []
+        for part in parts:
+            value = self.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
+            if isinstance(value, Tensor) and value.integer is not None:
+                value = value.integer
+            elif isinstance(part, ast.FormattedValue) and isinstance(value, int | float | str):
+                shown = repr(value) if part.conversion == ord("r") else value
+                spec = self.evaluate(part.format_spec) if part.format_spec else ""
+                value = self.call(format, [shown, spec], {})
+            values.append(value)
+        text = Text.format("{}" * len(values), *values)
+        return text if any(isinstance(piece, Polynomial) for piece in text.pieces) else str(text)
+
+
+def _not_an_array(value: T, name: str) -> T:
+    if isinstance(value, np.ndarray) or (hasattr(type(value), "numpy") and hasattr(value, "shape")):
+        raise NpuError(f"a kernel cannot capture the array {name}; pass it as an argument")
+    return value
+
+
+def _mapping(value: object) -> dict[Any, Any]:
+    if not isinstance(value, dict):
+        raise NpuError(f"** needs a dict, not {describe(value)}")
+    return value
+
+
+def _key(value: T) -> T:
+    if isinstance(value, (*operators.RUN_TIME, list, dict)):
+        raise NpuError(f"{describe(value)} cannot be a dict's key")
+    return value

@@ -1,0 +1,222 @@
+"""Run-time loops, and the values that they carry.
+
+The type of a carried value shows only once the body is elaborated: `total = 0.0` may turn out to be
+a bf16 row. The body is then elaborated again, from a first value of the right type.
+"""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from npuc.compiler import limits
+from npuc.compiler.elaborate import arithmetic, broadcasting, liveness, scalars
+from npuc.compiler.elaborate.broadcasting import extents
+from npuc.compiler.elaborate.builder import Builder, Scope, Text
+from npuc.compiler.elaborate.environment import Unavailable
+from npuc.compiler.elaborate.integers import Condition, Polynomial, newest_order
+from npuc.compiler.elaborate.scalars import describe, is_integer
+from npuc.compiler.elaborate.statements import Jump, Returned, Statements
+from npuc.compiler.elaborate.tensor import Tensor, load, wrap
+from npuc.compiler.language.tiles import LoopRange
+from npuc.dialect import tensors
+from npuc.dialect.dtypes import f32
+from npuc.dialect.errors import NpuError
+from npuc.dialect.mlir import ir
+from npuc.dialect.structures import leaves, map_leaves
+
+_MAX_ATTEMPTS = 12
+_LOCAL = Unavailable("has a value only inside the npu.loop above; give it one before the loop")
+
+
+class RunTimeLoop:
+    """The elaboration of one `for ... in npu.loop(...)`."""
+
+    def __init__(
+        self, elaborator: Statements, node: ast.For, bounds: LoopRange, live: liveness.Names
+    ) -> None:
+        self.elaborator, self.b, self.node, self.bounds = elaborator, elaborator.b, node, bounds
+        self.variables = elaborator.environment.variables
+        self.before = dict(self.variables)
+        if not isinstance(node.target, ast.Name):
+            raise NpuError("npu.loop gives one integer for each iteration")
+        if len(self.b.scopes) > limits.MAX_LOOP_DEPTH:
+            raise NpuError(f"run-time loops nest at most {limits.MAX_LOOP_DEPTH} deep")
+        self.induction = node.target.id
+        self.assigned = liveness.assigned(node.body)
+        self.names = [
+            name
+            for name, ways in self.assigned.items()
+            if name in live and name != self.induction and _carries(self.before.get(name), ways)
+            if name in self.before
+        ]
+        self.firsts: dict[tuple[str, int], Any] = {
+            (name, position): leaf
+            for name in self.names
+            for position, leaf in enumerate(leaves(self.before[name]))
+            if isinstance(leaf, (int, float, Tensor, Polynomial))
+        }
+
+    def run(self) -> None:
+        if self.b.proves_le(self.bounds.stop, self.bounds.start):
+            return
+        for _ in range(_MAX_ATTEMPTS):
+            if self._attempt():
+                return
+        raise NpuError("the types of the values that this loop carries do not settle")
+
+    def _attempt(self) -> bool:
+        b, bounds = self.b, self.bounds
+        if len(self.firsts) > limits.MAX_CARRIED:
+            raise NpuError(f"a loop carries at most {limits.MAX_CARRIED} values")
+        inits = [_to_ir(b, first) for first in self.firsts.values()]
+        start, stop, step = b.indices([bounds.start, bounds.stop, bounds.step])
+        op = tensors.loop(start, stop, step, inits, bounds.name)
+        scope, known, accesses = Scope(op, step=bounds.step), b.atom_count, len(b.accesses)
+        with b.inside(scope, op.body):
+            scope.induction = index = b.adopt(op.induction, self.induction)
+            b.assume(b.le(bounds.start, index))
+            b.assume(b.lt(index, bounds.stop))
+            entries = self._install(op.carried)
+            self.variables[self.induction] = index
+            self._run_body()
+            nexts = dict(self._nexts())
+            unchanged = [key for key in entries if _is_unchanged(entries[key], nexts[key])]
+            changed = [
+                key
+                for key in entries
+                if key not in unchanged and not _fits(b, entries[key][0], nexts[key])
+            ]
+            settled = not (unchanged or changed or scope.stale)
+            if settled:
+                tensors.yield_([_to_ir(b, nexts[key], entries[key][0]) for key in entries])
+        self.variables.clear()
+        self.variables.update(self.before)
+        if settled:
+            self._finish(op.finals)
+            return True
+        op.erase()
+        del b.accesses[accesses:]
+        for key in changed:
+            self.firsts[key] = _widen(b, key[0], self.firsts[key], nexts[key], known)
+        for key in unchanged:
+            del self.firsts[key]
+        return False
+
+    def _run_body(self) -> None:
+        outcome = self.elaborator.execute(self.node.body)
+        if outcome is Jump.BREAK or isinstance(outcome, Returned):
+            word = "break" if outcome is Jump.BREAK else "return"
+            raise NpuError(f"npu.loop cannot be left by `{word}`; give it the right bounds")
+
+    def _install(self, values: list[ir.Value]) -> dict[tuple[str, int], tuple[Any, Any]]:
+        """Put IR values into the carried variables. Gives each as it is now, and its contents."""
+        entries = {}
+        for (key, first), value in zip(self.firsts.items(), values, strict=True):
+            if is_integer(first):
+                entries[key] = self.b.adopt(value, key[0]), None
+            else:
+                valid, shape = (first.valid, first.shape) if isinstance(first, Tensor) else ((), ())
+                value = tensors.sized(value, self.b.sizes(valid))
+                tensor = wrap(self.b, value, valid, shape)
+                weak = isinstance(first, float) or first.weak
+                entries[key] = Tensor(tensor.storage, tensor.window, shape, weak), value
+        for name in self.names:
+            old = enumerate(leaves(self.before[name]))
+            new = iter([entries.get((name, position), (leaf,))[0] for position, leaf in old])
+            rebuilt = map_leaves(lambda _, new=new: next(new), self.before[name])  # type: ignore[misc]
+            self.variables[name] = self.elaborator.made(rebuilt)
+        return entries
+
+    def _nexts(self) -> Iterator[tuple[tuple[str, int], Any]]:
+        for name in self.names:
+            old, new = list(leaves(self.before[name])), list(leaves(self.variables[name]))
+            if len(old) != len(new):
+                raise _changes(name, self.before[name], self.variables[name])
+            for position, (first, following) in enumerate(zip(old, new, strict=True)):
+                if (name, position) in self.firsts:
+                    yield (name, position), following
+                elif following is not first and not (type(first) is str and first == following):
+                    raise _changes(name, first, following)
+
+    def _finish(self, results: list[ir.Value]) -> None:
+        self._install(results)
+        for name, ways in self.assigned.items():
+            old = self.before.get(name, _LOCAL)
+            if name not in self.names:
+                self.variables[name] = _LOCAL if "name" in ways or _carries(old, ways) else old
+            elif ways == {"item"}:  # The list or dict may have other names too.
+                self.elaborator.check_mutable(old)
+                new, self.variables[name] = self.variables[name], old
+                for key in new if isinstance(new, dict) else range(len(new)):
+                    old[key] = new[key]
+        self.variables[self.induction] = _LOCAL
+
+
+def _carries(value: object, ways: set[str]) -> bool:
+    """Whether assigning it so gives the variable a new value, and does not write to memory."""
+    if isinstance(value, Unavailable):
+        return False
+    if "name" in ways:
+        return True
+    if isinstance(value, Tensor):
+        return ways == {"augmented"} and value.is_whole and value.storage.buffer is None
+    return "augmented" in ways or isinstance(value, list | dict)
+
+
+def _to_ir(b: Builder, value: Any, like: Any = None) -> ir.Value:
+    """A carried value in the IR, with the type of `like` if that is given."""
+    like = value if like is None else like
+    if is_integer(like):
+        return b.index(scalars.integer(b, value, "a carried integer"))
+    if isinstance(like, Tensor):
+        return arithmetic.converted(b, value, like.dtype, extents(like))
+    return load(b, arithmetic.as_tensor(b, value))
+
+
+def _is_unchanged(entry: tuple[Any, Any], following: Any) -> bool:
+    value, contents = entry
+    return following is value and (contents is None or value.storage.value is contents)
+
+
+def _fits(b: Builder, entry: Any, following: Any) -> bool:
+    if is_integer(entry):
+        return is_integer(following) or isinstance(following, Condition)
+    if not isinstance(following, Tensor):
+        scalar = isinstance(following, int | float | Polynomial)
+        return scalar and arithmetic.promote([entry, following]) == entry.dtype
+    if following.rank != entry.rank or (entry.weak and not following.weak):
+        return False
+    pairs = zip(entry.valid, following.valid, strict=True)
+    holds = following.dtype == entry.dtype or arithmetic.promote([entry, following]) == entry.dtype
+    return holds and all(b.proves_eq(*pair) for pair in pairs)
+
+
+def _widen(b: Builder, name: str, first: Any, following: Any, known: int) -> Any:
+    """The first value, in the type and shape that the body turns it into."""
+    is_float = isinstance(following, float) or (isinstance(following, Tensor) and following.weak)
+    if is_float and not (isinstance(first, Tensor) and first.rank):
+        tensor = arithmetic.cast(b, arithmetic.as_tensor(b, first), f32)
+        return Tensor(tensor.storage, tensor.window, (), weak=True)
+    if not isinstance(following, Tensor):
+        raise _changes(name, first, following)
+    if any(newest_order(size) > known for size in following.valid + following.shape):
+        raise NpuError(
+            f"the valid shape of {name} changes from one iteration to the next; reduce the tile "
+            f"first, or write into {name}[:]"
+        )
+    own = extents(first) if isinstance(first, Tensor) else []
+    mismatch = Text.format("{}", _changes(name, first, following).message)
+    axes = broadcasting.broadcast_extents(b, [own, extents(following)], mismatch)
+    b.require(len(axes) == following.rank, "{}", mismatch)
+    for axis, wanted in zip(axes, extents(following), strict=True):
+        b.require(b.eq(axis.valid, wanted.valid), "{}", mismatch)
+    dtype = arithmetic.promote([first, following])
+    axes = extents(following)
+    return broadcasting.wrap_extents(b, arithmetic.converted(b, first, dtype, axes), axes)
+
+
+def _changes(name: str, first: object, following: object) -> NpuError:
+    return NpuError(
+        f"{name} is {describe(first)} before the loop and {describe(following)} after an "
+        "iteration, but a carried value keeps its shape"
+    )

@@ -1,0 +1,141 @@
+"""Elaborates a kernel, for one set of compile-time values, into a module with one function."""
+
+import inspect
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from npuc.compiler.elaborate import arithmetic
+from npuc.compiler.elaborate.builder import Builder
+from npuc.compiler.elaborate.elaborator import Elaborator
+from npuc.compiler.elaborate.environment import Captures, Environment, Function
+from npuc.compiler.elaborate.in_place import in_place_pairs
+from npuc.compiler.elaborate.integers import Integer, Polynomial
+from npuc.compiler.elaborate.operators import RUN_TIME
+from npuc.compiler.elaborate.scalars import describe
+from npuc.compiler.elaborate.tensor import Storage, Tensor, Window, load
+from npuc.dialect import ops, tensors
+from npuc.dialect.arguments import UNNAMED, IndexSlot, ResultSlot, TensorSlot
+from npuc.dialect.context import new_context
+from npuc.dialect.dtypes import DType
+from npuc.dialect.errors import NpuError
+from npuc.dialect.mlir import func, ir
+from npuc.dialect.structures import leaves, map_leaves
+from npuc.dialect.types import buffer_type
+
+NAME_ATTRIBUTE = "npu.name"
+_SLOTS = (TensorSlot, IndexSlot)
+_EFFECTS = (ops.AssembleOp, ops.LoopOp, ops.RequireOp, ops.TileHintOp, ops.YieldOp, func.ReturnOp)
+
+
+@dataclass(frozen=True)
+class Program:
+    """An elaborated kernel. Arguments are numbered as the function takes them."""
+
+    module: ir.Module
+    results: object  # What the kernel returns, with a ResultSlot for each tensor.
+    written: frozenset[int]
+    in_place: frozenset[tuple[int, int]]  # The (read, written) that may be one array.
+    captures: Captures
+
+
+def elaborate(
+    definition: Function | types.FunctionType,
+    parameters: inspect.Signature,
+    arguments: Mapping[str, Any],
+) -> Program:
+    """`arguments` holds each parameter's value, with a slot for each tensor and each `Index`."""
+    slots = [leaf for leaf in leaves(arguments) if isinstance(leaf, _SLOTS)]
+    elaborator = Elaborator(Environment(""))
+    function, b = elaborator.function_of(definition), elaborator.b
+    elaborator.environment = function.environment
+    with new_context(), elaborator.locating_errors(), elaborator.at(function.node):
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            op = _declare(function.name, slots)
+        block = op.add_entry_block()
+        with ir.InsertionPoint(block):
+            inputs = _inputs(b, slots, list(block.arguments))
+            storages = [each.storage for each in inputs if isinstance(each, Tensor)]
+            entry_reads = [tensors.read(each.buffer, b.sizes(each.shape)) for each in storages]
+            pending = iter(inputs)
+            values = map_leaves(
+                lambda leaf: (
+                    next(pending) if isinstance(leaf, _SLOTS) else elaborator.captures.watch(leaf)
+                ),
+                arguments,
+            )
+            bound = inspect.BoundArguments(parameters, values)
+            outputs: list[ir.Value] = []
+            returned = elaborator.run(function, bound.args, bound.kwargs)
+            results = map_leaves(lambda leaf: _result(b, leaf, outputs), returned)
+            func.ReturnOp(outputs)
+        type_ = ir.FunctionType.get(op.type.inputs, [output.type for output in outputs])
+        op.attributes["function_type"] = ir.TypeAttr.get(type_)
+        for storage, read in zip(storages, entry_reads, strict=True):
+            if not storage.written:
+                _share_reads(storage.buffer, read)
+        _erase_unused(block)
+    written = frozenset(s.argument for s in storages if s.written and s.argument is not None)
+    return Program(module, results, written, in_place_pairs(b, b.accesses), elaborator.captures)
+
+
+def _declare(name: str, slots: list[TensorSlot | IndexSlot]) -> func.FuncOp:
+    inputs = [
+        buffer_type(slot.shape, slot.dtype) if isinstance(slot, TensorSlot) else ir.IndexType.get()
+        for slot in slots
+    ]
+    op = func.FuncOp(name, (inputs, []))
+    names = [slot.name.encode(errors="backslashreplace").decode() for slot in slots]
+    if names:
+        op.arg_attrs = [ir.DictAttr.get({NAME_ATTRIBUTE: ir.StringAttr.get(n)}) for n in names]
+    return op
+
+
+def _inputs(
+    b: Builder, slots: list[TensorSlot | IndexSlot], values: list[ir.Value]
+) -> list[Tensor | Polynomial]:
+    """The arguments as the kernel sees them. A `Dim` is read from the first that has it."""
+    dims: dict[str, Polynomial] = {}
+    inputs: list[Tensor | Polynomial] = []
+    for position, (slot, value) in enumerate(zip(slots, values, strict=True)):
+        if isinstance(slot, IndexSlot):
+            inputs.append(b.adopt(value, slot.name))
+            continue
+        shape: list[Integer] = []
+        for axis, size in enumerate(slot.shape):
+            if isinstance(size, str) and (size == UNNAMED or size not in dims):
+                name = f"{slot.name}.shape[{axis}]" if size == UNNAMED else size
+                dims[size] = b.adopt(tensors.dim(value, axis), name)
+                b.assume(b.le(0, dims[size]))
+            shape.append(dims[size] if isinstance(size, str) else size)
+        storage = Storage(slot.dtype, tuple(shape), b.current, buffer=value, argument=position)
+        inputs.append(Tensor(storage, Window.whole(storage.shape), storage.shape))
+    return inputs
+
+
+def _result(b: Builder, leaf: object, outputs: list[ir.Value]) -> object:
+    if isinstance(leaf, RUN_TIME):
+        tensor = arithmetic.as_tensor(b, leaf)
+        arithmetic.dtype_of(tensor)  # Refuses a block format.
+        outputs.append(load(b, tensor))
+        return ResultSlot(len(outputs) - 1)
+    if not isinstance(leaf, int | float | str | DType | None):
+        raise NpuError(f"a kernel cannot return {describe(leaf)}")
+    return leaf
+
+
+def _share_reads(buffer: ir.Value, first: ir.Value) -> None:
+    """An argument that is never written needs reading only once."""
+    for user in [use.owner for use in buffer.uses]:
+        if isinstance(user, ops.ReadOp) and user.output != first:
+            user.output.replace_all_uses_with(first)
+
+
+def _erase_unused(block: ir.Block) -> None:
+    for op in reversed(list(block.operations)):
+        if isinstance(op, ops.LoopOp):
+            _erase_unused(op.body)
+        if not isinstance(op, _EFFECTS) and not any(any(True for _ in r.uses) for r in op.results):
+            op.erase()

@@ -1,0 +1,163 @@
+"""Reads and parses `.npu` text."""
+
+import ast
+import codecs
+import functools
+import linecache
+import os
+import threading
+from collections.abc import Iterator
+from importlib import resources
+
+from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
+from lark.indenter import DedentError, Indenter
+
+from npuc.compiler import limits
+from npuc.compiler.frontend.text_tree import Declaration, TreeBuilder
+from npuc.dialect.errors import NpuError, SourceLocation
+
+_PARSE_LOCK = threading.Lock()  # The parser's indenter has state.
+_BRACKETS = {"(": ")", "[": "]", "{": "}"}
+_PYTHON_ONLY = ("import", "from", "class", "with", "try", "raise", "del", "global", "yield")
+_TERMINALS = {
+    "NAME": "a name",
+    "_NEWLINE": "the end of the line",
+    "_INDENT": "an indented block",
+    "_DEDENT": "the end of the block",
+    "$END": "the end of the file",
+}
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A source file's text. It is UTF-8, or UTF-16 if it starts with that byte-order mark."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limits.MAX_SOURCE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise NpuError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    _check_size(len(data), os.fspath(path))
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_wide else "utf-8")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise NpuError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def parse(text: str, file: str) -> list[Declaration]:
+    """The declarations of a file. Errors from now on can show its lines."""
+    _check_size(len(text), file)
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    lines = [f"{line}\n" for line in text.split("\n")]
+    linecache.cache[file] = (len(text), None, lines, file)
+    with _PARSE_LOCK:
+        parser, blocks = _parser()
+        try:
+            tree = parser.parse(text + "\n")
+        except UnexpectedCharacters as error:
+            quote = error.char in "'\""
+            message = "the string has no end" if quote else f"unexpected character {error.char!r}"
+            raise NpuError(message, SourceLocation(file, error.line, error.column)) from None
+        except UnexpectedToken as error:
+            message, token = _explain(error, parser, blocks, lines)
+            raise NpuError(message, SourceLocation(file, *token)) from None
+        except DedentError:
+            message = "this line's indentation matches no block above it"
+            raise NpuError(message, SourceLocation(file, *blocks.line_start)) from None
+    declarations = TreeBuilder(file).transform(tree)
+    for declaration in declarations:
+        _check_tree(declaration.node, file)
+    return declarations
+
+
+class _Blocks(Indenter):
+    """Finds the blocks by indentation, and remembers what a syntax error needs."""
+
+    NL_type, INDENT_type, DEDENT_type, tab_len = "_NEWLINE", "_INDENT", "_DEDENT", 8
+    OPEN_PAREN_types = ["LPAR", "LSQB", "LBRACE"]  # noqa: RUF012
+    CLOSE_PAREN_types = ["RPAR", "RSQB", "RBRACE"]  # noqa: RUF012
+
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        self.open: list[Token] = []
+        self.line_start = (1, 1)
+        self._indents = [""]
+        for token in super().process(stream):
+            yield token
+            if token.type in self.OPEN_PAREN_types:
+                self.open.append(token)
+            elif token.type in self.CLOSE_PAREN_types:
+                self.open.pop()
+
+    def handle_NL(self, token: Token) -> Iterator[Token]:
+        if self.paren_level == 0:
+            self.line_start = (token.end_line or 1, token.end_column or 1)
+            indent = token.rpartition("\n")[2]
+            while not indent.startswith(self._indents[-1]):
+                if not self._indents.pop().startswith(indent):
+                    raise DedentError  # Tabs against spaces: the depth would be a guess.
+            self._indents += [indent] * (indent != self._indents[-1])
+        return super().handle_NL(token)
+
+
+@functools.cache
+def _parser() -> tuple[Lark, _Blocks]:
+    grammar = resources.files(__package__).joinpath("grammar.lark").read_text(encoding="utf-8")
+    blocks = _Blocks()
+    return Lark(grammar, parser="lalr", postlex=blocks, propagate_positions=True), blocks
+
+
+def _explain(
+    error: UnexpectedToken, parser: Lark, blocks: _Blocks, lines: list[str]
+) -> tuple[str, tuple[int, int]]:
+    """A syntax error's message, and its line and column."""
+    token, place = error.token, (max(error.line, 1), max(error.column, 1))
+    first_word = "".join(lines[place[0] - 1].replace(":", " ").split()[:1])
+    if token.type == "_INDENT":
+        return "unexpected indentation", blocks.line_start
+    if blocks.open and (token.type == "$END" or token.line > blocks.open[-1].line):
+        bracket = blocks.open[-1]
+        rest = "".join(lines[(bracket.line or 1) - 1 :])
+        if rest.count(bracket) > rest.count(_BRACKETS[bracket]):
+            return f"this `{bracket}` is never closed", (bracket.line or 1, bracket.column or 1)
+    if first_word in _PYTHON_ONLY:
+        column = lines[place[0] - 1].index(first_word) + 1
+        return f"the language has no `{first_word}`", (place[0], column)
+    accepted = set(error.accepts or error.expected)
+    if (
+        not blocks.open
+        and blocks.indent_level == [0]
+        and ("KERNEL" in accepted or (accepted == {"EQUAL"}))
+    ):
+        expected = "`dim`, `kernel`, `def` or a constant's `name = value`"
+    elif "NUMBER" in accepted:
+        expected = "an expression"
+    else:
+        names = sorted(accepted & {*_TERMINALS, "COLON", "COMMA", "RPAR", "RSQB", "RBRACE", "IN"})
+        names = [n for n in names if n != "IN" or "PLUS" not in accepted] or sorted(accepted)
+        expected = " or ".join(
+            _TERMINALS.get(name) or f"`{parser.get_terminal(name).pattern.value}`" for name in names
+        )
+    found = f"`{token[:40]}`" if token.type == "NAME" else _TERMINALS.get(token.type)
+    return f"syntax error: expected {expected}, but found {found or f'`{token[:40]}`'}", place
+
+
+def _check_size(size: int, file: str) -> None:
+    if size > limits.MAX_SOURCE_BYTES:
+        raise NpuError(f"{file} is larger than the limit of {limits.MAX_SOURCE_BYTES} bytes")
+
+
+def _check_tree(root: ast.AST, file: str) -> None:
+    """Refuse deep nesting, and `break` or `continue` outside a loop."""
+    pending = [(root, 0, False)]
+    while pending:
+        node, depth, in_loop = pending.pop()
+        if isinstance(node, ast.expr | ast.stmt):
+            location = SourceLocation(file, node.lineno, node.col_offset + 1)
+            if depth > limits.MAX_NESTING:
+                raise NpuError(f"this is nested more than {limits.MAX_NESTING} deep", location)
+            if isinstance(node, ast.Break | ast.Continue) and not in_loop:
+                raise NpuError(f"`{ast.unparse(node)}` is outside any loop", location)
+        in_loop = isinstance(node, ast.For | ast.While) or (
+            in_loop and not isinstance(node, ast.FunctionDef)
+        )
+        pending += [(child, depth + 1, in_loop) for child in ast.iter_child_nodes(node)]

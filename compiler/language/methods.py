@@ -1,0 +1,65 @@
+"""The attributes and methods of a tensor."""
+
+import difflib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from npuc.compiler.elaborate.builder import Builder
+from npuc.compiler.elaborate.integers import product
+from npuc.compiler.elaborate.tensor import Tensor, copy
+from npuc.compiler.language import elementwise, layout, reductions
+from npuc.compiler.language.registry import Builtin
+from npuc.dialect.errors import NpuError
+
+
+def _spread(function: Builtin) -> Builtin:
+    """The method that takes its list as one argument or as several: `x.reshape(2, 3)`."""
+
+    def build(b: Builder, x: Tensor, *items: Any, **keywords: Any) -> Any:
+        listed = [items] if len(items) > 1 else items
+        return function.build(b, x, *listed, **keywords)
+
+    return Builtin(build, function.__name__)
+
+
+_ATTRIBUTES: dict[str, Callable[[Builder, Tensor], object]] = {
+    "shape": lambda b, x: x.shape,
+    "valid_shape": lambda b, x: x.valid,
+    "dtype": lambda b, x: x.dtype,
+    "ndim": lambda b, x: x.rank,
+    "size": lambda b, x: product(x.shape),
+    "T": layout.transpose.build,
+    "mT": lambda b, x: layout.swapaxes.build(b, x, -1, -2),
+}
+
+_METHODS = {
+    method.__name__: method
+    for method in (
+        *(elementwise.astype, elementwise.clip, elementwise.round_, Builtin(copy)),
+        *(_spread(layout.reshape), _spread(layout.transpose)),
+        *(layout.swapaxes, layout.repeat, layout.take),
+        *(reductions.sum_, reductions.mean, reductions.max_, reductions.min_, reductions.argmax),
+    )
+}
+
+_TORCH_NAMES = {
+    "to": ".astype",
+    "float": ".astype(npu.f32)",
+    "view": ".reshape",
+    "permute": ".transpose",
+    "unsqueeze": "an index of None",
+    "clone": ".copy",
+}
+
+
+def tensor_attribute(b: Builder, tensor: Tensor, name: str) -> object:
+    if name in _ATTRIBUTES:
+        return _ATTRIBUTES[name](b, tensor)
+    if name in _METHODS:
+        return partial(_METHODS[name], tensor)
+    known = [*_ATTRIBUTES, *_METHODS]
+    close = [f".{each}" for each in difflib.get_close_matches(name, known, 1, 0.7)]
+    instead = _TORCH_NAMES.get(name) or next(iter(close), None)
+    hint = f"use {instead}" if instead else f"it has {', '.join(known)}; the rest are functions"
+    raise NpuError(f"a tensor has no attribute {name!r}; {hint}")

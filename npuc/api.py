@@ -1,0 +1,106 @@
+"""The public names, which `npuc` hands out."""
+
+from npuc.compiler.language.creation import arange, empty, full, ones, zeros
+from npuc.compiler.language.elementwise import abs_ as abs
+from npuc.compiler.language.elementwise import (
+    astype,
+    clip,
+    cos,
+    exp,
+    gelu,
+    log,
+    matmul,
+    maximum,
+    minimum,
+    rsqrt,
+    sigmoid,
+    silu,
+    sin,
+    sqrt,
+    tanh,
+    where,
+)
+from npuc.compiler.language.elementwise import round_ as round
+from npuc.compiler.language.layout import (
+    broadcast_to,
+    concatenate,
+    repeat,
+    reshape,
+    stack,
+    swapaxes,
+    take,
+    transpose,
+)
+from npuc.compiler.language.reductions import argmax, mean, softmax, topk
+from npuc.compiler.language.reductions import max_ as max
+from npuc.compiler.language.reductions import min_ as min
+from npuc.compiler.language.reductions import sum_ as sum
+from npuc.compiler.language.tiles import assemble, loop, tile_hint, view
+from npuc.dialect.arguments import DYNAMIC, STATIC, Dim, Index, Tensor
+from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32
+from npuc.dialect.dtypes import bool_ as bool
+from npuc.dialect.errors import NpuError
+from npuc.kernel import Kernel, jit, load
+from npuc.runtime.options import options
+
+__all__ = [
+    "DYNAMIC",
+    "STATIC",
+    "DType",
+    "Dim",
+    "Index",
+    "Kernel",
+    "NpuError",
+    "Tensor",
+    "abs",
+    "arange",
+    "argmax",
+    "assemble",
+    "astype",
+    "bf16",
+    "bool",
+    "broadcast_to",
+    "clip",
+    "concatenate",
+    "cos",
+    "empty",
+    "exp",
+    "f16",
+    "f32",
+    "full",
+    "gelu",
+    "i8",
+    "i32",
+    "jit",
+    "load",
+    "log",
+    "loop",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "ones",
+    "options",
+    "repeat",
+    "reshape",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softmax",
+    "sqrt",
+    "stack",
+    "sum",
+    "swapaxes",
+    "take",
+    "tanh",
+    "tile_hint",
+    "topk",
+    "transpose",
+    "view",
+    "where",
+    "zeros",
+]

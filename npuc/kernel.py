@@ -1,0 +1,287 @@
+"""`@npu.jit` and `npu.load`, and the kernels that they give."""
+
+import functools
+import inspect
+import os
+import re
+import threading
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Optional, overload
+
+from npuc.compiler.elaborate.environment import Captures, Function, Inlinable
+from npuc.compiler.elaborate.program import elaborate
+from npuc.compiler.frontend import python_source
+from npuc.compiler.source_file import SourceFile
+from npuc.dialect.context import parse_module, print_module
+from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.runtime import annotations, patterns
+from npuc.runtime.interpreter import interpret
+from npuc.runtime.options import Options, current_options, validate
+from npuc.runtime.signature import Call, Signature, by_parameter
+
+if TYPE_CHECKING:
+    from npuc.runtime.executable import Executable
+
+_MAX_SPECIALISATIONS = 256  # Of one kernel. The one made longest ago is dropped first.
+_OPTION_NAMES = frozenset(option.name for option in fields(Options))
+
+
+@dataclass(eq=False)
+class _Specialisation:
+    """A kernel for one set of compile-time values, and what has been compiled from it."""
+
+    text: str
+    signature: Signature
+    captures: Captures
+    lowered: dict[tuple[str, str], str] = field(default_factory=dict)  # By target and precision.
+    executables: dict[Options, "Executable"] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def executable(self, options: Options) -> "Executable":
+        """`options` names the target."""
+        from npuc.compiler.driver import compile_module
+        from npuc.dialect.target import target_named
+        from npuc.runtime.executable import Executable
+        from npuc.runtime.profile import record
+
+        assert options.target is not None
+        with self.lock:
+            key = options.target, options.precision
+            if key not in self.lowered:
+                target = target_named(options.target)
+                module = compile_module(parse_module(self.text), target, options.precision)
+                self.lowered[key] = print_module(module)
+                record(compilations=1)
+            if options not in self.executables:
+                self.executables[options] = Executable(self.lowered[key], self.signature, options)
+            return self.executables[options]
+
+
+class Kernel(Inlinable):
+    """A function that runs on the NPU. It is compiled once for each set of compile-time values."""
+
+    __name__: str
+
+    def __init__(
+        self,
+        definition: Function | types.FunctionType,
+        settings: Mapping[str, Any],
+        local_names: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`local_names` are those around the definition, which string annotations may use."""
+        if isinstance(definition, Function):
+            self.__name__, self.location = definition.name, definition.location
+        else:
+            functools.update_wrapper(self, definition, updated=())
+            code = definition.__code__
+            self.location = SourceLocation(code.co_filename, code.co_firstlineno)
+            python_source.source_of(definition)  # The file may be edited before the first call.
+        self.definition = definition
+        self._settings, self._local_names = validate(settings), local_names or {}
+        self._specialisations: dict[tuple[patterns.Pattern, ...], _Specialisation] = {}
+        self._latest: _Specialisation | None = None
+        self._lock = threading.RLock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Compile if needed, and run on the device."""
+        specialisation, call = self._specialise(args, kwargs)
+        options = self._options({})
+        return call.finish(specialisation.executable(options).run(call.arguments, options))
+
+    def reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the interpreter, which defines what the kernel means."""
+        specialisation, call = self._specialise(args, kwargs)
+        return call.finish(interpret(parse_module(specialisation.text), call.arguments))
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> "Executable":
+        """An executable for arguments like these. Keywords that name no parameter are options."""
+        settings = {n: v for n, v in kwargs.items() if self._is_option(n)}
+        options = self._options(settings)
+        kwargs = {name: value for name, value in kwargs.items() if name not in settings}
+        return self._specialise(args, kwargs)[0].executable(options)
+
+    def ir(self, /, *args: Any, **kwargs: Any) -> str:
+        """The tensor-level IR for arguments like these, as `npu-opt` reads it."""
+        return print_module(parse_module(self._specialise(args, kwargs)[0].text), locations=False)
+
+    @functools.cached_property
+    def parameters(self) -> inspect.Signature:
+        """The kernel's parameters, with their annotations evaluated."""
+        if isinstance(self.definition, Function):
+            return self.definition.signature
+        signature = inspect.signature(self.definition)
+        names = {**inspect.unwrap(self.definition).__globals__, **self._local_names}
+        return inspect.Signature(
+            [
+                each.replace(annotation=annotations.evaluate(each.annotation, names, each.name))
+                for each in signature.parameters.values()
+            ]
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else BoundKernel(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__} at {self.location.file}:{self.location.line}>"
+
+    def _is_option(self, name: str) -> bool:
+        declared = self.parameters.parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in declared.values())
+        return name not in declared and (name in _OPTION_NAMES or not takes_any)
+
+    def _options(self, overrides: Mapping[str, Any]) -> Options:
+        """A kernel's own options win over an `npu.options` block, as the nearer ones."""
+        from npuc.runtime.devices import resolve
+
+        options = current_options(**{**self._settings, **overrides})
+        return replace(options, target=resolve(options)[1].name)
+
+    def _specialise(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[_Specialisation, Call]:
+        try:
+            values = by_parameter(self.__name__, self.parameters, args, kwargs)
+            latest = self._latest
+            if latest is not None and latest.captures.unchanged():
+                try:
+                    return latest, Call(latest.signature, values)
+                except NpuError:
+                    pass  # Other compile-time values; or a mistake, which shows again below.
+            latest = self._latest = self._look_up(values)
+            return latest, Call(latest.signature, values)
+        except NpuError as error:
+            if error.location is not None:
+                raise
+            raise NpuError(error.message, self._place_of(error.message)) from None
+
+    def _look_up(self, values: Sequence[Any]) -> _Specialisation:
+        declared = self.parameters.parameters.values()
+        key = tuple(
+            patterns.describe(each.name, _whole_annotation(each), value)
+            for each, value in zip(declared, values, strict=True)
+        )
+        with self._lock:
+            known = self._specialisations.get(key)
+            if known is not None and known.captures.unchanged():
+                return known
+            arguments = zip(declared, key, values, strict=True)
+            stand_ins = {each.name: patterns.stand_in(*pair) for each, *pair in arguments}
+            program = elaborate(self.definition, self.parameters, stand_ins)
+            signature = Signature(
+                self.__name__,
+                self.parameters,
+                key,
+                program.results,
+                program.written,
+                program.in_place,
+            )
+            made = _Specialisation(print_module(program.module), signature, program.captures)
+            self._specialisations[key] = made
+            if len(self._specialisations) > _MAX_SPECIALISATIONS:
+                del self._specialisations[next(iter(self._specialisations))]
+            return made
+
+    def _place_of(self, message: str) -> SourceLocation:
+        """The parameter that an error about an argument names, or else the definition."""
+        try:
+            function = self.definition
+            node = (
+                function.node
+                if isinstance(function, Function)
+                else python_source.syntax_tree(function)
+            )
+        except NpuError:
+            return self.location
+        named = re.search(r"argument (\w+)", message)
+        listed = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+        at = next((each for each in listed if named and each.arg == named[1]), node)
+        return SourceLocation(self.location.file, at.lineno, at.col_offset + 1)
+
+
+def _whole_annotation(parameter: inspect.Parameter) -> Any:
+    """That of `*args` or `**kwargs` is meant for each member, and a default of None is allowed."""
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        return annotation
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return types.GenericAlias(list, (annotation,))
+    return Optional[annotation] if parameter.default is None else annotation  # noqa: UP045
+
+
+class BoundKernel(functools.partial[Any]):
+    """A kernel that is a method, with its `self`."""
+
+    func: Kernel
+
+    def reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.func.reference(*self.args, *args, **kwargs)
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> "Executable":
+        """The executable takes `self` as its first argument."""
+        return self.func.compile(*self.args, *args, **kwargs)
+
+    def ir(self, /, *args: Any, **kwargs: Any) -> str:
+        return self.func.ir(*self.args, *args, **kwargs)
+
+
+@overload
+def jit(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
+@overload
+def jit(function: None = None, /, **options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
+def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function a kernel, as `@jit` or as `@jit(**options)`."""
+    validate(options)
+
+    def decorate(function: Callable[..., Any]) -> Kernel:
+        if isinstance(function, Kernel):
+            return Kernel(function.definition, function._settings | options, function._local_names)
+        if isinstance(function, types.MethodType):
+            return BoundKernel(decorate(function.__func__), function.__self__)  # type: ignore[return-value]
+        if not isinstance(function, types.FunctionType):
+            raise NpuError(
+                f"@npu.jit takes a function, not {function!r}; options are given by keyword, and "
+                "@staticmethod goes above it"
+            )
+        return Kernel(function, options, _local_names(function))
+
+    return decorate if function is None else decorate(function)
+
+
+def _local_names(function: types.FunctionType) -> dict[str, Any]:
+    """The variables of the functions and classes around that a string annotation mentions."""
+    texts = [each for each in function.__annotations__.values() if isinstance(each, str)]
+    wanted, found = set(re.findall(r"\w+", " ".join(texts))), {}
+    owners = set(function.__qualname__.split("."))
+    frame = inspect.currentframe() if wanted else None
+    while frame is not None:
+        if frame.f_globals is function.__globals__ and frame.f_code.co_name in owners:
+            found = {n: v for n, v in frame.f_locals.items() if n in wanted} | found
+        frame = frame.f_back
+    return found
+
+
+class KernelFile:
+    """The kernels of a `.npu` file, as attributes. `vars(file)` has them by name."""
+
+    __slots__ = ("__dict__", "_path")
+
+    def __init__(self, source: SourceFile) -> None:
+        self._path = source.file
+        vars(self).update({name: Kernel(each, {}) for name, each in source.kernels.items()})
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        known = ", ".join(vars(self)) or "none"
+        raise _NoSuchKernel(f"{self._path} has no kernel {name!r}; it has {known}")
+
+
+class _NoSuchKernel(NpuError, AttributeError):
+    """An AttributeError too, so that `hasattr` works."""
+
+
+def load(path: str | os.PathLike[str]) -> KernelFile:
+    """The kernels of a `.npu` file, as attributes. Loading runs no Python from the file."""
+    return KernelFile(SourceFile.read(path))

@@ -1,0 +1,102 @@
+"""The tensors that a caller may pass: NumPy arrays, CPU torch tensors and device tensors."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from npuc.dialect.dtypes import DTYPES, Array, DType, bf16, i32
+from npuc.dialect.errors import NpuError
+
+_BY_NUMPY = {
+    dtype.numpy: dtype for dtype in DTYPES.values() if dtype.kind in ("float", "int", "bool")
+}
+_BY_NUMPY[np.dtype(np.int64)] = i32
+_OVERLAP_EFFORT = 100_000  # Steps of NumPy's exact test, after which an overlap is assumed.
+
+
+def is_device_tensor(value: object) -> bool:
+    return isinstance(getattr(value, "dtype", None), DType)
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_tensor(value: object) -> bool:
+    return (
+        isinstance(value, np.ndarray)
+        or is_torch(value)
+        or (is_device_tensor(value) and hasattr(value, "numpy"))
+    )
+
+
+def as_array(name: str, value: Any) -> Array:
+    """The memory of a NumPy array or a torch tensor, as a plain array."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise NpuError(f"argument {name} is a masked array, whose mask a kernel would ignore")
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    torch = sys.modules["torch"]
+    if value.device.type != "cpu" or value.layout != torch.strided:
+        raise NpuError(f"argument {name} must be a dense torch tensor on the CPU; use .cpu()")
+    tensor = value.detach().resolve_neg()
+    try:
+        if tensor.dtype == torch.bfloat16:
+            return np.asarray(tensor.view(torch.int16).numpy().view(bf16.numpy))
+        return np.asarray(tensor.numpy())
+    except (TypeError, RuntimeError):
+        raise NpuError(
+            f"argument {name} is a {value.dtype} tensor that has no dtype here"
+        ) from None
+
+
+def dtype_of(array: Array) -> DType | None:
+    """The dtype that a kernel sees for the array: int64 is i32, and byte order is no matter."""
+    dtype = array.dtype
+    return _BY_NUMPY.get(dtype if dtype.isnative else dtype.newbyteorder())
+
+
+def narrowed(name: str, array: Array, dtype: DType) -> Array:
+    """The array in exactly this dtype: itself, or else a copy."""
+    if array.dtype == dtype.numpy:
+        return array
+    result = array.astype(dtype.numpy)
+    if dtype == i32 and not np.array_equal(result, array):
+        raise NpuError(
+            f"argument {name} holds {array[result != array][0]}, which does not fit in i32"
+        )
+    return result
+
+
+def to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    array = np.require(array, requirements=["C", "W"])
+    if array.dtype == bf16.numpy:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def check_writable(name: str, array: Array) -> None:
+    if not array.flags.writeable:
+        raise NpuError(f"the kernel writes into argument {name}, but that array is read-only")
+    reach = array.itemsize
+    axes = [(abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True)]
+    for stride, size in sorted(axis for axis in axes if axis[1] > 1 and array.size):
+        if stride < reach:
+            raise NpuError(f"the kernel writes into argument {name}, whose elements overlap")
+        reach += stride * (size - 1)
+
+
+def overlap(first: Array, second: Array) -> bool:
+    try:
+        return np.shares_memory(first, second, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type, unused-ignore]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def same_elements(first: Array, second: Array) -> bool:
+    """Whether both are the same memory, element for element."""
+    layouts = [(a.ctypes.data, a.shape, a.strides, a.dtype) for a in (first, second)]
+    return layouts[0] == layouts[1]

@@ -1,0 +1,65 @@
+"""The options of a call: where it runs, whether it is checked, and how exact its products are."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
+from types import MappingProxyType
+from typing import Any, Literal
+
+from npuc.dialect.errors import NpuError
+from npuc.dialect.target import TARGETS
+
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "target": (*TARGETS, None),
+    "device": ("sim", "xrt", None),
+    "check": (False, True),
+    "precision": ("exact", "fast"),
+}
+
+_active: ContextVar[Mapping[str, Any]] = ContextVar("npuc.options", default=MappingProxyType({}))
+
+
+@dataclass(frozen=True)
+class Options:
+    """A `target` or `device` of None is decided at the call, by what the machine has."""
+
+    target: str | None = None
+    device: str | None = None
+    check: bool = False
+    precision: Literal["exact", "fast"] = "exact"
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            validate({field.name: getattr(self, field.name)})
+
+
+def validate(settings: Mapping[str, object]) -> dict[str, Any]:
+    """The settings, if each names an option and gives it one of its values."""
+    for name, value in settings.items():
+        if name not in _CHOICES:
+            raise NpuError(f"unknown option {name!r}; the options are {', '.join(_CHOICES)}")
+        if not isinstance(value, str | int | None) or value not in _CHOICES[name]:
+            choices = " or ".join(repr(each) for each in _CHOICES[name] if each is not None)
+            raise NpuError(f"the option {name} is {choices}, not {value!r}")
+    return dict(settings)
+
+
+def active_settings() -> Mapping[str, Any]:
+    """What the `options` blocks around this point of this thread have set."""
+    return _active.get()
+
+
+def current_options(defaults: Mapping[str, Any] | None = None, **overrides: Any) -> Options:
+    """The options in force: `overrides`, then the `options` blocks, then `defaults`."""
+    return Options(**{**(defaults or {}), **_active.get(), **validate(overrides)})
+
+
+@contextmanager
+def options(**settings: Any) -> Iterator[None]:
+    """Set `target`, `device`, `check` or `precision` for the calls inside, in this thread."""
+    token = _active.set({**_active.get(), **validate(settings)})
+    try:
+        yield
+    finally:
+        _active.reset(token)

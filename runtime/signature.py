@@ -1,0 +1,176 @@
+"""Binds a call's Python arguments to the flat list that a compiled kernel takes, and back."""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from npuc.dialect.arguments import UNNAMED, IndexSlot, ResultSlot, TensorSlot
+from npuc.dialect.dtypes import Array
+from npuc.dialect.errors import NpuError
+from npuc.dialect.structures import map_leaves
+from npuc.runtime import host_arrays
+from npuc.runtime.patterns import Constant, Group, Pattern, constant_text, contents, mismatch, show
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What one specialisation of a kernel takes and gives. Arguments count as in the flat list."""
+
+    kernel: str
+    parameters: inspect.Signature
+    patterns: tuple[Pattern, ...]  # One for each parameter.
+    results: Any  # What the kernel returns, with a ResultSlot for each tensor.
+    written: frozenset[int]
+    in_place: frozenset[tuple[int, int]]  # The (read, written) that may be one array.
+
+    @cached_property
+    def slots(self) -> tuple[TensorSlot | IndexSlot, ...]:
+        """The entries of the flat list."""
+        return tuple(slot for pattern in self.patterns for slot in _slots(pattern))
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> "Call":
+        """Check a call's arguments, and flatten them."""
+        return Call(self, by_parameter(self.kernel, self.parameters, args, kwargs or {}))
+
+
+def by_parameter(
+    kernel: str, parameters: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    """The value of each parameter."""
+    try:
+        bound = parameters.bind(*args, **kwargs)
+    except TypeError as error:
+        names = ", ".join(parameters.parameters)
+        raise NpuError(f"bad call of {kernel}({names}): {error}") from None
+    bound.apply_defaults()
+    return list(bound.arguments.values())
+
+
+class Call:
+    """One call: run the kernel on `arguments`, and then give its results to `finish`.
+
+    Each of `arguments` is an int, a device tensor, or an array of exactly its slot's dtype. An
+    array that the kernel writes overlaps no other.
+    """
+
+    def __init__(self, signature: Signature, values: Sequence[Any]) -> None:
+        self.signature = signature
+        self.arguments: list[Any] = []
+        self.sizes: dict[str, int] = {}  # Of each Dim.
+        self._first_with: dict[str, str] = {}
+        self._arrays: dict[int, Array] = {}  # The caller's own memory, by position.
+        self._torch = False
+        for pattern, value in zip(signature.patterns, values, strict=True):
+            self._bind(pattern, value)
+        for position in signature.written:
+            self._check_written(position)
+
+    def finish(self, results: Sequence[Array]) -> Any:
+        """Hand back what was written into converted arguments, and shape the results."""
+        for position in self.signature.written:
+            original = self._arrays.get(position)
+            if original is not None and original is not self.arguments[position]:
+                original[...] = self.arguments[position]
+        tensors = [host_arrays.to_torch(each) for each in results] if self._torch else results
+        return map_leaves(
+            lambda leaf: tensors[leaf.position] if isinstance(leaf, ResultSlot) else leaf,
+            self.signature.results,
+        )
+
+    def _bind(self, pattern: Pattern, value: Any) -> None:
+        if isinstance(pattern, TensorSlot):
+            self._bind_tensor(pattern, value)
+        elif isinstance(pattern, Group):
+            items = contents(pattern.name, value)
+            kind = pattern.kind
+            same_kind = type(value) is kind or type(value).__name__ == kind
+            if items is None or not same_kind or tuple(items) != pattern.keys:
+                raise _other_group(pattern, value)
+            for inner, item in zip(pattern.items, items.values(), strict=True):
+                self._bind(inner, item)
+        elif isinstance(pattern, IndexSlot):
+            if not isinstance(value, int | np.integer) or isinstance(value, bool):
+                raise mismatch(pattern.name, "an integer", value)
+            if not -(2**31) <= value < 2**31:
+                raise mismatch(pattern.name, "an integer that fits in i32", value)
+            self.arguments.append(int(value))
+        elif isinstance(pattern, Constant) and constant_text(value) != pattern.text:
+            raise mismatch(pattern.name, f"{pattern.text}, for which this was compiled", value)
+
+    def _bind_tensor(self, slot: TensorSlot, value: Any) -> None:
+        if getattr(value, "dtype", None) is slot.dtype or host_arrays.is_device_tensor(value):
+            argument, dtype = value, value.dtype
+        elif host_arrays.is_tensor(value):
+            self._torch = self._torch or not isinstance(value, np.ndarray)
+            argument = self._arrays[len(self.arguments)] = host_arrays.as_array(slot.name, value)
+            dtype = host_arrays.dtype_of(argument)
+        else:
+            raise mismatch(slot.name, slot, value)
+        if dtype is not slot.dtype and dtype != slot.dtype:
+            raise mismatch(slot.name, slot, value, "; convert it with .astype")
+        if argument.shape != slot.shape:
+            self._bind_sizes(slot, value)
+        if isinstance(argument, np.ndarray):
+            argument = host_arrays.narrowed(slot.name, argument, slot.dtype)
+        self.arguments.append(argument)
+
+    def _bind_sizes(self, slot: TensorSlot, value: Any) -> None:
+        if len(value.shape) != len(slot.shape):
+            raise mismatch(slot.name, slot, value)
+        for wanted, size in zip(slot.shape, value.shape, strict=True):
+            if isinstance(wanted, int):
+                if wanted != size:
+                    raise mismatch(slot.name, slot, value)
+            elif wanted != UNNAMED:
+                first = self._first_with.setdefault(wanted, slot.name)
+                if self.sizes.setdefault(wanted, size) != size:
+                    expected = f"{slot} with {wanted} = {self.sizes[wanted]}, as in {first}"
+                    raise mismatch(slot.name, expected, value)
+
+    def _check_written(self, position: int) -> None:
+        slots, array = self.signature.slots, self._arrays.get(position)
+        if array is None:
+            tensor = self.arguments[position]
+            if self._device_uses[id(tensor)] > 1:
+                others = (n for n, each in enumerate(self.arguments) if each is tensor)
+                raise _race(
+                    slots[position].name, slots[next(n for n in others if n != position)].name
+                )
+            return
+        host_arrays.check_writable(slots[position].name, array)
+        for other, candidate in self._arrays.items():
+            if other != position and host_arrays.overlap(array, candidate):
+                safe = (other, position) in self.signature.in_place
+                if not (safe and host_arrays.same_elements(array, candidate)):
+                    raise _race(slots[position].name, slots[other].name)
+                self.arguments[other] = self.arguments[other].copy()
+
+    @cached_property
+    def _device_uses(self) -> Mapping[int, int]:
+        return Counter(map(id, self.arguments))
+
+
+def _slots(pattern: Pattern) -> Iterator[TensorSlot | IndexSlot]:
+    if isinstance(pattern, Group):
+        for item in pattern.items:
+            yield from _slots(item)
+    elif isinstance(pattern, TensorSlot | IndexSlot):
+        yield pattern
+
+
+def _other_group(pattern: Group, value: object) -> NpuError:
+    kind = getattr(pattern.kind, "__name__", pattern.kind)
+    keys = f"{len(pattern.keys)} items" if kind in ("list", "tuple") else str(list(pattern.keys))
+    return NpuError(f"argument {pattern.name}: expected a {kind} of {keys}, but got {show(value)}")
+
+
+def _race(written: str, other: str) -> NpuError:
+    return NpuError(
+        f"the kernel writes into argument {written}, which overlaps argument {other}: they would "
+        "race; pass a copy"
+    )
