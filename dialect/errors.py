@@ -33,3 +33,9 @@ class NpuError(Exception):
         if location is not None:
             message = f"{location}: {message}\n{location.excerpt()}".rstrip()
         super().__init__(message)
+
+    def at(self, location: SourceLocation | None) -> "NpuError":
+        """This error, now pointing at `location` if there is one."""
+        if location is not None:
+            NpuError.__init__(self, self.message, location)
+        return self

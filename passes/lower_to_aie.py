@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from npuc.dialect import skeleton
 from npuc.dialect.aie import ops
+from npuc.dialect.configurations import configurations_of, functions_of
 from npuc.dialect.errors import NpuError
 from npuc.dialect.isa import FAMILIES, family_of
 from npuc.dialect.mlir import ir
@@ -24,18 +25,16 @@ Tiles = dict[tuple[int, int], ir.Value]
 
 
 class LowerToAie(Pass):
-    """Turns each `npu.configuration` into an `aie.device` with routes, locks and core programs."""
+    """Turns each configuration into an `aie.device` with routes, locks and core programs."""
 
     name = "npu-lower-to-aie"
 
     def run(self, module: ir.Module) -> None:
         target = target_of(module)
-        for op in ops.children(module.operation):
-            if op.name == "npu.configuration" and not _is_lowered(op):
+        for op in configurations_of(module):
+            if not _is_lowered(op):
                 with op.location:
-                    lower_configuration(
-                        op, [name.value for name in op.attributes["functions"]], target
-                    )
+                    lower_configuration(op, functions_of(op), target)
 
 
 def _is_lowered(configuration: ir.Operation) -> bool:

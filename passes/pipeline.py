@@ -4,19 +4,45 @@ from collections.abc import Callable, Iterable
 
 from npuc.dialect.mlir import ir
 from npuc.passes.base import Pass
+from npuc.passes.configure import Configure
 from npuc.passes.decompose import Decompose
+from npuc.passes.expand_softmax import ExpandSoftmax
+from npuc.passes.fuse import Fuse
 from npuc.passes.group_heads import GroupHeads
+from npuc.passes.legalize_types import LegalizeTypes
 from npuc.passes.lower_to_aie import LowerToAie
+from npuc.passes.map_array import MapArray
+from npuc.passes.plan_buffers import PlanBuffers
 from npuc.passes.simplify import Simplify
+from npuc.passes.skip_masked import SkipMasked
+from npuc.passes.snapshot_reads import SnapshotReads
+from npuc.passes.split_reductions import SplitReductions
 from npuc.passes.spread_loops import SpreadLoops
+from npuc.passes.tile import Tile
+from npuc.passes.vectorize import Vectorize
 from npuc.passes.verify_aie import VerifyAie
 
 PIPELINE: list[Pass] = [
+    # Whole tensors.
     Simplify(),
     GroupHeads(),
     Decompose(),
     Simplify(),
     SpreadLoops(),
+    # Steps, and the stream program that launches them.
+    Fuse(),
+    SnapshotReads(),
+    PlanBuffers(),
+    # Tiles.
+    Tile(),
+    SkipMasked(),
+    ExpandSoftmax(),
+    SplitReductions(),
+    LegalizeTypes(),
+    # The array.
+    MapArray(),
+    Configure(),
+    Vectorize(),
     LowerToAie(),
     VerifyAie(),
 ]

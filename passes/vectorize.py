@@ -1,5 +1,6 @@
 """Generates the vector code of each configuration's tile functions."""
 
+from npuc.dialect.configurations import configurations_of, functions_of
 from npuc.dialect.context import error_at
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
@@ -14,15 +15,12 @@ class Vectorize(Pass):
 
     def run(self, module: ir.Module) -> None:
         target = target_of(module)
-        for op in module.body:
-            if op.operation.name != "npu.configuration":
-                continue
-            blocks = op.regions[0].blocks
-            block = blocks[0] if len(blocks) else blocks.append()
+        for op in configurations_of(module):
+            block = op.regions[0].blocks[0]
             if len(block.operations):
                 continue  # The pass has run before.
             try:
                 with ir.InsertionPoint(block), op.location:
-                    emit_functions([name.value for name in op.attributes["functions"]], target)
+                    emit_functions(functions_of(op), target)
             except NpuError as error:
                 raise error_at(op, error.message) from None

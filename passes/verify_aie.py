@@ -12,6 +12,6 @@ class VerifyAie(Pass):
 
     def run(self, module: ir.Module) -> None:
         for op in ops.children(module.operation):
-            holds = ops.children(op) if op.name == "npu.configuration" else [op]
+            holds = ops.children(op) if op.name == "builtin.module" else [op]
             for device in (inner for inner in holds if inner.name == "aie.device"):
                 verify_design(device, target_of(module))

@@ -3,11 +3,11 @@
 // RUN: npu-opt %s --npu-lower-to-aie | npu-opt --npu-lower-to-aie --npu-verify-aie | FileCheck %s
 
 module attributes {npu.target = "npu1"} {
-  "npu.configuration"() ({
+  module @main attributes {npu.functions = ["fill.word"]} {
     func.func @fill.word(%memory: memref<64256xi8>, %dst: index, %count: index, %low: index, %high: index) {
       func.return
     }
-  }) {sym_name = "main", functions = ["fill.word"]} : () -> ()
+  }
 }
 
 // CHECK: "aie.device"

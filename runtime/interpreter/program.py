@@ -61,7 +61,7 @@ def read_function(function: func.FuncOp) -> Block:
 def _read_block(block: ir.Block, slots: dict[ir.Value, Slot]) -> Block:
     arguments = tuple(slots.setdefault(value, len(slots)) for value in block.arguments)
     *nodes, terminator = [_read_op(op, slots) for op in block.operations]
-    last = {slot: node for node in nodes for slot in (*_uses(node), *node.results)}
+    last = {slot: node for node in nodes for slot in (*uses_of(node), *node.results)}
     for slot in {slot for node in nodes for slot in node.results} - set(terminator.inputs):
         last[slot].last_uses.append(slot)
     types = tuple(dtype_of(x.type) if _is_shaped(x.type) else None for x in block.arguments)
@@ -72,10 +72,13 @@ def _is_shaped(type_: ir.Type | None) -> bool:
     return isinstance(type_, ir.RankedTensorType | BufferType)
 
 
-def _uses(node: Node) -> list[Slot]:
+def uses_of(node: Node) -> list[Slot]:
     used = [*node.inputs, *node.sizes]
     if node.body is not None:
-        used += [*node.body.results, *(slot for inner in node.body.nodes for slot in _uses(inner))]
+        used += [
+            *node.body.results,
+            *(slot for inner in node.body.nodes for slot in uses_of(inner)),
+        ]
     return used
 
 
@@ -102,5 +105,7 @@ def _plain(attribute: ir.Attribute) -> Any:
     if isinstance(attribute, ir.DenseI64ArrayAttr):
         return tuple(attribute)
     if isinstance(attribute, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr | ir.StringAttr):
+        return attribute.value
+    if isinstance(attribute, ir.FlatSymbolRefAttr):
         return attribute.value
     return None

@@ -1,0 +1,68 @@
+"""Gathers the routines' tile functions into as few configurations as fit a core's program memory."""
+
+from dataclasses import replace
+
+from npuc.dialect.configurations import build_configuration, configurations_of
+from npuc.dialect.context import error_at
+from npuc.dialect.mlir import ir
+from npuc.dialect.routine import Routine
+from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_name, routine_ops
+from npuc.dialect.step_ops import LaunchOp
+from npuc.dialect.target import PROGRAM_BYTES
+from npuc.passes.base import Pass, target_of
+from npuc.passes.core.footprint import program_bytes
+from npuc.passes.outline import kernel_functions
+from npuc.passes.rewriting import walk
+
+# Every configuration can copy, mask the edge of a tile and make a constant.
+BASE_FUNCTIONS = frozenset(("move.1", "move.2", "move.4", "fill.word", "unary.copy"))
+
+
+class Configure(Pass):
+    """Assign routines to configurations, starting a new one only when the program would not fit."""
+
+    name = "npu-configure"
+
+    def run(self, module: ir.Module) -> None:
+        if configurations_of(module):
+            return
+        target = target_of(module)
+        routines = {op.sym_name.value: read_routine(op) for op in routine_ops(module)}
+        groups = [set(BASE_FUNCTIONS)]
+        placed: dict[str, int] = {}
+        for launch in _launches(module):
+            name = routine_name(launch.step.value)
+            if name in placed:
+                continue
+            if name not in routines:
+                raise error_at(launch, "this step has no routine; run npu-tile first")
+            members = [name, *routines[name].split]
+            needed = BASE_FUNCTIONS.union(*(_functions(routines[member]) for member in members))
+            if (size := program_bytes(needed, target)) > PROGRAM_BYTES:
+                raise error_at(launch, f"this step needs {size} bytes of a core's {PROGRAM_BYTES}")
+            if program_bytes(groups[-1] | needed, target) > PROGRAM_BYTES:
+                groups.append(set())
+            groups[-1] |= needed
+            placed |= dict.fromkeys(members, len(groups) - 1)
+
+        def assigned(routine: Routine) -> list[Routine]:
+            used = routine.name in placed
+            return [replace(routine, configuration=_name(placed[routine.name]))] if used else []
+
+        rewrite_routines(module, assigned)
+        with ir.InsertionPoint(module.body):
+            for number, functions in enumerate(groups):
+                build_configuration(_name(number), sorted(functions))
+
+
+def _name(number: int) -> str:
+    return f"configuration{number}"
+
+
+def _launches(module: ir.Module) -> list[LaunchOp]:
+    kernels = kernel_functions(module)
+    return [op for kernel in kernels for op in walk(kernel.entry_block) if isinstance(op, LaunchOp)]
+
+
+def _functions(routine: Routine) -> set[str]:
+    return {function for node in routine.nodes for function in node.functions}

@@ -1,0 +1,86 @@
+"""Writes softmax as reductions, or as a running maximum and sum where a product consumes it."""
+
+import numpy as np
+
+from npuc.dialect.dtypes import DType, f32
+from npuc.dialect.mlir import ir
+from npuc.dialect.routine import Node, Routine
+from npuc.dialect.routine_ir import rewrite_routines
+from npuc.passes.base import Pass
+
+# A row with no finite score gives zeros: its maximum stays finite, and its sum is raised to a floor
+# that no other row's sum is below, since the largest score contributes 1.
+LOWEST = float(np.finfo(np.float32).min)
+SUM_FLOOR = 0.5
+
+
+class ExpandSoftmax(Pass):
+    """Expand softmax; between two products it goes online, so that scores never reach DDR."""
+
+    name = "npu-expand-softmax"
+
+    def run(self, module: ir.Module) -> None:
+        rewrite_routines(module, lambda routine: [_expand(routine)])
+
+
+def apply(fn: str, *operands: Node, dtype: DType = f32) -> Node:
+    return Node("map", dtype, operands[0].frame, operands, fn=fn)
+
+
+def _expand(routine: Routine) -> Routine:
+    if not routine.of_kind("softmax"):
+        return routine
+
+    def rewrite(old: Node, node: Node) -> Node:
+        if node.op == "softmax" and not routine.contracts:
+            return _in_passes(node)
+        if node.op == "contract" and _through_casts(node.operands[0]).op == "softmax":
+            return _online(node)
+        return node
+
+    return routine.rewritten(rewrite)
+
+
+def _through_casts(node: Node) -> Node:
+    return _through_casts(node.operands[0]) if node.op == "cast" else node
+
+
+def _constant(value: float, frame: str) -> Node:
+    return Node("constant", f32, frame, value=value)
+
+
+def _fold(fn: str, value: Node, local: bool = False) -> Node:
+    return Node("reduce", f32, value.frame, (value,), fn=fn, local=local)
+
+
+def _normalised(value: Node, total: Node, dtype: DType) -> Node:
+    floored = apply("maximum", total, _constant(SUM_FLOOR, total.frame))
+    return apply("mul", value, apply("reciprocal", floored, dtype=dtype), dtype=dtype)
+
+
+def _in_passes(softmax: Node) -> Node:
+    (scores,) = softmax.operands
+    peak = apply("maximum", _fold("maximum", scores), _constant(LOWEST, scores.frame))
+    weights = apply("exp", apply("sub", scores, peak), dtype=softmax.dtype)
+    return _normalised(weights, _fold("add", weights), softmax.dtype)
+
+
+def _online(product: Node) -> Node:
+    """The update's pairs are the maximum, the sum and the weighted values, in that order."""
+    left, values = product.operands
+    (scores,) = _through_casts(left).operands
+    peak = Node("carry", f32, scores.frame, value=LOWEST)
+    total, output = Node("carry", f32, scores.frame), Node("carry", f32, product.frame)
+
+    new_peak = apply("maximum", peak, _fold("maximum", scores, local=True))
+    decay = apply("exp", apply("sub", peak, new_peak), dtype=left.dtype)
+    weights = apply("exp", apply("sub", scores, new_peak), dtype=left.dtype)
+    new_total = apply("add", apply("mul", total, decay), _fold("add", weights, local=True))
+    weighted = Node("contract", f32, product.frame, (weights, values), local=True)
+    new_output = apply("add", apply("mul", output, decay), weighted)
+
+    pairs = (peak, new_peak, total, new_total, output, new_output)
+    update = Node("update", f32, product.frame, pairs)
+    last_total = Node("final", f32, total.frame, (update,), argument=1)
+    last_output = Node("final", f32, output.frame, (update,), argument=2)
+    return _normalised(last_output, last_total, product.dtype)

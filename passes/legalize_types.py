@@ -1,0 +1,227 @@
+"""Writes each tile operation as calls of functions that the cores have.
+
+In a core every value is f32 or i32. A narrower type is a promise about the value, kept by rounding
+only where a cast or a store demands it. The array multiplies only bf16 and i8 matrices, so a wider
+operand is cut into bf16 parts whose products are summed.
+"""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32
+from npuc.dialect.mlir import ir
+from npuc.dialect.routine import NO_LOOP, Node, Routine
+from npuc.dialect.routine_ir import rewrite_routines
+from npuc.dialect.target import Target
+from npuc.dialect.vector_unit import PRODUCT_SHAPES
+from npuc.passes.base import Pass, Precision, precision_of, target_of
+from npuc.passes.core.library import arrange_function, elementwise_function
+
+COPY = "unary.copy"
+PARTS = ("high", "middle", "low")
+MIRRORED = {"gt": "lt", "ge": "le"}
+SELECTIONS = ("neg", "abs", "maximum", "minimum", "where")  # They give an operand's magnitude.
+RELATIVE = ("mul", "div", "reciprocal", "rsqrt", "sqrt")  # They do not magnify a relative error.
+
+
+class LegalizeTypes(Pass):
+    """Build f16, f32 products, casts and functions from what the target's vector unit has."""
+
+    name = "npu-legalize-types"
+
+    def run(self, module: ir.Module) -> None:
+        target, precision = target_of(module), precision_of(module)
+        rewrite_routines(module, lambda r: [_Legalizer(r, target, precision).run()])
+
+
+def _kind(dtype: DType) -> str:
+    return "f32" if dtype.kind == "float" else "i32"
+
+
+def _storage(dtype: DType, family: str) -> str:
+    return COPY if dtype.size == 4 else f"{family}.{'i8' if dtype == bool_ else dtype.name}"
+
+
+class _Legalizer:
+    def __init__(self, routine: Routine, target: Target, precision: Precision) -> None:
+        self._routine, self._target = routine, target
+        self._fast = precision == "fast" and "bfp16" in PRODUCT_SHAPES[target.name]
+        self._exact: dict[Node, frozenset[DType]] = {}  # The narrow types that hold a value.
+        self._inexact: set[Node] = set()  # Values that a rough function had a part in.
+        self._panels: dict[tuple[Node, str], Node] = {}
+        self._rough = _rough_nodes(routine)
+
+    def run(self) -> Routine:
+        if any(node.functions for node in self._routine.nodes):
+            return self._routine
+        return self._routine.rewritten(
+            lambda old, node: getattr(self, f"_{node.op}", _same)(old, node)
+        )
+
+    def _holds(self, node: Node, dtype: DType) -> bool:
+        return dtype == f32 or dtype in self._exact.get(node, ())
+
+    def _call(self, fn: str, kind: str, dtype: DType, *operands: Node, rough: bool = False) -> Node:
+        function = elementwise_function(fn, kind, rough)
+        return Node("map", dtype, operands[0].frame, operands, functions=(function,))
+
+    def _load(self, old: Node, node: Node) -> Node:
+        node = replace(node, functions=(_storage(node.dtype, "load"), "splat.word"))
+        self._exact[node] = frozenset([node.dtype])
+        return node
+
+    def _constant(self, old: Node, node: Node) -> Node:
+        with np.errstate(over="ignore"):
+            value = np.float32(node.value)
+            self._exact[node] = frozenset(t for t in (bf16, f16) if value.astype(t.numpy) == value)
+        return node
+
+    def _iota(self, old: Node, node: Node) -> Node:
+        return replace(node, functions=("iota.lanes", "iota.rows"))
+
+    def _map(self, old: Node, node: Node) -> Node:
+        fn, operands = node.fn, node.operands
+        kind, rough = _kind(old.operands[-1].dtype), old in self._rough
+        if fn in MIRRORED:
+            fn, operands = MIRRORED[fn], operands[::-1]
+        elif fn == "not" and old.dtype != bool_:
+            fn = "invert"
+        elif fn == "mul" and kind == "f32":
+            fn = "mul_bf16" if all(self._holds(operand, bf16) for operand in operands) else fn
+            rough = rough and not self._inexact.isdisjoint(operands)
+        result = replace(self._call(fn, kind, node.dtype, *operands, rough=rough), frame=node.frame)
+        if result.functions[0].endswith("rough") or not self._inexact.isdisjoint(operands):
+            self._inexact.add(result)
+        if fn in SELECTIONS:
+            values = operands[fn == "where" :]
+            self._exact[result] = frozenset(
+                t for t in (bf16, f16) if all(self._holds(v, t) for v in values)
+            )
+        wraps = node.dtype == i8 and fn in ("add", "sub", "mul", "neg", "abs")
+        return self._call("wrap_i8", "i32", i8, result) if wraps else result
+
+    def _cast(self, old: Node, node: Node) -> Node:
+        (value,), source, to = node.operands, old.operands[0].dtype, node.dtype
+        if source.kind == "float":
+            value = self._rounded(value, source)
+        if to == bool_ and source != bool_:
+            return self._call("ne", _kind(source), to, value, Node("constant", source, node.frame))
+        if to.kind == "float":
+            return self._rounded(self._as_float(value, source), to)
+        if source.kind != "float":
+            return self._call("wrap_i8", "i32", to, value) if (source, to) == (i32, i8) else value
+        value = self._call("f32_to_i32", "f32", to, value)
+        for fn, limit in (("maximum", -128.0), ("minimum", 127.0)) if to == i8 else ():
+            value = self._call(fn, "i32", to, value, Node("constant", i32, node.frame, value=limit))
+        return value
+
+    def _as_float(self, value: Node, source: DType) -> Node:
+        if source.kind == "float":
+            return value
+        result = self._call("i32_to_f32", "i32", f32, value)
+        self._exact[result] = frozenset((bf16, f16) if source.size == 1 else ())
+        return result
+
+    def _rounded(self, value: Node, dtype: DType) -> Node:
+        if self._holds(value, dtype):
+            return value
+        result = self._call(f"round_{dtype.name}", "f32", dtype, value)
+        self._exact[result] = frozenset([dtype])
+        return result
+
+    def _reduce(self, old: Node, node: Node) -> Node:
+        variant = f"{node.fn}_{_kind(node.dtype)}"
+        across = (f"across.{variant}",) if node.frame[1] == "k" else ()
+        return replace(node, functions=(f"binary.{variant}", *across))
+
+    def _store(self, old: Node, node: Node) -> Node:
+        value = _unrounded(node.operands[0], node.dtype)
+        if value.op == "load" and value.dtype == node.dtype and self._routine.sequential == NO_LOOP:
+            return replace(node, operands=(replace(value, functions=()),))  # A copy, bit for bit.
+        return replace(node, operands=(value,), functions=(_storage(node.dtype, "store"),))
+
+    def _contract(self, old: Node, node: Node) -> Node:
+        types = [operand.dtype for operand in old.operands]
+        operands = list(node.operands)
+        if all(dtype.kind != "float" for dtype in types):
+            kind, counts = "i8", [1, 1]
+        else:
+            operands = [self._as_float(v, t) for v, t in zip(operands, types, strict=True)]
+            counts = [self._part_count(v, t) for v, t in zip(operands, types, strict=True)]
+            kind = "bfp16" if self._fast and counts == [1, 1] else "bf16"
+        terms = _terms(*counts)
+        if len(terms) > 1:  # Parts are cut, not rounded, so a single part must be all there is.
+            narrow = [bf16 if count == 1 else f32 for count in counts]
+            operands = [self._rounded(v, t) for v, t in zip(operands, narrow, strict=True)]
+        functions = [f"mma.{kind}", f"unblock.{kind}"]
+        for position, operand in enumerate(operands):
+            side = node.side_of(position)
+            arrange = tuple(filter(None, [arrange_function(side, kind, self._target)]))
+            if len(terms) == 1 and self._arrives_in_panels(operand, kind, old.operands[position]):
+                direct = replace(operand, side=side, functions=arrange)
+                operands[position] = self._panels.setdefault((operand, kind), direct)
+            else:
+                operands[position] = _unrounded(operand, bf16) if len(terms) == 1 else operand
+                functions += [*arrange, *(f"panels.{term[position]}" for term in terms)]
+        return replace(
+            node, operands=tuple(operands), terms=terms, functions=tuple(dict.fromkeys(functions))
+        )
+
+    def _part_count(self, value: Node, dtype: DType) -> int:
+        if dtype == bf16 or self._holds(value, bf16):
+            return 1
+        return 2 if dtype == f16 or self._holds(value, f16) else len(PARTS)
+
+    def _arrives_in_panels(self, operand: Node, kind: str, original: Node) -> bool:
+        """The memtile can lay out an operand that goes straight from its slot into products."""
+        routine = self._routine
+        if operand.op != "load" or operand.dtype != (i8 if kind == "i8" else bf16):
+            return False
+        needed = {
+            number
+            for number, loop in enumerate(routine.loops)
+            if set(loop.roles) & set(operand.frame)
+            and (loop.argument is not None or loop.size != 1)
+        }
+        return kind == "i8" or (original in routine.varying and needed <= set(operand.axes))
+
+
+def _same(old: Node, node: Node) -> Node:
+    return node
+
+
+def _unrounded(value: Node, dtype: DType) -> Node:
+    """Skips a narrowing that the user of the value is about to do itself."""
+    narrowing = "unary.wrap_i8" if dtype == i8 else f"unary.round_{dtype.name}"
+    return value.operands[0] if value.functions == (narrowing,) else value
+
+
+def _terms(left: int, right: int) -> tuple[tuple[str, str], ...]:
+    """The pairs of parts whose products matter in f32, the smallest first.
+
+    Only the two high parts may meet as they are: an infinity times a part that is 0 would be NaN.
+    """
+    if left == right == 1:
+        return (("round", "round"),)
+    pairs = [(i, j) for i, j in product(range(left), range(right)) if 0 < i + j < len(PARTS)]
+    names = ("finite", *PARTS[1:])
+    small = [(names[i], names[j]) for i, j in sorted(pairs, reverse=True)]
+    return (*small, ("high", "high"))
+
+
+def _rough_nodes(routine: Routine) -> set[Node]:
+    """Where an error far below bf16's own does no harm: in bf16 values and their factors."""
+    rough: set[Node] = set()
+    final = {store.operands[0] for store in routine.stores if store.dtype == bf16}
+    if not final and not routine.of_kind("update"):
+        return rough
+    for node in reversed(routine.nodes):
+        factor = all(
+            user in rough and (user.fn in RELATIVE or (user in final and user.op == "cast"))
+            for user in routine.users(node)
+        )
+        if node.op in ("map", "cast") and (node.dtype == bf16 or factor):
+            rough.add(node)
+    return rough

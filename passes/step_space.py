@@ -1,0 +1,314 @@
+"""Which ops can be one step, and over which loops.
+
+A step grows backwards from the value that it writes. Each axis of that value is a loop, and each
+request for a value says which loop every axis of it follows. One loop may be sequential: the one
+that reductions and products sum over. A product inside a softmax inside a product adds a loop that
+tiles span whole, which is how attention becomes one step.
+"""
+
+import heapq
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from npuc.dialect import ops
+from npuc.dialect.mlir import ir
+from npuc.dialect.routine import NO_LOOP, LoopKind
+from npuc.dialect.tensors import Size, dtype, producer, shape
+from npuc.passes.rewriting import same_block, users
+
+# A wave has descriptors for this many operands, and a routine room for about this many calls.
+MAX_LOADS = 10
+MAX_WEIGHT = 44
+MAX_PRODUCTS = 2
+MAX_LARGE_FUNCTIONS = 3  # So that any one step fits a core's program memory.
+MAX_HEAD = 256  # The longest axis that attention's tiles span whole.
+
+LARGE_FUNCTIONS = frozenset(["exp", "log", "sin", "cos", "tanh", "sqrt", "rsqrt", "pow", "sigmoid", "gelu", "gelu_tanh"])
+SCALINGS = frozenset(("add", "sub", "mul", "div", "neg"))
+WEIGHTS = {ops.MatmulOp: 6, ops.SoftmaxOp: 9, ops.ReduceOp: 2, ops.ElementwiseOp: 1, ops.CastOp: 1}
+SOURCES = (ops.FullOp, ops.SplatOp, ops.IotaOp)
+COMPUTED = (*WEIGHTS, *SOURCES, ops.BroadcastOp)
+
+# What a requested value is for: the step's result, a softmax's scores, or a product's operand.
+# `weights` is a left operand that has only been cast, and `packed` one that must stay i8.
+Zone = Literal["result", "scores", "weights", "operand", "packed"]
+
+
+class Request(NamedTuple):
+    axes: tuple[int, ...]
+    zone: Zone
+
+
+@dataclass
+class StepLoop:
+    size: Size
+    kind: LoopKind
+
+
+def is_one(size: Size) -> bool:
+    return isinstance(size, int) and size == 1
+
+
+def is_layout(op: ir.OpView | None) -> bool:
+    """Whether an op only changes which loop each axis follows."""
+    if isinstance(op, ops.ReshapeOp):
+        before, after = ([n for n in shape(v) if not is_one(n)] for v in (op.source, op.output))
+        return len(before) == len(after) and all(map(same_size, before, after))
+    return isinstance(op, ops.TransposeOp | ops.BroadcastOp)
+
+
+def same_size(a: Size, b: Size) -> bool:
+    return isinstance(a, int) == isinstance(b, int) and bool(a == b)
+
+
+def tensor_inputs(op: ir.OpView) -> list[ir.Value]:
+    return [value for value in op.inputs if isinstance(value.type, ir.RankedTensorType)]
+
+
+def _is_generated(value: ir.Value, depth: int = 12) -> bool:
+    """Whether a value needs no memory, like a constant or a mask, so any step may compute it."""
+    op = producer(value)
+    if isinstance(op, SOURCES):
+        return True
+    simple = is_layout(op) or isinstance(op, ops.CastOp | ops.ElementwiseOp)
+    return simple and depth > 0 and all(_is_generated(v, depth - 2) for v in tensor_inputs(op))
+
+
+def _is_stored(value: ir.Value) -> bool:
+    """Whether a value lies in memory whatever is fused."""
+    op = producer(value)
+    return _is_stored(op.source) if is_layout(op) else not isinstance(op, COMPUTED)
+
+
+def is_cheap(op: ir.OpView) -> bool:
+    """Whether computing an op again in each step that needs it beats storing it."""
+    cast = isinstance(op, ops.CastOp) and _is_stored(op.source)
+    return cast or is_layout(op) or _is_generated(op.results[0])
+
+
+class StepSpace:
+    """The step that ends in `root`. Values in `cut` stay outside it.
+
+    `order` numbers the ops' results as they stand in the text. With `whole`, the ops are known to
+    be one step, so no limit applies.
+    """
+
+    def __init__(
+        self,
+        root: ir.Value,
+        order: Mapping[ir.Value, int],
+        cut: frozenset[ir.Value] = frozenset(),
+        whole: bool = False,
+    ) -> None:
+        self.root, self._whole = root, whole
+        self.loops = [StepLoop(size, "parallel") for size in shape(root)]
+        self.root_request = Request(tuple(range(len(self.loops))), "result")
+        self.members: list[ir.OpView] = []  # Users before producers.
+        self.leaves: dict[ir.Value, list[Request]] = {}
+        self._summed: dict[ir.Value, int] = {}  # The loop that each such member sums over.
+        self._matrix: tuple[int, int] | None = None  # The loops of a product's rows and columns.
+        self._consumed: set[ir.Value] = set()  # Values that nothing outside the step needs.
+        self._pending = {root: [self.root_request]}
+        queue = [(-order.get(root, 0), 0, root)]
+        pushed = 0
+        while queue:
+            value = heapq.heappop(queue)[2]
+            requests, op = self._pending.pop(value), producer(value)
+            if op is None or value in cut or not self._admit(op, requests):
+                self.leaves[value] = requests
+                continue
+            self.members.append(op)
+            for operand, request in (p for r in requests for p in self.operand_requests(op, r)):
+                if operand not in self._pending:
+                    pushed += 1
+                    heapq.heappush(queue, (-order.get(operand, 0), pushed, operand))
+                if request not in self._pending.setdefault(operand, []):
+                    self._pending[operand].append(request)
+
+    @property
+    def sequential(self) -> int:
+        return next((i for i, loop in enumerate(self.loops) if loop.kind == "sequential"), NO_LOOP)
+
+    @property
+    def matrix(self) -> tuple[int, int] | None:
+        return self._matrix
+
+    def summed(self, op: ir.OpView) -> int:
+        return self._summed[op.results[0]]
+
+    def operand_requests(self, op: ir.OpView, request: Request) -> list[tuple[ir.Value, Request]]:
+        axes, zone = request
+        inputs = tensor_inputs(op)
+        if isinstance(op, ops.TransposeOp):
+            order = list(op.permutation)
+            axes = tuple(axes[order.index(axis)] for axis in range(len(axes)))
+        elif isinstance(op, ops.BroadcastOp):
+            axes = _without_ones(axes, op.source)
+        elif isinstance(op, ops.ReshapeOp):
+            kept = iter(a for a, n in zip(axes, shape(op.output), strict=True) if not is_one(n))
+            axes = tuple(NO_LOOP if is_one(size) else next(kept) for size in shape(op.source))
+        elif isinstance(op, ops.ReduceOp | ops.SoftmaxOp):
+            axis = op.axis.value
+            axes = (*axes[:axis], self.summed(op), *axes[axis + 1 :])
+            zone = "scores" if zone == "weights" else zone
+        elif isinstance(op, ops.MatmulOp):
+            return self._product_requests(op, request)
+        elif zone == "weights" and not (isinstance(op, ops.CastOp) and _is_float(op.source)):
+            zone = "operand"
+        return [(value, Request(axes, zone)) for value in inputs]
+
+    def _product_requests(self, op: ir.OpView, request: Request) -> list[tuple[ir.Value, Request]]:
+        assert self._matrix is not None
+        rows, columns = self._matrix
+        columns = columns if request.zone == "result" else self.sequential
+        batch, summed = request.axes[:-2], self.summed(op)
+        zone: Zone = "operand" if _is_float(op.lhs) or _is_float(op.rhs) else "packed"
+        left = "weights" if zone == "operand" and request.zone == "result" else zone
+        return [
+            (op.lhs, Request((*_without_ones(batch, op.lhs), rows, summed), left)),
+            (op.rhs, Request((*_without_ones(batch, op.rhs), summed, columns), zone)),
+        ]
+
+    def _admit(self, op: ir.OpView, requests: list[Request]) -> bool:
+        """Whether the op joins the step. If it does, it has the loops that it needs."""
+        if not isinstance(op, COMPUTED) and not is_layout(op):
+            return False
+        value, zones = op.results[0], {request.zone for request in requests}
+        private = value == self.root or (
+            all(user.results and user.results[0] in self._consumed for user in users(value))
+            and same_block(op, producer(self.root))
+        )
+        if not self._whole and not isinstance(op, SOURCES):
+            shareable = is_cheap(op) or (private and len(requests) == 1)
+            if not shareable or not self._has_room(op, len(requests)) or not _suits(op, zones):
+                return False
+        if "packed" in zones and (not is_layout(op) or isinstance(op, ops.BroadcastOp)):
+            return False
+        if isinstance(op, ops.MatmulOp):
+            admitted = self._admit_product(op, requests[0])
+        elif isinstance(op, ops.ReduceOp | ops.SoftmaxOp):
+            admitted = self._admit_reduction(op, requests[0])
+        else:
+            admitted = True
+        if admitted and private:
+            self._consumed.add(value)
+        return admitted
+
+    def _has_room(self, op: ir.OpView, copies: int) -> bool:
+        if is_layout(op) or op.results[0] == self.root:
+            return True
+        members = [*self.members, op]
+        large = {m.fn.value for m in members if isinstance(m, ops.ElementwiseOp)} & LARGE_FUNCTIONS
+        waiting = {**self.leaves, **self._pending}
+        loads = sum(len(r) for value, r in waiting.items() if not _is_constant(value))
+        loads += copies * sum(not _is_constant(value) for value in set(tensor_inputs(op)))
+        weight = sum(
+            WEIGHTS.get(type(member), 0.4 * isinstance(member, SOURCES)) for member in members
+        )
+        return len(large) <= MAX_LARGE_FUNCTIONS and loads <= MAX_LOADS and weight <= MAX_WEIGHT
+
+    def _missing(self, axes: tuple[int, ...]) -> list[int]:
+        """Parallel loops along which a value would be computed again and again."""
+        return [
+            number
+            for number, loop in enumerate(self.loops)
+            if loop.kind == "parallel" and number not in axes and not is_one(loop.size)
+        ]
+
+    def _sum_over(self, op: ir.OpView, size: Size, loop: int = NO_LOOP) -> bool:
+        """Makes `loop`, or a new one, the sequential loop, unless there is another."""
+        if self.sequential == NO_LOOP:
+            if loop == NO_LOOP:
+                loop = self._new_loop(size, "sequential")
+            self.loops[loop].kind = "sequential"
+        elif loop not in (NO_LOOP, self.sequential):
+            return False
+        self._summed[op.results[0]] = self.sequential
+        return same_size(self.loops[self.sequential].size, size)
+
+    def _new_loop(self, size: Size, kind: LoopKind) -> int:
+        self.loops.append(StepLoop(size, kind))
+        return len(self.loops) - 1
+
+    def _admit_reduction(self, op: ir.OpView, request: Request) -> bool:
+        axis, missing = op.axis.value, self._missing(request.axes)
+        size, own = shape(op.source)[axis], request.axes[axis]
+        if request.zone == "weights" and isinstance(op, ops.SoftmaxOp):
+            assert self._matrix is not None
+            products = sum(isinstance(member, ops.MatmulOp) for member in self.members)
+            fits = products == 1 and _is_short(self.loops[self._matrix[1]].size)
+            return fits and own == self.sequential and self._sum_over(op, size, own)
+        if request.zone != "result" or self._matrix is not None:
+            return False
+        if isinstance(op, ops.SoftmaxOp):
+            others = request.axes[:axis] + request.axes[axis + 1 :]
+            apart = self.sequential == NO_LOOP or self.sequential not in others
+            return not missing and apart and self._sum_over(op, size, own)
+        if self.sequential != NO_LOOP:
+            return not missing and self.sequential not in request.axes and self._sum_over(op, size)
+        if not missing:
+            return self._sum_over(op, size)
+        fits = len(missing) == 1 and same_size(self.loops[missing[0]].size, size)
+        return fits and self._sum_over(op, size, missing[0])
+
+    def _admit_product(self, op: ir.OpView, request: Request) -> bool:
+        size, (rows, columns) = shape(op.lhs)[-1], request.axes[-2:]
+        products = sum(isinstance(member, ops.MatmulOp) for member in self.members)
+        if products >= MAX_PRODUCTS:
+            return False
+        if request.zone == "scores":
+            assert self._matrix is not None
+            aligned = self._follows(rows, self._matrix[0]) and self._follows(
+                columns, self.sequential
+            )
+            if not aligned or not _is_short(size):
+                return False
+            self._summed[op.results[0]] = self._new_loop(size, "whole")
+            return True
+        if request.zone != "result" or self._missing(request.axes):
+            return False
+        if self._matrix is not None:
+            softmax = any(isinstance(member, ops.SoftmaxOp) for member in self.members)
+            aligned = all(map(self._follows, (rows, columns), self._matrix))
+            return aligned and not softmax and self._sum_over(op, size)
+        last = [i for i, n in enumerate(shape(self.root)) if not is_one(n)][-1:]
+        if self.sequential != NO_LOOP or not (is_one(shape(op.output)[-1]) or [columns] == last):
+            return False
+        rows, columns = (
+            self._new_loop(1, "parallel") if a == NO_LOOP else a for a in (rows, columns)
+        )
+        self._matrix = rows, columns
+        return self._sum_over(op, size)
+
+    def _follows(self, axis: int, loop: int) -> bool:
+        trivial = axis == NO_LOOP or is_one(self.loops[axis].size)
+        return axis == loop or (trivial and is_one(self.loops[loop].size))
+
+
+def _suits(op: ir.OpView, zones: set[Zone]) -> bool:
+    """A product's operand is prepared again for each tile that it meets, so that must be cheap."""
+    if not isinstance(op, ops.ElementwiseOp) or not zones & {"weights", "operand"}:
+        return True
+    full = [v for v in op.inputs if not isinstance(producer(v), (*SOURCES, ops.BroadcastOp))]
+    batched = len(shape(op.output)) > 2
+    return batched and op.fn.value in SCALINGS and len(full) <= 1
+
+
+def _is_constant(value: ir.Value) -> bool:
+    op = producer(value)
+    return _is_constant(op.source) if is_layout(op) else isinstance(op, SOURCES)
+
+
+def _is_float(value: ir.Value) -> bool:
+    return dtype(value).kind == "float"
+
+
+def _is_short(size: Size) -> bool:
+    return isinstance(size, int) and 0 < size <= MAX_HEAD
+
+
+def _without_ones(axes: tuple[int, ...], value: ir.Value) -> tuple[int, ...]:
+    return tuple(
+        NO_LOOP if is_one(size) else a for a, size in zip(axes, shape(value), strict=False)
+    )

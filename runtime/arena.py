@@ -1,0 +1,37 @@
+"""First-fit allocation of address ranges."""
+
+import bisect
+
+ALIGNMENT = 256  # DDR is fastest for runs that start on such a boundary.
+
+
+class Arena:
+    """Addresses from 0 up to `limit`. `extent` is the most that has been in use."""
+
+    def __init__(self, limit: int) -> None:
+        self._free = [(0, limit)]
+        self.extent = 0
+
+    def take(self, size: int) -> int | None:
+        size = _padded(size)
+        for position, (start, end) in enumerate(self._free):
+            if end - start >= size:
+                self._free[position : position + 1] = [(start + size, end)] * (end - start > size)
+                self.extent = max(self.extent, start + size)
+                return start
+        return None
+
+    def give_back(self, start: int, size: int) -> None:
+        end = start + _padded(size)
+        first = last = bisect.bisect(self._free, (start, end))
+        if first and self._free[first - 1][1] == start:
+            first -= 1
+            start = self._free[first][0]
+        if last < len(self._free) and self._free[last][0] == end:
+            end = self._free[last][1]
+            last += 1
+        self._free[first:last] = [(start, end)]
+
+
+def _padded(size: int) -> int:
+    return max(1, -(-size // ALIGNMENT)) * ALIGNMENT

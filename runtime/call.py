@@ -1,0 +1,235 @@
+"""One call of an executable: copies in, dispatches, and copies out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array
+from npuc.dialect.errors import NpuError
+from npuc.runtime import aliasing, checking
+from npuc.runtime.aliasing import Argument
+from npuc.runtime.device import Buffer, Device
+from npuc.runtime.interpreter.evaluator import Evaluator
+from npuc.runtime.memory import elements, first_unwritten, memory_of, packed, read_view
+from npuc.runtime.plan.dispatch import Dispatch, Guard, Planner
+from npuc.runtime.plan.jobs import Job
+from npuc.runtime.plan.program import Program
+from npuc.runtime.plan.tracer import Tracer
+from npuc.runtime.plan.views import Storage, View, allocate
+from npuc.runtime.tensor import DeviceTensor
+
+
+@dataclass
+class Recording:
+    """A call's plan. Later calls with the same shapes and device tensors can run it again.
+
+    They may have other integers too, if the `pinned` ones and the `guards` agree: the streams are
+    then patched.
+    """
+
+    copied: dict[int, View]  # The arguments that come from the host.
+    written: list[int] = field(default_factory=list)
+    dispatches: list[Dispatch] = field(default_factory=list)
+    results: list[View] = field(default_factory=list)
+    scratch_bytes: int = 0
+    integers: dict[int, int] = field(default_factory=dict)
+    pinned: set[int] = field(default_factory=set)
+    guards: set[Guard] = field(default_factory=set)
+    reusable: bool = True
+
+    def adapt(self, program: Program, arguments: Sequence[Argument]) -> bool:
+        """Patches the streams for these arguments' integers, if that is all it takes."""
+        given = zip(program.kernel.arguments, arguments, strict=True)
+        changed = {s: v for s, v in given if isinstance(v, int) and v != self.integers[s]}
+        if not changed:
+            return True
+        evaluator, integers = Evaluator(), self.integers | changed
+        for node in program.variable_nodes:
+            result = evaluator.apply(node, (), [integers[slot] for slot in node.inputs])
+            integers.update(dict.fromkeys(node.results, result))
+        if any(integers[slot] != self.integers[slot] for slot in self.pinned):
+            return False
+        if not all(guard.holds(integers) for guard in self.guards):
+            return False
+        for slot, value in integers.items():
+            if value != self.integers[slot]:
+                for dispatch in self.dispatches:
+                    dispatch.stream.patch(slot, self.integers[slot], value)
+        self.integers = integers
+        return True
+
+
+class Call:
+    """Hold the lock of the device's memory while this is in use."""
+
+    def __init__(self, program: Program, device: Device, arguments: Sequence[Argument]) -> None:
+        self._program, self._device, self._arguments = program, device, arguments
+        self._memory = memory_of(device)
+        self._scratch: Buffer | None = None
+        self._scratch_bytes = 0
+
+    def replay(self, recording: Recording) -> list[Array]:
+        self._prepare(recording)
+        self._run(recording.dispatches)
+        return self.finish(recording)
+
+    def finish(self, recording: Recording) -> list[Array]:
+        """Nothing reaches the caller's arrays unless all went well."""
+        results = [self._result(view) for view in recording.results]
+        changed = {
+            i: self._result(recording.copied[i]) for i in recording.written if i in recording.copied
+        }
+        for index, contents in changed.items():
+            array = self._arguments[index]
+            assert isinstance(array, np.ndarray)
+            array[...] = contents
+        return results
+
+    def _prepare(self, recording: Recording) -> None:
+        """Makes room for all that is planned so far, and the first time copies the arguments in."""
+        first, kept = self._scratch is None, self._scratch_bytes
+        self._scratch = self._memory.scratch(recording.scratch_bytes, kept)
+        self._scratch_bytes = recording.scratch_bytes
+        if recording.scratch_bytes > kept:
+            self._scratch.forget(kept, recording.scratch_bytes - kept)
+        for index, view in recording.copied.items() if first else ():
+            if view.storage.size:
+                self._scratch.write(
+                    view.storage.address, packed(np.asarray(self._arguments[index]), view)
+                )
+
+    def _run(self, dispatches: Sequence[Dispatch]) -> None:
+        assert self._scratch is not None
+        for dispatch in dispatches:
+            buffers = [self._scratch, *dispatch.heaps]
+            try:
+                self._device.run(dispatch.configuration, dispatch.stream.tobytes(), buffers)
+            except NpuError as error:
+                offset = getattr(error, "stream_offset", None)
+                if offset is None:
+                    raise
+                raise error.at(dispatch.locations[dispatch.stream.launch_at(offset)]) from None
+
+    def _buffer(self, view: View) -> Buffer:
+        buffer = view.storage.root.buffer or self._scratch
+        assert buffer is not None
+        return buffer
+
+    def _read(self, view: View) -> Array:
+        return read_view(self._buffer(view), view)
+
+    def _result(self, view: View) -> Array:
+        index = first_unwritten(self._buffer(view), view)
+        if index is not None:
+            raise NpuError(f"unwritten memory reached a result, at its element {index}")
+        return self._read(view)
+
+
+class FirstCall(Call):
+    """A call that has to be planned. It runs as it goes only where the host needs an element."""
+
+    def __init__(
+        self,
+        program: Program,
+        device: Device,
+        arguments: Sequence[Argument],
+        names: Sequence[str],
+        check: bool,
+    ) -> None:
+        super().__init__(program, device, arguments)
+        self._names, self._check = names, check
+        self._planner = Planner(program, device.dispatch_seconds)
+        self._tracer = Tracer(program, self._element)
+        self._jobs: list[Job] = []  # All so far.
+        self._contents: dict[Storage, Array] = {}  # Of storages whose elements the host has read.
+        self._values: list[View | int] = []
+        self.recording = Recording({}, reusable=not check)
+        for index, argument in enumerate(arguments):
+            dtype = program.kernel.argument_types[index]
+            if isinstance(argument, DeviceTensor):
+                view = argument.view_on(device)
+                self._values.append(replace(view, storage=replace(view.storage)))
+            elif dtype is None:
+                self._values.append(int(argument))
+            else:
+                self.recording.copied[index] = view = allocate(np.shape(argument), dtype)
+                self._planner.place(view.storage)
+                self._values.append(view)
+
+    def plan(self, run: bool) -> Recording:
+        recording, tracer = self.recording, self._tracer
+        recording.results = tracer.trace(self._values)
+        self._flush({view.storage.root for view in recording.results}, run)
+        recording.integers, recording.guards = tracer.integers, self._planner.guards
+        recording.pinned = tracer.pinned | self._planner.pinned
+        recording.pinned.update(slot for view in recording.results for slot, _ in view.terms)
+        return recording
+
+    def _element(self, view: View) -> int:
+        self.recording.reusable = False
+        storage = view.storage
+        if any(
+            a.storage.root is storage.root for job in self._tracer.jobs for a in job.launch.writes
+        ):
+            self._flush(self._tracer.live() | {storage.root}, run=True)
+        if storage not in self._contents:
+            index = next(
+                (i for i, v in self.recording.copied.items() if v.storage is storage), None
+            )
+            if index is not None and self._scratch is None:
+                array = np.asarray(self._arguments[index])
+                self._contents[storage] = packed(array, self.recording.copied[index])
+            else:
+                self._contents[storage] = self._buffer(view).read(storage.start, storage.size)
+        return int(elements(self._contents[storage], view, view.offset).item())
+
+    def _flush(self, live: set[Storage], run: bool) -> None:
+        jobs, self._tracer.jobs = self._tracer.jobs, []
+        self._jobs += jobs
+        self._refuse_races()
+        live = live | {view.storage for view in self.recording.copied.values()}
+        if self._check:
+            runs = [step for job in jobs for step in job.runs]
+            live |= {
+                v.storage.root for step in runs for v in (*checking.views_of(step), step.output)
+            }
+        groups = list(checking.batches(jobs)) if self._check else [jobs]
+        later = (
+            {a.storage.root for job in jobs for a in job.launch.accesses}
+            if len(groups) > 1
+            else set()
+        )
+        plans = [self._planner.plan(group, live | later) for group in groups]
+        for storage in live:  # A result may be empty, and so never written.
+            self._planner.place(storage)
+        self.recording.scratch_bytes = self._planner.scratch_bytes
+        self.recording.dispatches += [dispatch for plan in plans for dispatch in plan]
+        self._contents.clear()
+        if run:
+            self._prepare(self.recording)
+            for group, plan in zip(groups, plans, strict=True):
+                self._run_checked(group, plan) if self._check else self._run(plan)
+
+    def _run_checked(self, jobs: Sequence[Job], dispatches: Sequence[Dispatch]) -> None:
+        early = None
+        if checking.in_place(jobs[0]):
+            early = [checking.inputs_of(step, self._read) for step in jobs[0].runs]
+        self._run(dispatches)
+        for job in jobs:
+            checking.check_job(self._program, job, self._read, early if job is jobs[0] else None)
+
+    def _refuse_races(self) -> None:
+        written = {access.storage for job in self._jobs for access in job.launch.writes}
+        storages = {i: v.storage for i, v in enumerate(self._values) if isinstance(v, View)}
+        self.recording.written = [
+            index for index, storage in storages.items() if storage in written
+        ]
+        for first, second in aliasing.overlaps(self._arguments, self.recording.written):
+            self.recording.reusable = False
+            aliasing.refuse_races(
+                self._jobs,
+                (self._arguments[first], self._arguments[second]),
+                (storages[first], storages[second]),
+                (self._names[first], self._names[second]),
+            )

@@ -1,0 +1,139 @@
+"""A device's memory: a scratch buffer for the call in progress, and heaps for device tensors.
+
+A dispatch can address only a few host buffers, so every tensor lies in one of these.
+"""
+
+import threading
+import weakref
+from collections import deque
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array
+from npuc.dialect.errors import NpuError
+from npuc.dialect.target import MAX_HOST_BUFFERS
+from npuc.runtime.arena import ALIGNMENT, Arena
+from npuc.runtime.device import Buffer, Device
+from npuc.runtime.plan.views import Storage, View, round_up
+
+MAX_BUFFER_BYTES = 2**32 - 2**20  # An instruction stream gives offsets in 32 bits.
+HEAP_BYTES = (2**26, 2**29, 2**31, MAX_BUFFER_BYTES)  # Each is opened when the others are full.
+SMALLEST_SCRATCH = 2**20
+
+assert len(HEAP_BYTES) + 1 == MAX_HOST_BUFFERS
+
+
+class DeviceMemory:
+    """Hold `lock` from a call's first copy to its last."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = weakref.ref(device)
+        self.lock = threading.RLock()
+        self._heaps: dict[Buffer, Arena] = {}
+        self._scratch: Buffer | None = None
+        # The collector may drop a tensor at any moment, so its memory waits here.
+        self._released: deque[tuple[Buffer, int, int]] = deque()
+
+    @property
+    def device(self) -> Device:
+        device = self._device()
+        assert device is not None
+        return device
+
+    def scratch(self, size: int, kept: int = 0) -> Buffer:
+        """A buffer of at least `size` bytes, whose first `kept` are as they were."""
+        old = self._scratch
+        if old is not None and old.size >= size:
+            return old
+        capacity = min(max(SMALLEST_SCRATCH, size + size // 4), MAX_BUFFER_BYTES)
+        self._scratch = self.device.allocate(round_up(capacity, ALIGNMENT))
+        if old is not None and kept:
+            self._scratch.write(0, old.read(0, kept))
+        return self._scratch
+
+    def reserve(self, size: int) -> None:
+        """Says that tensors of this size in all are about to come, so one heap can hold them."""
+        with self.lock:
+            for arena in self._heaps.values():
+                if (address := arena.take(size)) is not None:
+                    arena.give_back(address, size)
+                    return
+            if len(self._heaps) < len(HEAP_BYTES) - 1:
+                self._open_heap(min(size, MAX_BUFFER_BYTES))
+
+    def place(self, storage: Storage) -> None:
+        """Gives a storage a home until `release`."""
+        with self.lock:
+            while self._released:
+                buffer, address, size = self._released.popleft()
+                self._heaps[buffer].give_back(address, size)
+            for buffer, arena in self._heaps.items():
+                if (found := arena.take(storage.size)) is not None:
+                    storage.buffer, storage.address = buffer, found
+                    return
+            if len(self._heaps) == len(HEAP_BYTES) or storage.size > MAX_BUFFER_BYTES:
+                held = sum(buffer.size for buffer in self._heaps)
+                raise NpuError(
+                    f"no room on the device for a tensor of {storage.size} bytes: its heaps have "
+                    f"{held} bytes, and one tensor can have at most {MAX_BUFFER_BYTES}"
+                )
+            self._open_heap(storage.size)
+            self.place(storage)
+
+    def release(self, storage: Storage) -> None:
+        assert storage.buffer is not None
+        self._released.append((storage.buffer, storage.address, storage.size))
+
+    def _open_heap(self, size: int) -> None:
+        size = max(round_up(size, ALIGNMENT), HEAP_BYTES[len(self._heaps)])
+        self._heaps[self.device.allocate(size)] = Arena(size)
+
+
+_MEMORIES: "weakref.WeakKeyDictionary[Device, DeviceMemory]" = weakref.WeakKeyDictionary()
+_CREATING = threading.Lock()
+
+
+def memory_of(device: Device) -> DeviceMemory:
+    with _CREATING:
+        if device not in _MEMORIES:
+            _MEMORIES[device] = DeviceMemory(device)
+        return _MEMORIES[device]
+
+
+def packed(array: Array, view: View) -> Array:
+    """The bytes of a storage that holds just `view`, with this array in it."""
+    storage = view.storage
+    if (
+        array.flags.c_contiguous
+        and array.dtype == view.dtype.numpy
+        and array.nbytes == storage.size
+    ):
+        return array.reshape(-1).view(np.uint8)
+    data = np.zeros(storage.size, np.uint8)
+    elements(data, view, view.offset)[...] = array
+    return data
+
+
+def elements(data: Array, view: View, offset: int = 0) -> Array:
+    """A view's elements as they lie in `data`, the first at `offset`."""
+    if 0 in view.shape:
+        return np.empty(view.shape, view.dtype.numpy)
+    return np.ndarray(view.shape, view.dtype.numpy, data.data, offset, view.strides)
+
+
+def read_view(buffer: Buffer, view: View) -> Array:
+    """A row-major copy of a view."""
+    if not view.span:
+        return np.empty(view.shape, view.dtype.numpy)
+    data = buffer.read(view.storage.start + view.offset, view.span)
+    return np.require(elements(data, view), requirements="CW")
+
+
+def first_unwritten(buffer: Buffer, view: View) -> list[int] | None:
+    """The index of an element that came from unwritten memory, where the device can tell."""
+    flags = buffer.unwritten(view.storage.start + view.offset, view.span) if view.span else None
+    if flags is None:
+        return None
+    first_bytes = np.ndarray(view.shape, np.bool_, flags.astype(np.bool_).data, 0, view.strides)
+    found = np.argwhere(first_bytes)
+    return [int(index) for index in found[0]] if len(found) else None

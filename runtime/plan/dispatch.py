@@ -1,0 +1,179 @@
+"""Turns jobs into dispatches: schedules their launches, places their memory and cuts the stream."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.runtime.arena import Arena
+from npuc.runtime.commands import Command
+from npuc.runtime.device import Buffer, Configuration
+from npuc.runtime.memory import MAX_BUFFER_BYTES
+from npuc.runtime.plan.jobs import Job
+from npuc.runtime.plan.launch import Launch, Scalar
+from npuc.runtime.plan.nest import nest_of
+from npuc.runtime.plan.program import Program
+from npuc.runtime.plan.results import DUMP_BYTES
+from npuc.runtime.plan.rounds import PlacedWave, Schedule, Span
+from npuc.runtime.plan.search import schedule_for
+from npuc.runtime.plan.split import split_choices
+from npuc.runtime.plan.staging import regular_launches
+from npuc.runtime.plan.stream import Place, Stream, Work
+from npuc.runtime.plan.views import Storage
+
+MOST_WAVES = 4000  # Of one dispatch: about half of the memory that the driver has for streams.
+SLOWEST_CLOCK = 0.8e9  # Hertz, in the lowest power mode.
+SPLIT_GAIN = 0.9  # Splitting a reduction has to save at least a tenth.
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One run of the device. Buffer 0 is the scratch buffer, and `heaps` follow it."""
+
+    configuration: Configuration
+    stream: Stream
+    heaps: tuple[Buffer, ...]
+    buffer_sizes: tuple[int, ...]  # As far as the stream reaches into each.
+    locations: tuple[SourceLocation | None, ...]  # Of each launch.
+
+    @property
+    def commands(self) -> list[Command]:
+        return list(self.stream.commands())
+
+
+class Guard(NamedTuple):
+    """The tiles that a launch skips. Its stream serves other integers only if they agree."""
+
+    schedule: Schedule
+    scalars: tuple[tuple[int, Scalar], ...]
+    spans: tuple[Span, ...] | None
+
+    def holds(self, integers: Mapping[int, int]) -> bool:
+        values = {
+            i: s.value if s.variable is None else integers[s.variable] for i, s in self.scalars
+        }
+        return self.schedule.spans(values) == self.spans
+
+
+class _Scheduled(NamedTuple):
+    launch: Launch
+    configuration: Configuration
+    waves: Sequence[PlacedWave]
+    seconds: float
+    location: SourceLocation | None
+
+
+class Planner:
+    """Plans the jobs of one call, a batch at a time, in one scratch buffer."""
+
+    def __init__(self, program: Program, dispatch_seconds: float | None) -> None:
+        self._program, self._dispatch_seconds = program, dispatch_seconds
+        self._configuration = next(iter(program.configurations.values()))
+        self._arena = Arena(MAX_BUFFER_BYTES)
+        self._placed: set[Storage] = set()
+        self.pinned: set[int] = set()
+        self.guards: set[Guard] = set()
+        self._dump = Storage(DUMP_BYTES * program.target.columns, 0, 0)
+        self.place(self._dump)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._arena.extent
+
+    def place(self, storage: Storage) -> None:
+        if storage.buffer is None and storage not in self._placed:
+            address = self._arena.take(storage.size)
+            if address is None:
+                raise NpuError(
+                    f"this call's arguments, results and intermediates need more than the "
+                    f"{MAX_BUFFER_BYTES} bytes that a device buffer can have; one of them has "
+                    f"{storage.size}"
+                )
+            storage.address = address
+            self._placed.add(storage)
+
+    def plan(self, jobs: Sequence[Job], live: set[Storage]) -> list[Dispatch]:
+        """Afterwards only the `live` storages keep their memory."""
+        scheduled = [part for job in jobs for part in self._scheduled(job)]
+        last = {a.storage.root: part.launch for part in scheduled for a in part.launch.accesses}
+        live = live | {self._dump}
+        for storage in self._placed - live - set(last):
+            self._free(storage)
+        for launch in (part.launch for part in scheduled):
+            storages = dict.fromkeys(access.storage.root for access in launch.accesses)
+            for storage in storages:
+                self.place(storage)
+            for storage in storages:
+                if last[storage] is launch and storage not in live and storage.buffer is None:
+                    self._free(storage)
+        return [self._dispatch(parts) for parts in self._cut(scheduled)]
+
+    def _free(self, storage: Storage) -> None:
+        self._placed.remove(storage)
+        self._arena.give_back(storage.address, storage.size)
+
+    def _scheduled(self, job: Job) -> Iterator[_Scheduled]:
+        program, routine = self._program, job.launch.routine
+        self._configuration = program.configurations.get(routine.configuration, self._configuration)
+        try:
+            best = self._schedules([job.launch])
+            for launches in split_choices(job.launch, program.routines, program.target):
+                other = self._schedules(launches)
+                if sum(cycles for *_, cycles in other) < SPLIT_GAIN * sum(c for *_, c in best):
+                    best = other
+        except NpuError as error:
+            raise NpuError(error.message, job.location) from None
+        for launch, schedule, cycles in best:
+            used = {argument for band in launch.routine.bands for argument, _ in band.scalars}
+            scalars = tuple((argument, launch.scalars[argument]) for argument in sorted(used))
+            spans = schedule.spans({argument: scalar.value for argument, scalar in scalars})
+            if any(scalar.variable is not None for _, scalar in scalars):
+                self.guards.add(Guard(schedule, scalars, spans))
+            seconds = cycles / SLOWEST_CLOCK
+            yield _Scheduled(
+                launch, self._configuration, schedule.waves(spans), seconds, job.location
+            )
+
+    def _schedules(self, launches: Sequence[Launch]) -> list[tuple[Launch, Schedule, float]]:
+        found = []
+        for launch in (part for whole in launches for part in regular_launches(whole, self.pinned)):
+            functions = self._configuration.functions
+            schedule, estimate = schedule_for(nest_of(launch), self._program.target, functions)
+            found.append((launch, schedule, estimate.cycles))
+        return found
+
+    def _cut(self, scheduled: Sequence[_Scheduled]) -> Iterator[list[_Scheduled]]:
+        """Ends a dispatch where the configuration changes, or before it grows too long."""
+        parts: list[_Scheduled] = []
+        waves, seconds, limit = 0, 0.0, self._dispatch_seconds or float("inf")
+        for part in scheduled:
+            first = 0
+            for number, wave in enumerate(part.waves):
+                other = number == 0 and parts and parts[-1].configuration is not part.configuration
+                if other or (wave.fresh and (waves >= MOST_WAVES or seconds >= limit)):
+                    yield parts + [part._replace(waves=part.waves[first:number])] * (number > first)
+                    parts, first, waves, seconds = [], number, 0, 0.0
+                waves, seconds = waves + 1, seconds + part.seconds / len(part.waves)
+            parts.append(part._replace(waves=part.waves[first:]))
+        if parts:
+            yield parts
+
+    def _dispatch(self, parts: Sequence[_Scheduled]) -> Dispatch:
+        reach: dict[Buffer | None, int] = {None: self.scratch_bytes}
+        numbers: dict[Buffer | None, int] = {None: 0}
+        work = []
+        for part in parts:
+            places = []
+            for access in part.launch.accesses:
+                root = access.storage.root
+                number = numbers.setdefault(root.buffer, len(numbers))
+                reach[root.buffer] = max(reach.get(root.buffer, 0), root.address + root.size)
+                places.append(Place(number, access.storage.start + access.offset, access.terms))
+            work.append((Work(part.launch, part.waves), places))
+        return Dispatch(
+            parts[0].configuration,
+            Stream(self._program.target, work, Place(0, self._dump.address)),
+            tuple(buffer for buffer in numbers if buffer is not None),
+            tuple(reach.values()),
+            tuple(part.location for part in parts),
+        )

@@ -1,0 +1,116 @@
+"""Where tensors lie in device memory: storages, and strided views of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from npuc.dialect.dtypes import DType
+from npuc.dialect.target import WORD
+from npuc.runtime.device import Buffer
+
+# How an offset moves with the call's integers: (variable, bytes for each unit of it).
+Terms = tuple[tuple[int, int], ...]
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+@dataclass(eq=False)
+class Storage:
+    """Rows of `row_bytes`, `pitch` apart. The pitch is whole words, since DMA moves no less.
+
+    A storage with no `buffer` belongs to one call, and gets its `address` in the scratch buffer
+    when the call's memory is planned. One with a `parent` lies `address` bytes into that.
+    """
+
+    size: int
+    row_bytes: int
+    pitch: int
+    buffer: Buffer | None = None
+    address: int = 0
+    parent: "Storage | None" = None
+
+    @property
+    def root(self) -> "Storage":
+        return self if self.parent is None else self.parent.root
+
+    @property
+    def start(self) -> int:
+        """The first byte, counted in the buffer."""
+        return self.address + (0 if self.parent is None else self.parent.start)
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor in a storage. The offset and the strides are in bytes."""
+
+    storage: Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+    terms: Terms = ()
+
+    @property
+    def span(self) -> int:
+        """Bytes from the first element to the end of the last."""
+        if 0 in self.shape:
+            return 0
+        return self.dtype.size + sum(
+            (size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)
+        )
+
+    def sliced(
+        self, offsets: Sequence[int], shape: Sequence[int], steps: Sequence[int], terms: Terms = ()
+    ) -> "View":
+        offset = sum(at * stride for at, stride in zip(offsets, self.strides, strict=True))
+        strides = tuple(stride * step for stride, step in zip(self.strides, steps, strict=True))
+        return View(
+            self.storage,
+            self.offset + offset,
+            tuple(shape),
+            strides,
+            self.dtype,
+            self.terms + terms,
+        )
+
+    def transposed(self, permutation: Sequence[int]) -> "View":
+        shape = tuple(self.shape[axis] for axis in permutation)
+        return replace(self, shape=shape, strides=tuple(self.strides[i] for i in permutation))
+
+    def reshaped(self, shape: Sequence[int]) -> "View | None":
+        """The same elements in another shape, or None if no strides can say that."""
+        if 0 in shape:
+            return replace(self, shape=tuple(shape), strides=(0,) * len(shape))
+        old = [pair for pair in zip(self.shape, self.strides, strict=True) if pair[0] != 1]
+        strides = []
+        left, stride = 1, self.dtype.size  # What remains of the run of evenly spaced elements.
+        for size in reversed(shape):
+            while left % size:
+                old_size, old_stride = old.pop()
+                if left == 1:
+                    stride = old_stride
+                elif old_stride != left * stride:
+                    return None
+                left *= old_size
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
+
+
+def allocate(shape: Sequence[int], dtype: DType, padded: bool = True) -> View:
+    """A new row-major tensor. Unless `padded`, its rows may start inside a word."""
+    row_bytes = dtype.size * (shape[-1] if shape else 1)
+    rows = math.prod(shape[:-1])
+    pitch = round_up(row_bytes, WORD) if padded else row_bytes
+    strides, stride = [dtype.size] * len(shape), pitch
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis], stride = stride, stride * shape[axis]
+    size = round_up(rows * pitch, WORD)
+    storage = Storage(size, row_bytes, pitch) if padded else Storage(size, rows * pitch, size)
+    return View(storage, 0, tuple(shape), tuple(strides), dtype)

@@ -1,0 +1,129 @@
+"""One wave: as much of a launch as one set of descriptors can describe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROUTINE_BYTES, ROW_RING, Ring
+from npuc.dialect.target import CORE_ROWS, MAX_RUNS
+from npuc.runtime.plan.code import (
+    ROUND_COUNTER,
+    STEP_COUNTER,
+    Assembler,
+    Code,
+    Repeat,
+    acquire,
+    add_to_register,
+    release,
+    set_register,
+)
+from npuc.runtime.plan.emitter import Segment
+from npuc.runtime.plan.inputs import add_column_stream, add_row_stream
+from npuc.runtime.plan.resources import Usage
+from npuc.runtime.plan.results import DUMP, add_result_stream
+from npuc.runtime.plan.tiling import DoesNotFit, Tiling
+from npuc.runtime.plan.transfers import Rounds, Task, Use, WaveTransfers
+
+
+class Slice(NamedTuple):
+    """`count` runs of a segment, from tile `first` of the sequential loop."""
+
+    segment: Segment
+    first: int
+    count: int
+
+
+class Index(NamedTuple):
+    """A register that holds the first index of a core's tile in a parallel loop."""
+
+    register: int
+    loop: int
+    origin: int
+    scale: int
+
+
+class Built(NamedTuple):
+    transfers: WaveTransfers
+    scalars: list[tuple[int, int]]  # Where the routine takes the step's integer arguments.
+
+
+@dataclass(frozen=True, eq=False)
+class Wave:
+    """Its offsets count from the start of its first round, so many rounds can share it."""
+
+    tiling: Tiling
+    functions: tuple[str, ...]
+    rounds: Rounds
+    slices: tuple[Slice, ...]
+    indices: tuple[Index, ...] = ()
+    resident: Use | None = None
+    fills_resident: bool = False
+
+    def build(self, end: int) -> Built:
+        """The wave's commands, using one end of the resources. Raises DoesNotFit."""
+        wave = WaveTransfers(self.tiling, self.rounds, Usage(end))
+        row, column, result = (self._tasks(ring) for ring in (ROW_RING, COLUMN_RING, RESULT_RING))
+        if not self._ends_in_result:
+            result = _joined(result, Task((Use(DUMP),), 1))
+        for tasks in (row, column, result):
+            if self.rounds.count > 1 and len(tasks) > 1:
+                raise DoesNotFit("only one task on a stream can repeat")
+            if any(task.count * self.rounds.count > MAX_RUNS for task in tasks):
+                raise DoesNotFit("a task has too many runs")
+        row_slots = self.rounds.count * sum(task.count * len(task.uses) for task in row)
+        assembler = self._assemble(wave.columns, row_slots)
+        add_row_stream(wave, assembler.finish(), row, self.resident, self.fills_resident)
+        add_column_stream(wave, column)
+        add_result_stream(wave, result)
+        if self.resident and not wave.usage.spares_resident:
+            raise DoesNotFit("no room for a resident operand")
+        return Built(wave, assembler.scalars)
+
+    @property
+    def _ends_in_result(self) -> bool:
+        order = [index for piece in self.slices for index in piece.segment.transfers]
+        return bool(order) and self.tiling.ring(order[-1]) is RESULT_RING
+
+    def _tasks(self, ring: Ring) -> list[Task]:
+        tasks: list[Task] = []
+        for segment, first, count in self.slices:
+            indices = [index for index in segment.transfers if self.tiling.ring(index) is ring]
+            if indices:
+                uses = tuple(Use(index, first, segment.size) for index in indices)
+                tasks = _joined(tasks, Task(uses, count))
+        return tasks
+
+    def _assemble(self, columns: int, row_slots: int) -> Assembler:
+        tiling, assembler = self.tiling, Assembler(self.functions)
+        idle = assembler.branch_from_column(columns) if columns < tiling.target.columns else None
+        body: Code = []
+        for segment, first, count in self.slices:
+            counters = segment.counters.items()
+            body += [set_register(register, first * step) for register, step in counters]
+            advance = [add_to_register(*counter) for counter in counters if count > 1]
+            body.append(Repeat(STEP_COUNTER, count, [*segment.code, *advance]))
+        if not self._ends_in_result:
+            body += (acquire(RESULT_RING), release(RESULT_RING))
+        for register, loop, origin, scale in self.indices:
+            tile = tiling.tiles[loop] * scale
+            per_row = tile if loop == tiling.down else 0
+            per_column = (per_row * CORE_ROWS or tile) if loop == tiling.across else 0
+            assembler.add([set_register(register, origin * scale, per_column, per_row)])
+            if loop == self.rounds.loop and self.rounds.count > 1:
+                body.append(add_to_register(register, tile * tiling.spread(loop)))
+        assembler.add([Repeat(ROUND_COUNTER, self.rounds.count, body)])
+        assembler.end()
+        if idle is not None:  # Cores with no work still get their row's slots.
+            assembler.land(idle)
+            assembler.add([Repeat(STEP_COUNTER, row_slots, [acquire(ROW_RING), release(ROW_RING)])])
+            assembler.end()
+        if assembler.position > ROUTINE_BYTES:
+            raise DoesNotFit("a routine is too long")
+        return assembler
+
+
+def _joined(tasks: Sequence[Task], task: Task) -> list[Task]:
+    """Transfers that happen once can share a chain."""
+    if tasks and tasks[-1].count == task.count == 1:
+        return [*tasks[:-1], Task(tasks[-1].uses + task.uses, 1)]
+    return [*tasks, task]

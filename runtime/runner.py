@@ -1,0 +1,64 @@
+"""Runs a lowered program on flat arguments, and keeps the plans of recent calls."""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array
+from npuc.runtime.aliasing import Argument, overlaps
+from npuc.runtime.call import Call, FirstCall, Recording
+from npuc.runtime.device import Device
+from npuc.runtime.memory import memory_of
+from npuc.runtime.plan.dispatch import Dispatch
+from npuc.runtime.plan.program import Program
+from npuc.runtime.tensor import DeviceTensor
+
+KEPT_SHAPES = 16  # For each device.
+KEPT_PLANS = 4  # For each of those: calls whose integers differ in more than addresses.
+
+_Plans = OrderedDict[Hashable, list[Recording]]
+
+
+class Runner:
+    def __init__(self, program: Program, names: Sequence[str]) -> None:
+        self.program, self._names = program, names
+        self._plans: weakref.WeakKeyDictionary[Device, _Plans] = weakref.WeakKeyDictionary()
+
+    def run(
+        self, arguments: Sequence[Argument], device: Device, check: bool = False
+    ) -> list[Array]:
+        with memory_of(device).lock:
+            recordings = self._recordings(arguments, device)
+            for recording in () if check else recordings:
+                on_host = [index for index in recording.written if index in recording.copied]
+                if not overlaps(arguments, on_host) and recording.adapt(self.program, arguments):
+                    return Call(self.program, device, arguments).replay(recording)
+            call = FirstCall(self.program, device, arguments, self._names, check)
+            recording = call.plan(run=True)
+            if recording.reusable:
+                recordings[:] = [recording, *recordings[: KEPT_PLANS - 1]]
+            return call.finish(recording)
+
+    def dispatches(self, arguments: Sequence[Argument], device: Device) -> list[Dispatch]:
+        """What a call would give the device. Dispatches whose results the host reads do run."""
+        with memory_of(device).lock:
+            call = FirstCall(self.program, device, arguments, self._names, check=False)
+            return call.plan(run=False).dispatches
+
+    def _recordings(self, arguments: Sequence[Argument], device: Device) -> list[Recording]:
+        key = tuple(
+            argument.key_on(device)
+            if isinstance(argument, DeviceTensor)
+            else argument.shape
+            if isinstance(argument, np.ndarray)
+            else None
+            for argument in arguments
+        )
+        plans = self._plans.setdefault(device, OrderedDict())
+        recordings = plans.setdefault(key, [])
+        plans.move_to_end(key)
+        if len(plans) > KEPT_SHAPES:
+            plans.popitem(last=False)
+        return recordings

@@ -1,0 +1,79 @@
+"""Tensors that stay on the device between calls."""
+
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array, DType
+from npuc.dialect.errors import NpuError
+from npuc.runtime.device import Device
+from npuc.runtime.memory import memory_of, packed, read_view
+from npuc.runtime.plan.views import View, allocate
+
+
+class DeviceTensor:
+    """A tensor in device memory. Kernels take it wherever they take an array, and may write it.
+
+    It moves to the device that a call runs on, and stays there.
+    """
+
+    def __init__(self, array: Array, dtype: DType, device: Device) -> None:
+        self.shape: tuple[int, ...] = array.shape
+        self.dtype = dtype
+        self._move(array, device)
+
+    def _move(self, array: Array, device: Device) -> None:
+        view, memory = allocate(self.shape, self.dtype), memory_of(device)
+        memory.place(view.storage)
+        self._device, self._view = device, view
+        self._release = weakref.finalize(self, memory.release, view.storage)
+        self._key = (view.storage.buffer, view.storage.address, self.shape)
+        self._write(array)
+
+    def view_on(self, device: Device) -> View:
+        if device is not self._device:
+            array, release = self.numpy(), self._release
+            self._move(array, device)
+            release()
+        return self._view
+
+    def key_on(self, device: Device) -> Hashable:
+        """All that the plan of a call depends on."""
+        if device is not self._device:
+            self.view_on(device)
+        return self._key
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it takes on the device."""
+        return self._view.storage.size
+
+    def numpy(self) -> Array:
+        """A copy on the host."""
+        assert self._view.storage.buffer is not None
+        with memory_of(self._device).lock:
+            return read_view(self._view.storage.buffer, self._view)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def assign(self, array: Array) -> None:
+        """Replaces the contents by those of an array with the same shape and type."""
+        if array.shape != self.shape or array.dtype != self.dtype.numpy:
+            raise NpuError(f"cannot assign {array.dtype}{list(array.shape)} to {self!r}")
+        self._write(array)
+
+    def _write(self, array: Array) -> None:
+        storage = self._view.storage
+        assert storage.buffer is not None
+        with memory_of(self._device).lock:
+            storage.buffer.write(storage.address, packed(array, self._view))
+
+    def __repr__(self) -> str:
+        return f"DeviceTensor({self.dtype}{list(self.shape)})"
