@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npuc.compiler.expectations import check_expectations
-from npuc.dialect.context import diagnostics_as_errors, parse_module, print_module
+from npuc.compiler.frontend.text import read_text
+from npuc.compiler.ir_text import parse_ir
+from npuc.compiler.source_file import SourceFile
+from npuc.dialect.context import diagnostics_as_errors, print_module
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import TARGETS
 from npuc.passes.base import PRECISIONS, Pass, Upstream, set_options
 from npuc.passes.pipeline import PIPELINE, run_passes
 
-MAX_NESTING = 200  # MLIR's parser and printer recurse, and have no limit but the native stack.
-
 _PASSES = {p.name: p for p in (*PIPELINE, Upstream("cse"), Upstream("canonicalize"))}
 _SPLIT = re.compile(r"^(?://|#) -----[ \t]*$", re.MULTILINE)
-_KERNEL = re.compile(r"^kernel\s", re.MULTILINE)
-_TOKEN = re.compile(r'"(?:\\.|[^"\\\n])*"|//.*|->|[(\[{<>}\])]')
+_DECLARATION = re.compile(r"^(?:kernel|dim)\s", re.MULTILINE)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,6 +68,8 @@ def parse_pipeline(text: str) -> list[Pass]:
 
 
 def _read(file: str) -> str:
+    if file.lower().endswith(".npu"):
+        return read_text(file)
     try:
         data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
         return data.decode("utf-8-sig").replace("\r\n", "\n")
@@ -86,17 +88,18 @@ def _split(text: str) -> list[str]:
     return parts
 
 
-def _parse_ir(text: str) -> ir.Module:
-    depth = 0
-    for token in _TOKEN.findall(text):
-        depth = max(0, depth + (token in "([{<") - (token in ">}])"))
-        if depth > MAX_NESTING:
-            raise NpuError(f"the IR is nested more than {MAX_NESTING} deep")
-    return parse_module(text)
-
-
 def _load(text: str, options: argparse.Namespace) -> ir.Module:
-    return _parse_ir(text)
+    is_kernel = (
+        _DECLARATION.search(text) if options.file == "-" else options.file.lower().endswith(".npu")
+    )
+    if not is_kernel:
+        return parse_ir(text)
+    source = SourceFile.parse(text, "<stdin>" if options.file == "-" else options.file)
+    if options.kernel is None and len(source.kernels) > 1:
+        raise NpuError(
+            f"{source.file} has several kernels; --kernel picks one of {', '.join(source.kernels)}"
+        )
+    return source.module(options.kernel)
 
 
 def _transform(text: str, passes: Sequence[Pass], options: argparse.Namespace) -> str:
