@@ -134,11 +134,11 @@ class LaunchOp(NpuOp, name="launch"):
 
     @property
     def offsets(self) -> list[ir.Value]:
-        return self.offsets_and_arguments[: len(self.steps)]
+        return list(self.operands)[1 : 1 + len(self.steps)]
 
     @property
     def arguments(self) -> list[ir.Value]:
-        return self.offsets_and_arguments[len(self.steps) :]
+        return list(self.operands)[1 + len(self.steps) :]
 
     def check(self) -> None:
         expect(isinstance(self.step, ir.FlatSymbolRefAttr), "needs a symbol as its step")

@@ -36,21 +36,28 @@ from npuc.compiler.language.reductions import max_ as max
 from npuc.compiler.language.reductions import min_ as min
 from npuc.compiler.language.reductions import sum_ as sum
 from npuc.compiler.language.tiles import assemble, loop, tile_hint, view
+from npuc.device_tensors import to_device
 from npuc.dialect.arguments import DYNAMIC, STATIC, Dim, Index, Tensor
 from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32
 from npuc.dialect.dtypes import bool_ as bool
 from npuc.dialect.errors import NpuError
 from npuc.kernel import Kernel, jit, load
+from npuc.runtime.executable import Executable
 from npuc.runtime.options import options
+from npuc.runtime.profile import Profile, profile
+from npuc.runtime.tensor import DeviceTensor
 
 __all__ = [
     "DYNAMIC",
     "STATIC",
     "DType",
+    "DeviceTensor",
     "Dim",
+    "Executable",
     "Index",
     "Kernel",
     "NpuError",
+    "Profile",
     "Tensor",
     "abs",
     "arange",
@@ -83,6 +90,7 @@ __all__ = [
     "minimum",
     "ones",
     "options",
+    "profile",
     "repeat",
     "reshape",
     "round",
@@ -98,6 +106,7 @@ __all__ = [
     "take",
     "tanh",
     "tile_hint",
+    "to_device",
     "topk",
     "transpose",
     "view",

@@ -1,4 +1,4 @@
-"""Gathers the routines' tile functions into as few configurations as fit a core's program memory."""
+"""Gathers the routines' tile functions into as few configurations as fit program memory."""
 
 from dataclasses import replace
 

@@ -24,7 +24,8 @@ MAX_PRODUCTS = 2
 MAX_LARGE_FUNCTIONS = 3  # So that any one step fits a core's program memory.
 MAX_HEAD = 256  # The longest axis that attention's tiles span whole.
 
-LARGE_FUNCTIONS = frozenset(["exp", "log", "sin", "cos", "tanh", "sqrt", "rsqrt", "pow", "sigmoid", "gelu", "gelu_tanh"])
+LARGE_FUNCTIONS = {"exp", "log", "sin", "cos", "tanh", "sqrt", "rsqrt", "pow", "sigmoid"}
+LARGE_FUNCTIONS |= {"gelu", "gelu_tanh"}
 SCALINGS = frozenset(("add", "sub", "mul", "div", "neg"))
 WEIGHTS = {ops.MatmulOp: 6, ops.SoftmaxOp: 9, ops.ReduceOp: 2, ops.ElementwiseOp: 1, ops.CastOp: 1}
 SOURCES = (ops.FullOp, ops.SplatOp, ops.IotaOp)
@@ -78,7 +79,9 @@ def _is_generated(value: ir.Value, depth: int = 12) -> bool:
 def _is_stored(value: ir.Value) -> bool:
     """Whether a value lies in memory whatever is fused."""
     op = producer(value)
-    return _is_stored(op.source) if is_layout(op) else not isinstance(op, COMPUTED)
+    return (
+        _is_stored(op.source) if op is not None and is_layout(op) else not isinstance(op, COMPUTED)
+    )
 
 
 def is_cheap(op: ir.OpView) -> bool:
@@ -297,7 +300,7 @@ def _suits(op: ir.OpView, zones: set[Zone]) -> bool:
 
 def _is_constant(value: ir.Value) -> bool:
     op = producer(value)
-    return _is_constant(op.source) if is_layout(op) else isinstance(op, SOURCES)
+    return _is_constant(op.source) if op is not None and is_layout(op) else isinstance(op, SOURCES)
 
 
 def _is_float(value: ir.Value) -> bool:

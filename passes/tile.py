@@ -104,7 +104,7 @@ class _Tiler:
         op, type_ = producer(value), dtype(value)
         if value in self._space.leaves:
             source = op.source if isinstance(op, ops.SizedOp) else value
-            if source not in self._arguments:
+            if op is not None and source not in self._arguments:
                 kind = (
                     "does not fit its step" if isinstance(op, COMPUTED) else "cannot be in a step"
                 )

@@ -1,14 +1,13 @@
 """One call of an executable: copies in, dispatches, and copies out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
-from npuc.runtime import aliasing, checking
-from npuc.runtime.aliasing import Argument
+from npuc.runtime import checking
 from npuc.runtime.device import Buffer, Device
 from npuc.runtime.interpreter.evaluator import Evaluator
 from npuc.runtime.memory import elements, first_unwritten, memory_of, packed, read_view
@@ -18,6 +17,8 @@ from npuc.runtime.plan.program import Program
 from npuc.runtime.plan.tracer import Tracer
 from npuc.runtime.plan.views import Storage, View, allocate
 from npuc.runtime.tensor import DeviceTensor
+
+Argument = Array | DeviceTensor | int
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Recording:
     """
 
     copied: dict[int, View]  # The arguments that come from the host.
-    written: list[int] = field(default_factory=list)
+    written: set[int] = field(default_factory=set)  # Those of them that go back.
     dispatches: list[Dispatch] = field(default_factory=list)
     results: list[View] = field(default_factory=list)
     scratch_bytes: int = 0
@@ -77,9 +78,7 @@ class Call:
     def finish(self, recording: Recording) -> list[Array]:
         """Nothing reaches the caller's arrays unless all went well."""
         results = [self._result(view) for view in recording.results]
-        changed = {
-            i: self._result(recording.copied[i]) for i in recording.written if i in recording.copied
-        }
+        changed = {i: self._result(recording.copied[i]) for i in recording.written}
         for index, contents in changed.items():
             array = self._arguments[index]
             assert isinstance(array, np.ndarray)
@@ -134,22 +133,19 @@ class FirstCall(Call):
         program: Program,
         device: Device,
         arguments: Sequence[Argument],
-        names: Sequence[str],
         check: bool,
     ) -> None:
         super().__init__(program, device, arguments)
-        self._names, self._check = names, check
+        self._check = check
         self._planner = Planner(program, device.dispatch_seconds)
         self._tracer = Tracer(program, self._element)
-        self._jobs: list[Job] = []  # All so far.
         self._contents: dict[Storage, Array] = {}  # Of storages whose elements the host has read.
         self._values: list[View | int] = []
         self.recording = Recording({}, reusable=not check)
         for index, argument in enumerate(arguments):
             dtype = program.kernel.argument_types[index]
             if isinstance(argument, DeviceTensor):
-                view = argument.view_on(device)
-                self._values.append(replace(view, storage=replace(view.storage)))
+                self._values.append(argument.view_on(device))
             elif dtype is None:
                 self._values.append(int(argument))
             else:
@@ -186,8 +182,9 @@ class FirstCall(Call):
 
     def _flush(self, live: set[Storage], run: bool) -> None:
         jobs, self._tracer.jobs = self._tracer.jobs, []
-        self._jobs += jobs
-        self._refuse_races()
+        written = {access.storage for job in jobs for access in job.launch.writes}
+        copied = self.recording.copied.items()
+        self.recording.written.update(i for i, view in copied if view.storage in written)
         live = live | {view.storage for view in self.recording.copied.values()}
         if self._check:
             runs = [step for job in jobs for step in job.runs]
@@ -218,18 +215,3 @@ class FirstCall(Call):
         self._run(dispatches)
         for job in jobs:
             checking.check_job(self._program, job, self._read, early if job is jobs[0] else None)
-
-    def _refuse_races(self) -> None:
-        written = {access.storage for job in self._jobs for access in job.launch.writes}
-        storages = {i: v.storage for i, v in enumerate(self._values) if isinstance(v, View)}
-        self.recording.written = [
-            index for index, storage in storages.items() if storage in written
-        ]
-        for first, second in aliasing.overlaps(self._arguments, self.recording.written):
-            self.recording.reusable = False
-            aliasing.refuse_races(
-                self._jobs,
-                (self._arguments[first], self._arguments[second]),
-                (storages[first], storages[second]),
-                (self._names[first], self._names[second]),
-            )

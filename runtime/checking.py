@@ -37,14 +37,7 @@ def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
 
 def in_place(job: Job) -> bool:
     written = {access.storage.root for access in job.launch.writes}
-    return any(
-        read.storage.root in written
-        or any(
-            read.storage.buffer is w.buffer is not None and read.storage.address == w.address
-            for w in written
-        )
-        for read in job.launch.reads
-    )
+    return any(read.storage.root in written for read in job.launch.reads)
 
 
 def _meets(view: View, spans: _Spans) -> bool:

@@ -126,7 +126,7 @@ def read_view(buffer: Buffer, view: View) -> Array:
     if not view.span:
         return np.empty(view.shape, view.dtype.numpy)
     data = buffer.read(view.storage.start + view.offset, view.span)
-    return np.require(elements(data, view), requirements="CW")
+    return np.require(elements(data, view), requirements=["C", "W"])
 
 
 def first_unwritten(buffer: Buffer, view: View) -> list[int] | None:

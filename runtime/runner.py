@@ -7,8 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from npuc.dialect.dtypes import Array
-from npuc.runtime.aliasing import Argument, overlaps
-from npuc.runtime.call import Call, FirstCall, Recording
+from npuc.runtime.call import Argument, Call, FirstCall, Recording
 from npuc.runtime.device import Device
 from npuc.runtime.memory import memory_of
 from npuc.runtime.plan.dispatch import Dispatch
@@ -22,8 +21,8 @@ _Plans = OrderedDict[Hashable, list[Recording]]
 
 
 class Runner:
-    def __init__(self, program: Program, names: Sequence[str]) -> None:
-        self.program, self._names = program, names
+    def __init__(self, program: Program) -> None:
+        self.program = program
         self._plans: weakref.WeakKeyDictionary[Device, _Plans] = weakref.WeakKeyDictionary()
 
     def run(
@@ -32,10 +31,9 @@ class Runner:
         with memory_of(device).lock:
             recordings = self._recordings(arguments, device)
             for recording in () if check else recordings:
-                on_host = [index for index in recording.written if index in recording.copied]
-                if not overlaps(arguments, on_host) and recording.adapt(self.program, arguments):
+                if recording.adapt(self.program, arguments):
                     return Call(self.program, device, arguments).replay(recording)
-            call = FirstCall(self.program, device, arguments, self._names, check)
+            call = FirstCall(self.program, device, arguments, check)
             recording = call.plan(run=True)
             if recording.reusable:
                 recordings[:] = [recording, *recordings[: KEPT_PLANS - 1]]
@@ -44,7 +42,7 @@ class Runner:
     def dispatches(self, arguments: Sequence[Argument], device: Device) -> list[Dispatch]:
         """What a call would give the device. Dispatches whose results the host reads do run."""
         with memory_of(device).lock:
-            call = FirstCall(self.program, device, arguments, self._names, check=False)
+            call = FirstCall(self.program, device, arguments, check=False)
             return call.plan(run=False).dispatches
 
     def _recordings(self, arguments: Sequence[Argument], device: Device) -> list[Recording]:

@@ -29,7 +29,7 @@ class DeviceTensor:
         memory.place(view.storage)
         self._device, self._view = device, view
         self._release = weakref.finalize(self, memory.release, view.storage)
-        self._key = (view.storage.buffer, view.storage.address, self.shape)
+        self._key: tuple[object, ...] = (view.storage.buffer, view.storage.address, self.shape)
         self._write(array)
 
     def view_on(self, device: Device) -> View:

@@ -96,7 +96,7 @@ def _passes(tiling: Tiling) -> int:
 
 
 def _band_share(tiling: Tiling) -> float:
-    """A band over a parallel loop halves the work, less what each round's ragged edge takes back."""
+    """A band over a parallel loop halves the work, less what each round's edge takes back."""
     nest = tiling.nest
     reach = [
         tiling.tiles[loop] * tiling.spread(loop) / nest.extents[loop]

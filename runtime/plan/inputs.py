@@ -1,6 +1,7 @@
 """The row and column streams of a wave: from DDR through the memtiles to the cores."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from npuc.dialect.skeleton import COLUMN_CHANNEL, ROW_CHANNEL, ROW_RING, row_stream_column
@@ -131,7 +132,7 @@ def _fill_resident(wave: WaveTransfers, use: Use, entries: Sequence[_Entry]) -> 
     for column, region, _ in entries:
         if region is not None:
             ddr, slot = _patterns(wave, use, region, tiles)
-            read = wave.target(use, region, ddr, 1)._replace(outer=[])
+            read = replace(wave.target(use, region, ddr, 1), outer=[])
             wave.add_shim_task(column, Direction.MM2S, ROW_CHANNEL, [shim_id], [read])
             fill = Link(fill_id, RESIDENT_ADDRESS // WORD, walk(slot), release=ready)
             wave.add_memtile_task(column, Direction.S2MM, ROW_CHANNEL, [fill], 1)

@@ -104,8 +104,8 @@ def _placements(nest: Nest) -> list[tuple[int, int]]:
     loops = {role: [nest.axis(role)] for role in "mn"} | {"b": batch[:BATCH_CHOICES]}
     pairs = [
         pair
-        for across, down in nest.routine.placements
-        for pair in product(loops[across], loops[down])
+        for placement in nest.routine.placements
+        for pair in product(*(loops[role] for role in placement))
         if set(pair) <= set(nest.parallel)
     ]
     alone = [(loop, nothing) for loop in nest.parallel if any(loop in ls for ls in loops.values())]
@@ -165,7 +165,7 @@ def _longest_step(tiling: Tiling) -> int:
 
 
 def _with_step(tiling: Tiling, longest: int) -> Tiling:
-    """A tile of the sequential loop of at most `longest`. One that divides the loop saves a wave."""
+    """A tile of the sequential loop of at most `longest`. One that divides it saves a wave."""
     k = tiling.nest.axis("k")
     tiles = list(tiling.tiles)
     tiles[k] = _step(tiling.nest.extents[k], longest, tiling.nest.routine.contracts)

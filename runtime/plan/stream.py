@@ -169,10 +169,10 @@ class Stream:
             self._fragments, self._positions.tolist(), strict=True
         ):
             for field, argument in fragment.scalars:
-                value, variable = launches[number].scalars[argument]
+                value, follows = launches[number].scalars[argument]
                 self._set_fields(2 * position + field, value)
-                if variable is not None:
-                    fields.setdefault(variable, []).append(2 * position + field)
+                if follows is not None:
+                    fields.setdefault(follows, []).append(2 * position + field)
         self._scalar_fields = {variable: np.array(found) for variable, found in fields.items()}
 
     def _set_fields(self, at: int | Array, value: int) -> None:

@@ -28,7 +28,8 @@ from npuc.runtime.plan.tiling import Tiling
 from npuc.runtime.plan.views import ceil_div
 
 
-class Use(NamedTuple):
+@dataclass(frozen=True)
+class Use:
     """A transfer from tile `first` of the sequential loop on, with `size` valid in each tile."""
 
     index: int
@@ -36,14 +37,16 @@ class Use(NamedTuple):
     size: int = 0
 
 
-class Task(NamedTuple):
+@dataclass(frozen=True)
+class Task:
     """Transfers that take turns on one stream, `count` times in each round."""
 
     uses: tuple[Use, ...]
     count: int
 
 
-class Rounds(NamedTuple):
+@dataclass(frozen=True)
+class Rounds:
     """`count` rounds along `loop`. In each the array covers `valid` elements of every loop."""
 
     valid: tuple[int, ...]
@@ -58,7 +61,8 @@ class Region(NamedTuple):
     valid: tuple[int, ...]
 
 
-class Target(NamedTuple):
+@dataclass(frozen=True)
+class Target:
     """A shim descriptor's words: `block` at `offset` bytes into transfer `index`, along `outer`."""
 
     index: int

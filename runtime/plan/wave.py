@@ -25,7 +25,8 @@ from npuc.runtime.plan.tiling import DoesNotFit, Tiling
 from npuc.runtime.plan.transfers import Rounds, Task, Use, WaveTransfers
 
 
-class Slice(NamedTuple):
+@dataclass(frozen=True)
+class Slice:
     """`count` runs of a segment, from tile `first` of the sequential loop."""
 
     segment: Segment
@@ -86,7 +87,8 @@ class Wave:
 
     def _tasks(self, ring: Ring) -> list[Task]:
         tasks: list[Task] = []
-        for segment, first, count in self.slices:
+        for piece in self.slices:
+            segment, first, count = piece.segment, piece.first, piece.count
             indices = [index for index in segment.transfers if self.tiling.ring(index) is ring]
             if indices:
                 uses = tuple(Use(index, first, segment.size) for index in indices)
@@ -97,7 +99,8 @@ class Wave:
         tiling, assembler = self.tiling, Assembler(self.functions)
         idle = assembler.branch_from_column(columns) if columns < tiling.target.columns else None
         body: Code = []
-        for segment, first, count in self.slices:
+        for piece in self.slices:
+            segment, first, count = piece.segment, piece.first, piece.count
             counters = segment.counters.items()
             body += [set_register(register, first * step) for register, step in counters]
             advance = [add_to_register(*counter) for counter in counters if count > 1]

@@ -1,0 +1,26 @@
+"""Putting tensors on the device."""
+
+from typing import Any
+
+import numpy as np
+
+from npuc.dialect.dtypes import DTYPES
+from npuc.dialect.errors import NpuError
+from npuc.runtime import host_arrays
+from npuc.runtime.devices import resolve
+from npuc.runtime.options import current_options
+from npuc.runtime.tensor import DeviceTensor
+
+
+def to_device(array: Any) -> DeviceTensor:
+    """A copy of a NumPy array or a torch tensor that stays on the device between calls."""
+    if isinstance(array, DeviceTensor):
+        return array
+    if not host_arrays.is_tensor(array) and not isinstance(array, np.generic):
+        raise NpuError(f"to_device takes an array, not {type(array).__name__}")
+    array = host_arrays.as_array("array", np.asarray(array) if np.isscalar(array) else array)
+    dtype = host_arrays.dtype_of(array)
+    if dtype is None:
+        raise NpuError(f"the device has no {array.dtype}; convert to one of {', '.join(DTYPES)}")
+    device, _ = resolve(current_options())
+    return DeviceTensor(host_arrays.narrowed("array", array, dtype), dtype, device)

@@ -1,0 +1,93 @@
+"""A compiled kernel: its configurations and its stream program, ready for calls of any size."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from npuc.dialect.context import parse_module
+from npuc.dialect.dtypes import Array
+from npuc.dialect.errors import NpuError
+from npuc.dialect.target import Target
+from npuc.runtime.call import Argument
+from npuc.runtime.device import Configuration, Device
+from npuc.runtime.devices import resolve
+from npuc.runtime.options import Options, active_settings
+from npuc.runtime.plan.dispatch import Dispatch
+from npuc.runtime.plan.program import read_program
+from npuc.runtime.runner import Runner
+from npuc.runtime.sequence import with_sequence
+from npuc.runtime.signature import Signature
+from npuc.runtime.stream_check import check_stream
+
+
+@lru_cache(maxsize=64)
+def _runner(text: str) -> Runner:
+    return Runner(read_program(parse_module(text)))
+
+
+class Executable:
+    """Call it like its kernel. `text` is the lowered module."""
+
+    def __init__(self, text: str, signature: Signature, options: Options) -> None:
+        self.text, self.signature, self.options = text, signature, options
+        self._runner = _runner(text)
+
+    @property
+    def target(self) -> Target:
+        return self._runner.program.target
+
+    @property
+    def configurations(self) -> tuple[Configuration, ...]:
+        """They do not depend on the sizes of a call."""
+        return tuple(self._runner.program.configurations.values())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """An `npu.options` block can still choose the device, or turn checking on."""
+        call, settings = self.signature.bind(args, kwargs), active_settings()
+        options = replace(
+            self.options,
+            device=self.options.device or settings.get("device"),
+            check=self.options.check or settings.get("check", False),
+        )
+        return call.finish(self.run(call.arguments, options))
+
+    def run(self, arguments: Sequence[Argument], options: Options) -> list[Array]:
+        """Runs on the flat arguments that the signature gives."""
+        return self._runner.run(arguments, self._device(options), options.check)
+
+    def dispatches(self, /, *args: Any, **kwargs: Any) -> list[Dispatch]:
+        """What a call would give the device. Only those whose results the host reads are run."""
+        call = self.signature.bind(args, kwargs)
+        return self._runner.dispatches(call.arguments, self._device(self.options))
+
+    def save(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Writes `aie.mlir`, with the runtime sequence for these arguments, and `insts.bin`.
+
+        A call of several dispatches gives `aie.1.mlir` and `insts.1.bin` for the second, and so on.
+        """
+        files: dict[str, bytes] = {}
+        for number, dispatch in enumerate(self.dispatches(*args, **kwargs)):
+            suffix = f".{number}" if number else ""
+            files[f"aie{suffix}.mlir"] = design_text(dispatch).encode()
+            files[f"insts{suffix}.bin"] = dispatch.stream.tobytes()
+        if not files:
+            raise NpuError("these arguments give the device nothing to do, so there is no stream")
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            for name, data in files.items():
+                Path(folder, name).write_bytes(data)
+        except OSError as error:
+            raise NpuError(f"cannot write {error.filename}: {error.strerror}") from None
+
+    def _device(self, options: Options) -> Device:
+        return resolve(replace(options, target=self.target.name))[0]
+
+
+def design_text(dispatch: Dispatch) -> str:
+    """A dispatch as `aie.mlir`: its configuration, and its stream as a runtime sequence."""
+    commands, configuration = dispatch.commands, dispatch.configuration
+    check_stream(commands, dispatch.buffer_sizes, configuration.target)
+    return with_sequence(configuration.text, commands, dispatch.buffer_sizes, configuration.target)
