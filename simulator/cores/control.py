@@ -1,0 +1,208 @@
+"""Loops, branches, calls and lock operations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from npuc.simulator.chains import ACQUIRE_AT_LEAST, RELEASE
+from npuc.simulator.cores import intrinsics, lanes
+from npuc.simulator.cores.analysis import is_leaf_loop, may_spin
+from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
+from npuc.simulator.engine.state import Agent, Fault, Machine, Pause
+from npuc.simulator.native.primitives import I64, VOID
+from npuc.simulator.native.records import field_offset
+from npuc.simulator.text.tree import Block, Operation, Region, Type
+
+LOWERINGS = Lowerings()
+MAX_TRIPS = 1 << 31  # Of an innermost loop. More would outlast the driver's watchdog.
+_SPINS = 4096  # Turns of a core's own loops before it lets the others run.
+
+
+def signature(parameters: Sequence[Type], results: Sequence[Type]) -> Any:
+    """The LLVM type of a function, which takes the core first."""
+    types = [llvm_type(result) for result in results]
+    result = ir.LiteralStructType(types) if types else VOID
+    return ir.FunctionType(result, [I64, *map(llvm_type, parameters)])
+
+
+def emit_body(e: Emitter, region: Region) -> None:
+    """The blocks of a function or a core, which `cf` ops may join."""
+    e.blocks = {block: e.block() for block in region}
+    if len(region) > 1:
+        for block in region:
+            for value in [*block.arguments, *(v for op in block.operations for v in op.results)]:
+                if value not in e.values:
+                    e.cell(value)
+    e.builder.branch(e.blocks[region[0]])
+    for block in region:
+        e.builder.position_at_end(e.blocks[block])
+        e.emit(block.operations)
+
+
+def _run(e: Emitter, block: Block) -> list[Any]:
+    """Emits a block of a structured op, and gives the operands of its terminator."""
+    e.emit(block.operations[:-1])
+    return e.operands(block.operations[-1])
+
+
+def _turn(e: Emitter, op: Operation) -> None:
+    """Ends an iteration so that neither Ctrl-C nor the rest of the array waits for ever."""
+    b, empty, fuelled = e.builder, e.block(), e.block()
+    b.cbranch(b.icmp_signed(">=", e.add_to(e.fuel, I64(-1)), I64(0)), fuelled, empty).set_weights(
+        [1 << 20, 1]
+    )
+    b.position_at_end(empty)
+    e.unless(e.call_engine("core_refuel"), e.abort)
+    e.jump(fuelled)
+    if e.pause and may_spin(op):
+        tired, following = e.block(), e.block()
+        b.cbranch(b.icmp_signed("<", e.add_to(e.spins, I64(1)), I64(_SPINS)), following, tired)
+        b.position_at_end(tired)
+        e.pause(Pause.SPINNING, following)
+        b.position_at_end(following)
+
+
+@LOWERINGS.of("scf.for")
+def _for(e: Emitter, op: Operation) -> None:
+    b, (body,) = e.builder, op.regions[0]
+    (counter, *carried), (start, stop, step, *initial) = body.arguments, op.operands
+    e.assign(body.arguments, [e.value(value) for value in (start, *initial)])
+    leaf = is_leaf_loop(op) and not (e.pause and may_spin(op))
+    if leaf:
+        span, size = (
+            lanes.resize(b, number, 64, signed=True)
+            for number in (b.sub(e.value(stop), e.value(start)), e.value(step))
+        )
+        e.require(b.icmp_signed(">", size, I64(0)), op, Fault.CORE_RUNAWAY)
+        trips = lanes.apply(b, "smax", b.sdiv(span, size), I64(0))
+        e.require(b.icmp_signed("<", trips, I64(MAX_TRIPS)), op, Fault.CORE_RUNAWAY)
+        e.add_to(e.fuel, b.neg(trips))
+    head, inside, after = e.block(), e.block(), e.block()
+    e.jump(head)
+    compare = b.icmp_unsigned if op.attributes.get("unsignedCmp") else b.icmp_signed
+    b.cbranch(compare("<", e.value(counter), e.value(stop)), inside, after)
+    b.position_at_end(inside)
+    yielded = _run(e, body)
+    e.assign(body.arguments, [b.add(e.value(counter), e.value(step)), *yielded])
+    if not leaf:
+        _turn(e, op)
+    e.jump(head, after)
+    e.assign(op.results, [e.value(value) for value in carried])
+
+
+@LOWERINGS.of("scf.while")
+def _while(e: Emitter, op: Operation) -> None:
+    (before,), (body,) = op.regions
+    e.assign(before.arguments, e.operands(op))
+    head, inside, after = e.block(), e.block(), e.block()
+    e.jump(head)
+    proceed, *passed = _run(e, before)
+    e.assign(body.arguments, passed)
+    e.assign(op.results, passed)
+    e.builder.cbranch(proceed, inside, after)
+    e.builder.position_at_end(inside)
+    e.assign(before.arguments, _run(e, body))
+    _turn(e, op)
+    e.jump(head, after)
+
+
+@LOWERINGS.of("scf.if", "scf.index_switch")
+def _choose(e: Emitter, op: Operation) -> None:
+    targets, after = [e.block() for _ in op.regions], e.block()
+    (selector,) = e.operands(op)
+    if op.name == "scf.if":
+        e.builder.cbranch(selector, *targets)
+    else:
+        switch = e.builder.switch(selector, targets[0])
+        for number, target in zip(op.attributes["cases"], targets[1:], strict=True):
+            switch.add_case(I64(number), target)
+    for region, target in zip(op.regions, targets, strict=True):
+        e.builder.position_at_end(target)
+        if region:
+            e.assign(op.results, _run(e, region[0]))
+        e.jump(after)
+
+
+@LOWERINGS.of("cf.br", "cf.cond_br", "cf.switch")
+def _branch(e: Emitter, op: Operation) -> None:
+    _turn(e, op)
+    b, operands = e.builder, iter(e.operands(op))
+    selector = None if op.name == "cf.br" else next(operands)
+    edges = [e.block() for _ in op.successors]
+    if op.name == "cf.switch":
+        switch = b.switch(selector, edges[0])
+        cases = op.attributes["case_values"].patterns if edges[1:] else ()
+        for number, edge in zip(cases, edges[1:], strict=True):
+            switch.add_case(number, edge)
+    elif op.name == "cf.cond_br":
+        b.cbranch(selector, *edges)
+    else:
+        b.branch(edges[0])
+    for edge, successor in zip(edges, op.successors, strict=True):
+        b.position_at_end(edge)
+        e.assign(successor.arguments, [next(operands) for _ in successor.arguments])
+        b.branch(e.blocks[successor])
+
+
+@LOWERINGS.of("cf.assert")
+def _assert(e: Emitter, op: Operation) -> None:
+    e.require(*e.operands(op), op, Fault.CORE_ASSERTION)
+
+
+@LOWERINGS.of("func.return", "aie.end")
+def _return(e: Emitter, op: Operation) -> None:
+    e.settle_counts()
+    e.leave(e.operands(op))
+
+
+@LOWERINGS.of("aie.event")
+def _event(e: Emitter, op: Operation) -> None:
+    """Only a trace unit would see it."""
+
+
+def machine_field(e: Emitter, name: str) -> Any:
+    machine = e.builder.load(e.pointer(e.core, I64(field_offset(Agent, "machine"))), typ=I64)
+    return e.builder.load(e.pointer(machine, I64(field_offset(Machine, name))), typ=I64)
+
+
+@LOWERINGS.of("func.call")
+def _call(e: Emitter, op: Operation) -> Any:
+    if op.attributes["callee"].startswith(intrinsics.PREFIX):
+        return intrinsics.lower_intrinsic(e, op)
+    b = e.builder
+    type_ = signature([v.type for v in op.operands], [v.type for v in op.results])
+    e.save_fuel()
+    if e.stack_bytes:
+        b.store(b.add(e.stack, I64(e.stack_bytes)), e.field("stack"))
+    results = b.call(e.callee(op.attributes["callee"], type_), [e.core, *e.operands(op)])
+    if e.stack_bytes:
+        b.store(e.stack, e.field("stack"))
+    e.reload(b)
+    e.unless(b.icmp_signed("==", machine_field(e, "fault"), I64(0)), e.abort)
+    for position, value in enumerate(op.results):
+        e.define(value, b.extract_value(results, position))
+    return None
+
+
+@LOWERINGS.of("aie.use_lock")
+def _use_lock(e: Emitter, op: Operation) -> None:
+    if e.pause is None or op.attributes.get("blocking", 1) != 1:
+        raise unsupported(op, "a lock operation in a function, or one that does not block,")
+    e.settle_counts()
+    b, action = e.builder, op.attributes["action"]
+    again, blocked, done = e.block(), e.block(), e.block()
+    e.jump(again)
+    b.store(I64(e.sites[op]), e.field("site"))
+    lock, amount = e.operands(op)
+    amount = b.sext(amount, I64)
+    if action == RELEASE:
+        b.cbranch(e.call_engine("core_release", lock, amount), done, blocked)
+    elif action == ACQUIRE_AT_LEAST:
+        e.unless(b.icmp_signed("!=", amount, I64(0)), done)
+        b.cbranch(e.call_engine("core_acquire", lock, b.neg(amount)), done, blocked)
+    else:
+        b.cbranch(e.call_engine("core_acquire", lock, amount), done, blocked)
+    b.position_at_end(blocked)
+    e.pause(Pause.BLOCKED, again)
+    b.position_at_end(done)

@@ -1,0 +1,231 @@
+"""Memrefs and their accesses. Each access is checked, and stamped for the race finder.
+
+An address counts bytes from the start of the core's own memory. Bounds are those of the buffer
+that a view was cut from, since that is what the hardware would overrun.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from npuc.dialect.target import WORD
+from npuc.simulator.cores import lanes
+from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
+from npuc.simulator.engine.state import (
+    GRANULE,
+    GRANULE_READS,
+    GRANULE_WRITES,
+    WORD_READS,
+    WORD_WRITES,
+    Fault,
+)
+from npuc.simulator.native.primitives import I8, I32, I64
+from npuc.simulator.text.tree import Operation, Type, Value
+
+LOWERINGS = Lowerings()
+_DYNAMIC = -(2**63)  # In a list of static numbers, the place of an operand.
+_STACK_ALIGNMENT = 64
+
+
+class MemRef(NamedTuple):
+    address: Any
+    low: Any
+    high: Any
+    sizes: Sequence[Any]
+    strides: Sequence[Any]  # In elements.
+
+    def packed(self, builder: Any) -> Any:
+        parts = [self.address, self.low, self.high, *self.sizes, *self.strides]
+        result = ir.ArrayType(I64, len(parts))(None)
+        for position, part in enumerate(parts):
+            result = builder.insert_value(result, part, position)
+        return result
+
+
+def _dense_strides(builder: Any, sizes: Sequence[Any]) -> list[Any]:
+    strides = [I64(1)] * len(sizes)
+    for axis in range(len(sizes) - 1, 0, -1):
+        strides[axis - 1] = builder.mul(strides[axis], sizes[axis])
+    return strides
+
+
+def whole_buffer(builder: Any, address: Any, type_: Type) -> Any:
+    sizes = [I64(size) for size in type_.sizes]
+    end = builder.add(address, I64(type_.bytes))
+    return MemRef(address, address, end, sizes, _dense_strides(builder, sizes)).packed(builder)
+
+
+def unpack(e: Emitter, value: Value) -> MemRef:
+    """The memref's parts, as constants wherever its type fixes them."""
+    packed, type_, rank = e.value(value), value.type, len(value.type.shape)
+
+    def part(position: int, static: int | None = None) -> Any:
+        return e.builder.extract_value(packed, position) if static is None else I64(static)
+
+    sizes = [part(3 + axis, size) for axis, size in enumerate(type_.shape)]
+    if type_.strides is None:
+        strides = _dense_strides(e.builder, sizes)
+    else:
+        strides = [part(3 + rank + axis, stride) for axis, stride in enumerate(type_.strides)]
+    return MemRef(part(0), part(1), part(2), sizes, strides)
+
+
+def _offset(e: Emitter, memref: MemRef, indices: Sequence[Any], element_bytes: int) -> Any:
+    b, address = e.builder, memref.address
+    for index, stride in zip(indices, memref.strides, strict=True):
+        address = b.add(address, b.mul(b.mul(index, stride), I64(element_bytes)))
+    return address
+
+
+def alignment_of(type_: Type, vector_alignment: int) -> int:
+    """What an access of this type needs. The hardware drops the low bits of the address."""
+    return math.gcd(type_.bytes, vector_alignment)
+
+
+def _access(e: Emitter, op: Operation, operands: Sequence[Value], type_: Type, writes: bool) -> Any:
+    """A pointer to the bytes that a memref and its indices name."""
+    b, (source, *rest) = e.builder, operands
+    rank, size = len(source.type.shape), type_.bytes
+    inner = len(type_.shape) - 1
+    if type_.bits % 8 and type_.kind == "vector":
+        raise unsupported(op, f"an access of {type_}")
+    if math.prod(type_.sizes[:-1]) > 1 and (
+        source.type.strides is not None or type_.shape[1:] != source.type.shape[-inner:]
+    ):
+        raise unsupported(op, f"an access of {type_} whose rows are not adjacent")
+    memref = unpack(e, source)
+    address = _offset(e, memref, [e.value(i) for i in rest[:rank]], source.type.element_bytes)
+
+    alignment = alignment_of(type_, e.mode.target.vector_alignment)
+    last = b.sub(memref.high, I64(size))
+    good = b.and_(b.icmp_signed(">=", address, memref.low), b.icmp_signed("<=", address, last))
+    aligned = b.icmp_signed("==", b.and_(address, I64(alignment - 1)), I64(0))
+    e.require(b.and_(good, aligned), op, Fault.CORE_ACCESS, address)
+    if alignment % GRANULE:
+        for word in range(0, size, WORD):
+            _stamp_word(e, b.add(address, I64(word)), writes)
+    else:
+        _stamp_granules(e, address, size // GRANULE, writes)
+    return e.pointer(e.memory, address)
+
+
+def _shifted(e: Emitter, address: Any, unit: int) -> Any:
+    return e.builder.ashr(address, I64(unit.bit_length() - 1))
+
+
+def _put_stamp(e: Emitter, stamp: Any, table: int, index: Any) -> None:
+    offset = e.builder.mul(e.builder.add(index, I64(table)), I64(WORD))
+    e.builder.store(stamp, e.pointer(e.stamps, offset), align=WORD)
+
+
+def _stamp_granules(e: Emitter, address: Any, count: int, writes: bool) -> None:
+    b, granule = e.builder, _shifted(e, address, GRANULE)
+    stamps = lanes.broadcast(b, b.trunc(b.load(e.stamp), I32), count)
+    _put_stamp(e, stamps, GRANULE_WRITES if writes else GRANULE_READS, granule)
+    if writes:
+        b.store(ir.IntType(8 * count)(-1), e.pointer(e.written, granule), align=1)
+
+
+def _stamp_word(e: Emitter, address: Any, writes: bool) -> None:
+    b, granule, word = e.builder, _shifted(e, address, GRANULE), _shifted(e, address, WORD)
+    stamp = b.trunc(b.load(e.stamp), I32)
+    _put_stamp(e, b.or_(stamp, I32(1)), GRANULE_WRITES if writes else GRANULE_READS, granule)
+    _put_stamp(e, stamp, WORD_WRITES if writes else WORD_READS, word)
+    if writes:
+        bits = e.pointer(e.written, granule)
+        bit = b.shl(I8(1), b.trunc(b.and_(word, I64(7)), I8))
+        b.store(b.or_(b.load(bits, typ=I8), bit), bits)
+
+
+def _check_plain(op: Operation) -> None:
+    """mlir-aie makes a transfer a plain access, whatever its mask and padding say."""
+    if op.name.startswith("vector.transfer"):
+        inputs, _, outputs = op.attributes["permutation_map"].partition("->")
+        axes = outputs.strip(" ()>")
+        if op.segments()[-1] or not inputs.rstrip(" )").endswith(axes):
+            raise unsupported(op, f"a masked or permuted {op.name}")
+
+
+@LOWERINGS.of("memref.load", "vector.load", "vector.transfer_read")
+def _load(e: Emitter, op: Operation) -> Any:
+    _check_plain(op)
+    pointer = _access(e, op, op.operands, op.result.type, writes=False)
+    return e.builder.load(pointer, typ=llvm_type(op.result.type), align=1)
+
+
+@LOWERINGS.of("memref.store", "vector.store", "vector.transfer_write")
+def _store(e: Emitter, op: Operation) -> None:
+    _check_plain(op)
+    value, *place = op.operands
+    e.builder.store(e.value(value), _access(e, op, place, value.type, writes=True), align=1)
+
+
+def _sizes(type_: Type, dynamic: Sequence[Any]) -> list[Any]:
+    rest = iter(dynamic)
+    return [next(rest) if size is None else I64(size) for size in type_.shape]
+
+
+def _mixed(e: Emitter, static: Sequence[int], dynamic: Sequence[Value]) -> list[Any]:
+    rest = iter(dynamic)
+    return [e.value(next(rest)) if number == _DYNAMIC else I64(number) for number in static]
+
+
+@LOWERINGS.of("memref.view")
+def _view(e: Emitter, op: Operation) -> Any:
+    source, (_, shift, *dynamic) = unpack(e, op.operands[0]), e.operands(op)
+    sizes = _sizes(op.result.type, dynamic)
+    address, strides = e.builder.add(source.address, shift), _dense_strides(e.builder, sizes)
+    return MemRef(address, source.low, source.high, sizes, strides).packed(e.builder)
+
+
+@LOWERINGS.of("memref.subview", "memref.reinterpret_cast")
+def _subview(e: Emitter, op: Operation) -> Any:
+    b, source, type_ = e.builder, unpack(e, op.operands[0]), op.result.type
+    offsets, sizes, strides = (
+        _mixed(e, op.attributes[f"static_{name}"], dynamic)
+        for name, dynamic in zip(("offsets", "sizes", "strides"), op.segments()[1:], strict=True)
+    )
+    if op.name == "memref.reinterpret_cast":
+        address = b.add(source.low, b.mul(offsets[0], I64(type_.element_bytes)))
+    else:
+        address = _offset(e, source, offsets, type_.element_bytes)
+        strides = [b.mul(*pair) for pair in zip(strides, source.strides, strict=True)]
+        ones = [axis for axis, size in enumerate(op.attributes["static_sizes"]) if size == 1]
+        for axis in reversed(ones[: len(sizes) - len(type_.shape)]):
+            del sizes[axis], strides[axis]
+    return MemRef(address, source.low, source.high, sizes, strides).packed(b)
+
+
+@LOWERINGS.of("memref.collapse_shape", "memref.expand_shape")
+def _reshape(e: Emitter, op: Operation) -> Any:
+    source, type_ = unpack(e, op.operands[0]), op.result.type
+    if None in type_.shape or None in (type_.strides or ()):
+        raise unsupported(op, f"{op.name} to {type_}")
+    sizes = _sizes(type_, [])
+    strides = [I64(s) for s in type_.strides] if type_.strides else _dense_strides(e.builder, sizes)
+    return source._replace(sizes=sizes, strides=strides).packed(e.builder)
+
+
+@LOWERINGS.of("memref.cast", "memref.assume_alignment", "memref.memory_space_cast")
+def _cast(e: Emitter, op: Operation) -> Any:
+    return e.value(op.operands[0]) if op.results else None
+
+
+@LOWERINGS.of("memref.dim")
+def _dim(e: Emitter, op: Operation) -> Any:
+    return unpack(e, op.operands[0]).sizes[e.constant(op, 1)]
+
+
+@LOWERINGS.of("memref.alloca")
+def _allocate(e: Emitter, op: Operation) -> Any:
+    if op.operands:
+        raise unsupported(op, "memref.alloca of a run-time size")
+    b, type_ = e.builder, op.result.type
+    address = b.add(e.stack, I64(e.stack_bytes))
+    e.stack_bytes += -(-type_.bytes // _STACK_ALIGNMENT) * _STACK_ALIGNMENT
+    end = b.add(address, I64(type_.bytes))
+    fits = b.icmp_signed("<=", end, b.load(e.field("stack_limit"), typ=I64))
+    e.require(fits, op, Fault.CORE_STACK, end)
+    return whole_buffer(b, address, type_)

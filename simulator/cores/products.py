@@ -1,0 +1,114 @@
+"""`vector.contract`, in the shapes that the targets have."""
+
+import re
+from typing import Any
+
+from llvmlite import ir
+
+from npuc.dialect.target import NPU1, NPU2
+from npuc.simulator.cores import lanes
+from npuc.simulator.cores.emitter import Emitter, Lowerings, unsupported
+from npuc.simulator.cores.lanes import F32, I16, apply, join, like, pick, splat, view
+from npuc.simulator.native.primitives import I32
+from npuc.simulator.text.tree import Operation, Value
+
+LOWERINGS = Lowerings()
+
+_BLOCK_FLOAT = ((8, 8, 8), (4, 8, 8))  # On npu2, these round their bf16 operands to BFP16.
+_SHAPES = {  # As (M, K, N).
+    (NPU1, "bf16"): ((4, 8, 4),),
+    (NPU1, "i8"): ((4, 8, 8),),
+    (NPU1, "i16"): ((4, 2, 8),),
+    (NPU2, "bf16"): ((4, 8, 4), (8, 8, 4), *_BLOCK_FLOAT),
+    (NPU2, "i8"): ((8, 8, 8),),
+    (NPU2, "i16"): ((8, 2, 8),),
+}
+_HOST_LANES = 8  # Products are written in pieces of this many, which LLVM need not split.
+
+
+def _is_row_major(op: Operation) -> bool:
+    maps = [re.findall(r"\w+", text.partition("->")[2]) for text in op.attributes["indexing_maps"]]
+    if [len(axes) for axes in maps] != [2, 2, 2] or "add" not in op.attributes.get("kind", "add"):
+        return False
+    (m, k), (k2, n), result = maps
+    return k == k2 and result == [m, n]
+
+
+def _narrow_source(value: Value) -> tuple[Value, bool]:
+    """The operand before any extension, and whether it is signed."""
+    if value.owner and value.owner.name in ("arith.extf", "arith.extsi", "arith.extui"):
+        return value.owner.operands[0], value.owner.name != "arith.extui"
+    return value, True
+
+
+@LOWERINGS.of("vector.contract")
+def _contract(e: Emitter, op: Operation) -> Any:
+    b = e.builder
+    sources = [_narrow_source(operand) for operand in op.operands[:2]]
+    left, right = (source.type for source, _ in sources)
+    shape = (*left.sizes, *right.sizes[1:])
+    if (
+        not _is_row_major(op)
+        or left.element != right.element
+        or op.result.type.element != ("f32" if left.is_float else "i32")
+        or shape not in _SHAPES.get((e.mode.target, left.element), ())
+    ):
+        raise unsupported(op, f"the product of {left} and {right} on {e.mode.target.name}")
+    m, k, n = shape
+    e.count_macs(m * k * n)
+    x, y = (e.value(source) for source, _ in sources)
+    total = e.value(op.operands[2])
+    if left.is_float and shape not in _BLOCK_FLOAT:
+        return bf16_product(b, x, y, total)
+    if left.is_float:
+        x = lanes.round_to_blocks(b, lanes.widen(b, x), 1, e.mode.rounding)
+        y = lanes.round_to_blocks(b, lanes.widen(b, y), n, e.mode.rounding)
+        return _wide_product(b, x, y, total, k)
+    x, y = (lanes.resize(b, e.value(source), 32, signed) for source, signed in sources)
+    if left.element == "i16":
+        return _wide_product(b, x, y, total, k)
+    # Eight products of bytes sum exactly in f32, where the host multiplies fastest.
+    x, y = (b.sitofp(operand, like(operand, F32)) for operand in (x, y))
+    product = _wide_product(b, x, y, like(total, F32)(None), k)
+    return b.add(total, b.fptosi(product, total.type))
+
+
+def _piece(builder: Any, vector: Any, number: int) -> Any:
+    return pick(builder, vector, range(number * _HOST_LANES, (number + 1) * _HOST_LANES))
+
+
+def _wide_product(builder: Any, x: Any, y: Any, total: Any, depth: int) -> Any:
+    """total + x @ y, where a row of y fills one piece."""
+    rows = [_piece(builder, y, k) for k in range(depth)]
+    sums = []
+    for row in range(total.type.count // _HOST_LANES):
+        partial = _piece(builder, total, row)
+        for k in range(depth):
+            factor = pick(builder, x, [row * depth + k] * _HOST_LANES)
+            if isinstance(x.type.element, ir.IntType):
+                partial = builder.add(partial, builder.mul(factor, rows[k]))
+            else:
+                partial = apply(builder, "fmuladd", factor, rows[k], partial)
+        sums.append(partial)
+    return join(builder, sums)
+
+
+def bf16_product(builder: Any, x: Any, y: Any, total: Any) -> Any:
+    """total + x @ y, for M by 8 and 8 by 4. A piece holds two rows of the result."""
+    rows = [
+        lanes.widen(builder, pick(builder, y, [4 * k + i % 4 for i in range(_HOST_LANES)]))
+        for k in range(8)
+    ]
+    pairs = view(builder, x, I32)
+    sums = []
+    for number in range(total.type.count // _HOST_LANES):
+        words = _piece(builder, pairs, number)
+        even = builder.shl(words, splat(words.type, I16.width))
+        odd = builder.and_(words, splat(words.type, 0xFFFF0000))
+        halves = [view(builder, half, F32) for half in (even, odd)]
+        partial = _piece(builder, total, number)
+        for k in range(8):
+            factor = pick(builder, halves[k % 2], [k // 2] * 4 + [4 + k // 2] * 4)
+            partial = apply(builder, "fmuladd", factor, rows[k], partial)
+        sums.append(partial)
+    return join(builder, sums)

@@ -1,0 +1,172 @@
+"""A DMA channel: its queue of tasks, and each descriptor's acquire, transfer and release."""
+
+from npuc.dialect.target import MEMTILE, MEMTILE_ROW, QUEUE_DEPTH
+from npuc.simulator.engine.descriptors import decode, find_lock, find_memory
+from npuc.simulator.engine.locks import acquire, epoch, give, release
+from npuc.simulator.engine.state import (
+    CIRCUIT,
+    TASK_RING,
+    Access,
+    Channel,
+    Descriptor,
+    Fault,
+    Phase,
+    Tile,
+    fail,
+    wake,
+)
+from npuc.simulator.engine.streams import receive, send
+from npuc.simulator.registers import Field
+
+_STEPS_AT_ONCE = 256
+_HALF = MEMTILE.descriptors // 2  # Even memtile channels use the lower half, odd ones the upper.
+
+
+def push(channel: Channel, first: int, runs: int, token: bool, stream_offset: int) -> None:
+    """Queues a task on behalf of the instruction processor."""
+    machine = channel.machine
+    oldest = channel.tasks[(channel.pushed + TASK_RING - QUEUE_DEPTH) % TASK_RING]
+    if channel.pushed - channel.finished >= QUEUE_DEPTH or (
+        machine.finds_races and machine.clock[channel.index] < oldest.end
+    ):
+        fail(channel, Fault.QUEUE_OVERFLOW, oldest.address, 0, 0)
+        return
+    task = channel.tasks[channel.pushed % TASK_RING]
+    task.descriptor = first
+    task.runs = runs
+    task.token = token
+    task.stream_offset = stream_offset
+    number = first
+    for _ in range(channel.tile.layout.descriptor_count):
+        if number >= channel.tile.layout.descriptor_count:
+            break
+        descriptor = decode(channel.tile, number)
+        descriptor.channel = channel
+        descriptor.task = channel.pushed
+        number = descriptor.fields[Field.NEXT]
+        if not descriptor.fields[Field.USE_NEXT] or number == first:
+            break
+    channel.pushed += 1
+    give(machine, channel.queue, 1)
+    wake(channel)
+
+
+def in_flight(descriptor: Descriptor) -> bool:
+    """Whether, for all that the instruction processor knows, a task still needs the descriptor."""
+    channel = descriptor.channel
+    if not channel:
+        return False
+    machine = channel.machine
+    return channel.finished <= descriptor.task or (
+        machine.finds_races != 0 and machine.clock[channel.index] < descriptor.end
+    )
+
+
+def step_channel(channel: Channel) -> None:
+    machine = channel.machine
+    for _ in range(1 if machine.random else _STEPS_AT_ONCE):
+        if channel.phase == Phase.IDLE:
+            moved = _start_task(channel)
+        elif channel.phase == Phase.ACQUIRING:
+            moved = _start_descriptor(channel)
+        elif channel.remaining == 0 and not channel.header:
+            moved = _finish_descriptor(channel)
+        elif channel.sends:
+            moved = send(channel)
+        else:
+            moved = receive(channel)
+        if not moved or machine.fault:
+            return
+    wake(channel)
+
+
+def _start_task(channel: Channel) -> bool:
+    if not acquire(channel, channel.queue, -1):
+        return False
+    task = channel.tasks[channel.finished % TASK_RING]
+    channel.runs = task.runs
+    channel.descriptor = task.descriptor
+    channel.phase = Phase.ACQUIRING
+    return True
+
+
+def _start_descriptor(channel: Channel) -> bool:
+    tile = channel.tile
+    number = channel.descriptor
+    if (
+        number >= tile.layout.descriptor_count
+        or (tile.row == MEMTILE_ROW and number // _HALF != channel.number % 2)
+        or not decode(tile, number).fields[Field.VALID]
+    ):
+        fail(channel, Fault.INVALID_DESCRIPTOR, number, 0, 0)
+        return False
+    descriptor = tile.descriptors[number]
+    fields = descriptor.fields
+    if fields[Field.UNSUPPORTED] or (descriptor.padded and not channel.sends):
+        fail(channel, Fault.UNSUPPORTED_DESCRIPTOR, 0, 0, 0)
+        return False
+    if fields[Field.ACQUIRE_ENABLE]:
+        lock = find_lock(channel, fields[Field.ACQUIRE_ID])
+        if not lock or not acquire(channel, lock, fields[Field.ACQUIRE_VALUE]):
+            return False
+    if descriptor.length:
+        find_memory(channel, descriptor)
+    channel.remaining = fields[Field.LENGTH]
+    channel.access = Access(0)
+    channel.phase = Phase.MOVING
+    if channel.sends:
+        _choose_route(channel, descriptor)
+    return True
+
+
+def _choose_route(channel: Channel, descriptor: Descriptor) -> None:
+    fields = descriptor.fields
+    channel.current = channel.routes[CIRCUIT].all
+    channel.packet = fields[Field.PACKET_ENABLE]
+    if channel.packet:
+        channel.header = _header(channel, fields[Field.PACKET_ID], fields[Field.PACKET_TYPE])
+        if not channel.current:
+            channel.current = channel.routes[fields[Field.PACKET_ID]].all
+        if not channel.current:
+            fail(channel, Fault.UNROUTED_PACKET, fields[Field.PACKET_ID], 0, 0)
+
+
+def _header(channel: Channel, packet_id: int, packet_type: int) -> int:
+    """The id, the type and the sender's place, with odd parity."""
+    machine = channel.machine
+    column = (channel.tile.address - machine.tiles.address) // Tile.SIZE // machine.rows
+    header = packet_id | packet_type << 12 | channel.tile.row << 16 | column << 21
+    parity = 1
+    for bit in range(31):
+        parity ^= header >> bit & 1
+    return header | parity << 31 | 1 << 32
+
+
+def _finish_descriptor(channel: Channel) -> bool:
+    descriptor = channel.tile.descriptors[channel.descriptor]
+    fields = descriptor.fields
+    descriptor.end = epoch(channel)
+    fields[Field.ITERATION_CURRENT] += 1
+    if fields[Field.ITERATION_CURRENT] > fields[Field.ITERATION_WRAP]:
+        fields[Field.ITERATION_CURRENT] = 0
+    if fields[Field.RELEASE_VALUE]:
+        lock = find_lock(channel, fields[Field.RELEASE_ID])
+        if not lock:
+            return False
+        release(channel, lock, fields[Field.RELEASE_VALUE])
+    if channel.machine.fault:
+        return False
+    task = channel.tasks[channel.finished % TASK_RING]
+    channel.phase = Phase.ACQUIRING
+    if fields[Field.USE_NEXT]:
+        channel.descriptor = fields[Field.NEXT]
+    elif channel.runs > 1:
+        channel.runs -= 1
+        channel.descriptor = task.descriptor
+    else:
+        task.end = epoch(channel)
+        channel.finished += 1
+        channel.phase = Phase.IDLE
+        if task.token and channel.token_route:
+            give(channel, channel.tokens, 1)
+    return True

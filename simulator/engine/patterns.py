@@ -1,0 +1,153 @@
+"""Moves words, and the bits that say which are written, in the order of a descriptor."""
+
+from npuc.dialect.target import WORD
+from npuc.simulator.engine.state import Access, Pattern
+from npuc.simulator.native.primitives import copy_bytes
+from npuc.simulator.native.records import I64, U8, U32
+
+_BITS_AT_ONCE = 56  # What one unaligned 64-bit load always holds.
+
+
+def start_pattern(pattern: Pattern, length: int) -> None:
+    """Makes it linear so far, with runs of one word."""
+    pattern.length = length
+    pattern.span = min(length, 1)
+    pattern.run = 1
+    pattern.rank = 0
+    pattern.size0 = 1
+    pattern.size1 = 1
+    pattern.size2 = 1
+    pattern.size3 = 1
+
+
+def add_dimension(pattern: Pattern, wrap: int, stride: int) -> None:
+    """Adds the next dimension outwards. A wrap of 0 leaves it to the length to end it."""
+    inner = pattern.run * pattern.size0 * pattern.size1 * pattern.size2
+    size = (pattern.length + inner - 1) // inner
+    if wrap:
+        size = min(size, wrap)
+    if size <= 1:
+        return
+    # The highest word lies in the step that the transfer ends in, or in the full one before it.
+    last = (pattern.length - 1) // inner % size
+    pattern.span += last * stride
+    if last:
+        pattern.span = max(pattern.span, (last - 1) * stride + _extent(pattern))
+    if pattern.rank == 0 and stride == pattern.run:
+        pattern.run *= size
+        return
+    if pattern.rank == 0:
+        pattern.size0 = size
+        pattern.stride0 = stride
+    elif pattern.rank == 1:
+        pattern.size1 = size
+        pattern.stride1 = stride
+    elif pattern.rank == 2:
+        pattern.size2 = size
+        pattern.stride2 = stride
+    else:
+        pattern.size3 = size
+        pattern.stride3 = stride
+    pattern.rank += 1
+
+
+def _extent(pattern: Pattern) -> int:
+    """The span if every loop ran to its end."""
+    extent = pattern.run + (pattern.size0 - 1) * pattern.stride0
+    extent += (pattern.size1 - 1) * pattern.stride1 + (pattern.size2 - 1) * pattern.stride2
+    return extent + (pattern.size3 - 1) * pattern.stride3
+
+
+def locate(pattern: Pattern, position: int) -> int:
+    """How far the word at `position` of the transfer lies from the first."""
+    if pattern.rank == 0:
+        return position
+    step = position // pattern.run
+    offset = position % pattern.run + step % pattern.size0 * pattern.stride0
+    step //= pattern.size0
+    offset += step % pattern.size1 * pattern.stride1
+    step //= pattern.size1
+    offset += step % pattern.size2 * pattern.stride2
+    return offset + step // pattern.size2 * pattern.stride3
+
+
+def run_left(pattern: Pattern, position: int, end: int) -> int:
+    """How many words from `position` on, and before `end`, are adjacent."""
+    return min(pattern.run - position % pattern.run, end - position)
+
+
+def all_set(bits: U8, start: int, count: int) -> bool:
+    groups = I64(bits.address)
+    last = start + count - 1
+    missing = ~groups[start >> 6] & -1 << (start & 63)
+    for i in range((start >> 6) + 1, (last >> 6) + 1):
+        if missing:
+            return False
+        missing = ~groups[i]
+    return missing << 63 - (last & 63) == 0
+
+
+def copy_bits(target: U8, to: int, source: U8, start: int, count: int) -> None:
+    groups = I64(target.address)
+    while count > 0:
+        taken = min(min(count, _BITS_AT_ONCE), 64 - (to & 63))
+        mask = (1 << taken) - 1 << (to & 63)
+        bits = I64(source.address + (start >> 3))[0] >> (start & 7) << (to & 63)
+        groups[to >> 6] = groups[to >> 6] & ~mask | bits & mask
+        to += taken
+        start += taken
+        count -= taken
+
+
+def _copy_runs(target: U32, target_step: int, source: U32, step: int, run: int, count: int) -> None:
+    """Short runs get loops of their own, where each copy is one or two instructions."""
+    if run == 4:
+        for i in range(count):
+            copy_bytes(target.at(i * target_step), source.at(i * step), 4 * WORD)
+    elif run < 4:
+        for i in range(count):
+            for j in range(run):
+                target[i * target_step + j] = source[i * step + j]
+    elif run % 8 == 0 and run <= 128:
+        for i in range(count):
+            for j in range(0, run, 8):
+                copy_bytes(target.at(i * target_step + j), source.at(i * step + j), 8 * WORD)
+    else:
+        for i in range(count):
+            copy_bytes(target.at(i * target_step), source.at(i * step), run * WORD)
+
+
+def move(access: Access, count: int, words: U32, written: U8, tracks: bool) -> None:
+    """Moves the access's next `count` words to or from `words`, and if it `tracks`, their bits."""
+    memory = access.memory
+    moved = 0
+    while moved < count:
+        position = access.done + moved
+        place = access.first + locate(access, position)
+        run = run_left(access, position, access.done + count)
+        runs = 1
+        rows = 1
+        if run == access.run:  # Take whole runs along the innermost loop, or whole such loops.
+            step = position // run
+            runs = min((count - moved) // run, access.size0 - step % access.size0)
+            if runs == access.size0:
+                left = access.size1 - step // runs % access.size1
+                rows = min((count - moved) // (run * runs), left)
+        for _ in range(rows):
+            if access.writes:
+                _copy_runs(memory.data.at(place), access.stride0, words.at(moved), run, run, runs)
+            else:
+                _copy_runs(words.at(moved), run, memory.data.at(place), access.stride0, run, runs)
+            if tracks:
+                _move_bits(access, place, written, moved, run, runs)
+            place += access.stride1
+            moved += run * runs
+
+
+def _move_bits(access: Access, place: int, written: U8, moved: int, run: int, runs: int) -> None:
+    shadow = access.memory.written
+    for i in range(runs):
+        if access.writes:
+            copy_bits(shadow, place + i * access.stride0, written, moved + i * run, run)
+        else:
+            copy_bits(written, moved + i * run, shadow, place + i * access.stride0, run)

@@ -1,0 +1,205 @@
+"""Finds two accesses to one word, one of them a write, that nothing orders.
+
+Transfers are logged whole, and compared by their patterns. Cores stamp what they touch, and the
+stamps under a transfer are read once: when the core comes to know that the transfer has ended.
+"""
+
+from npuc.dialect.target import WORD
+from npuc.simulator.engine.locks import epoch
+from npuc.simulator.engine.patterns import all_set, locate, run_left
+from npuc.simulator.engine.state import (
+    GRANULE,
+    GRANULE_READS,
+    GRANULE_WRITES,
+    SITE_RING,
+    WORD_READS,
+    WORD_WRITES,
+    Access,
+    Core,
+    Fault,
+    Log,
+    Memory,
+    Pattern,
+    Sharing,
+    Tile,
+    fail,
+)
+from npuc.simulator.native.primitives import SCAN_WORDS, any_word_above, copy_bytes
+
+_GRANULE_SHIFT = GRANULE.bit_length() - 1
+_SPARSE = 64  # A pattern that spans this many times its length is not worth scanning whole.
+
+
+def open_access(
+    owner: Tile, log: Log, pattern: Pattern, memory: Memory, first: int, writes: bool
+) -> Access:
+    """Logs an access that is about to move its first word."""
+    if not log.listed:
+        log.listed = True
+        log.next = owner.logs
+        owner.logs = log
+    agent = log.agent
+    entry = log.count & log.mask
+    log.count += 1
+    access = log.entries[entry]
+    copy_bytes(access, pattern, Pattern.SIZE)
+    access.agent = agent
+    access.memory = memory
+    access.first = first
+    access.low = memory.data.address // WORD + first
+    access.start = epoch(agent)
+    access.done = 0
+    access.writes = writes
+    access.clean = pattern.span <= _SPARSE * pattern.length and all_set(
+        memory.written, first, pattern.span
+    )
+    access.suspect = False
+    for watch in log.watches:
+        watch.known[entry] = agent.clock[watch.core.index]
+    if agent.machine.finds_races:
+        compare(owner, access, 0)
+    return access
+
+
+def compare(owner: Tile, access: Access, count: int) -> None:
+    """Checks the access's next `count` words. With none, marks the accesses that may overlap."""
+    agent = access.agent
+    log = owner.logs
+    while log:
+        known = agent.clock[log.agent.index]
+        for age in range(min(log.count, log.mask + 1) if log.agent != agent else 0):
+            other = log.entries[log.count - 1 - age & log.mask]
+            if other.start + other.length <= known:
+                break
+            if (access.writes or other.writes) and _may_overlap(access, other):
+                access.suspect = True
+                other.suspect = True
+                _compare_words(access, count, other, max(known - other.start, 0))
+        log = log.next
+
+
+def _may_overlap(a: Access, b: Access) -> bool:
+    if a.low >= b.low + b.span or b.low >= a.low + a.span:
+        return False
+    return not (_interleaved(a, b) or _interleaved(b, a))
+
+
+def _interleaved(a: Access, b: Access) -> bool:
+    """Whether the two keep to different columns of a matrix whose pitch is a stride of `a`."""
+    return (
+        (a.rank > 0 and _apart(a, b, a.stride0))
+        or (a.rank > 1 and _apart(a, b, a.stride1))
+        or (a.rank > 2 and _apart(a, b, a.stride2))
+    )
+
+
+def _apart(a: Access, b: Access, pitch: int) -> bool:
+    distance = (b.low % pitch + pitch - a.low % pitch) % pitch
+    return _width(a, pitch) <= distance and distance + _width(b, pitch) <= pitch
+
+
+def _width(access: Access, pitch: int) -> int:
+    width = access.run + (access.size0 - 1) * (access.stride0 % pitch)
+    width += (access.size1 - 1) * (access.stride1 % pitch)
+    width += (access.size2 - 1) * (access.stride2 % pitch)
+    return width + (access.size3 - 1) * (access.stride3 % pitch)
+
+
+def _compare_words(access: Access, count: int, other: Access, position: int) -> None:
+    """Compares the next `count` words with those that `other` has moved from `position` on."""
+    if count == 0:
+        return
+    low = access.low + access.span
+    high = access.low
+    mine = access.done
+    while mine < access.done + count:
+        start = access.low + locate(access, mine)
+        run = run_left(access, mine, access.done + count)
+        low = min(low, start)
+        high = max(high, start + run)
+        mine += run
+    while position < other.done:
+        start = other.low + locate(other, position)
+        run = run_left(other, position, other.done)
+        if start < high and low < start + run:
+            word = _shared_word(access, count, start, start + run)
+            if word:
+                fail(access.agent, Fault.TRANSFER_RACE, access.address, other.address, word * WORD)
+                return
+        position += run
+
+
+def _shared_word(access: Access, count: int, low: int, high: int) -> int:
+    position = access.done
+    while position < access.done + count:
+        start = access.low + locate(access, position)
+        run = run_left(access, position, access.done + count)
+        if start < high and low < start + run:
+            return max(start, low)
+        position += run
+    return 0
+
+
+def end_epoch(core: Core) -> None:
+    """Closes the stretch of a core's work that lies between two lock operations."""
+    if core.machine.finds_races:
+        for sharing in core.sharings:
+            _check_sharing(core, sharing)
+    core.clock[core.index] += 1
+    core.stamp = 2 * (epoch(core) + 1)
+    core.sites[(epoch(core) + 1) % SITE_RING] = core.site
+
+
+def check_transfers(core: Core, everything: bool) -> None:
+    """Checks the core against the transfers that it knows to have ended, or against all."""
+    if not core.machine.finds_races:
+        return
+    for watch in core.watches:
+        log = watch.log
+        watch.checked = max(watch.checked, log.count - log.mask - 1)
+        while watch.checked < log.count:
+            access = log.entries[watch.checked & log.mask]
+            if not everything and core.clock[log.agent.index] < access.start + access.length:
+                break
+            limit = 2 * watch.known[watch.checked & log.mask] + 1
+            _check_stamps(core, access, True, limit)
+            if access.writes:
+                _check_stamps(core, access, False, limit)
+            watch.checked += 1
+
+
+def _stamp_at(core: Core, offset: int, writes: bool) -> int:
+    stamp = core.stamps[(GRANULE_WRITES if writes else GRANULE_READS) + (offset >> _GRANULE_SHIFT)]
+    if stamp & 1:
+        return core.stamps[(WORD_WRITES if writes else WORD_READS) + (offset >> 2)]
+    return stamp
+
+
+def _check_stamps(core: Core, access: Access, writes: bool, limit: int) -> None:
+    base = access.low * WORD - core.memory.address
+    stamps = core.stamps.at(GRANULE_WRITES if writes else GRANULE_READS)
+    last = base + access.span * WORD - 1 >> _GRANULE_SHIFT
+    newer = 0
+    for granule in range(base >> _GRANULE_SHIFT, last + 1, SCAN_WORDS):
+        newer |= any_word_above(stamps.at(granule), limit)
+    if not newer:
+        return
+    for position in range(access.done):
+        offset = base + locate(access, position) * WORD
+        stamp = _stamp_at(core, offset, writes)
+        if stamp > limit:
+            fail(core, Fault.CORE_RACE, access.address, offset, stamp if writes else -stamp)
+            return
+
+
+def _check_sharing(core: Core, sharing: Sharing) -> None:
+    other = sharing.other
+    distance = core.memory.address - other.memory.address
+    limit = 2 * core.clock[other.index] + 1
+    for offset in range(sharing.low, sharing.high, WORD):
+        wrote = _stamp_at(core, offset, True) == core.stamp
+        if wrote or _stamp_at(core, offset, False) == core.stamp:
+            other_wrote = _stamp_at(other, offset + distance, True) > limit
+            if other_wrote or (wrote and _stamp_at(other, offset + distance, False) > limit):
+                fail(core, Fault.SHARED_RACE, other.address, offset, wrote + 2 * other_wrote)
+                return

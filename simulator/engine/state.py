@@ -1,0 +1,364 @@
+"""The array's state, as records that the engine, the cores' code and Python all see."""
+
+from __future__ import annotations
+
+from enum import IntEnum, auto
+
+from npuc.dialect.target import CORE, WORD
+from npuc.simulator.native.records import I64, U8, U32, Chain, Record, Table
+
+POISON = 0x7FC07FC0  # What unwritten memory holds: a positive NaN as f32, bf16 and f16.
+CHUNK_WORDS = 2048  # The most that one step of a transfer moves.
+FIFO_WORDS = 32  # What a route holds while its receiver is not ready.
+HISTORY = 4  # Releases that a lock tells apart.
+TASK_RING = 8
+CIRCUIT = 32  # The place of a circuit flow among a channel's routes, after the packet ids.
+SITE_RING = 64
+FUEL = 1 << 20  # Work between two looks for Ctrl-C, in loop iterations.
+
+# Core memories lie TILE_PITCH apart, column by column, so a core finds its neighbours' at fixed
+# distances from its own. The padding keeps equal addresses out of the same cache sets.
+TILE_PITCH = CORE.memory_bytes + 4096 + 256
+VIEW_BELOW, VIEW_BYTES = 4 * TILE_PITCH, 6 * TILE_PITCH
+
+# A core stamps what it touches with twice its epoch: each whole granule, or each word of a smaller
+# access, whose granule's stamp is then odd. These are indices into `Core.stamps`.
+GRANULE = 32
+GRANULE_READS, GRANULE_WRITES = 0, VIEW_BYTES // GRANULE
+WORD_READS = 2 * VIEW_BYTES // GRANULE + VIEW_BELOW // WORD
+WORD_WRITES = WORD_READS + VIEW_BYTES // WORD
+
+
+class Fault(IntEnum):
+    """Why a run stopped. The comments give `Machine.culprit`, `first` and `second`."""
+
+    NONE = 0
+    INTERRUPTED = auto()
+    LOCK_RANGE = auto()  # Agent, lock, the value it would have.
+    QUEUE_OVERFLOW = auto()  # Channel, the oldest task.
+    REWRITTEN = auto()  # Stream, descriptor.
+    INVALID_DESCRIPTOR = auto()  # Channel, descriptor id.
+    UNPATCHED = auto()  # Channel.
+    UNREACHABLE_LOCK = auto()  # Channel, lock id.
+    TRANSFER_BOUNDS = auto()  # Channel, memory (null if there is none), first word.
+    UNSUPPORTED_DESCRIPTOR = auto()  # Channel.
+    UNROUTED_PACKET = auto()  # Channel, packet id.
+    TRANSFER_RACE = auto()  # Agent, its access, the other; `third` is the word's host address.
+    CORE_RACE = auto()  # Core, access, byte offset; `third` is its stamp, negative for a read.
+    SHARED_RACE = auto()  # Core, the other core, byte offset; `third` is 1 + 2 for who wrote.
+    MALFORMED_COMMAND = auto()
+    UNKNOWN_REGISTER = auto()  # Stream, address.
+    MISSING_BUFFER = auto()  # Stream, index.
+    LOAD_CONFIGURATION = auto()  # No fault: the stream asks Python to load the one numbered first.
+    # Those of core code: core, the function's id, the op's number in it; `third` is an address.
+    CORE_ACCESS = auto()  # Out of bounds or misaligned.
+    CORE_STACK = auto()
+    CORE_DIVISION = auto()
+    CORE_RUNAWAY = auto()
+    CORE_ASSERTION = auto()
+    STAND_IN_FAILED = auto()
+
+
+class Kind(IntEnum):
+    STREAM = 0
+    CHANNEL = 1
+    CORE = 2
+
+
+class Phase(IntEnum):
+    """What a channel is doing."""
+
+    IDLE = 0
+    ACQUIRING = 1
+    MOVING = 2
+
+
+class Pause(IntEnum):
+    """Why a core's code returned."""
+
+    BLOCKED = 0
+    SPINNING = 1  # It has looped for long, perhaps for something that another agent must do.
+    FINISHED = 2
+
+
+class Agent(Record):
+    """Whatever acts on its own: a core, a DMA channel or the instruction processor."""
+
+    machine: Machine
+    kind: int
+    index: int  # Of its entry in every clock.
+    clock: U32  # For each agent, how much of its work is known to precede this one's next.
+    scheduled: int
+    awaited: Lock
+    wanted: int  # From `awaited`, as a descriptor would put it.
+    next_waiter: Agent
+
+
+class Lock(Record):
+    """A semaphore that hands each taker the clock of the releases whose units it takes."""
+
+    value: int
+    waiters: Agent
+    clocks: U32  # A ring of HISTORY, each covering those before it.
+    units: I64  # What is left of each.
+    newest: int
+    count: int
+    used: int
+    untracked: int  # Units from the initial value, which order nothing.
+    last_taker: Agent
+    last_giver: Agent
+
+
+class Memory(Record):
+    data: U32
+    written: U8  # A bit for each word.
+    words: int
+
+
+class Pattern(Record):
+    """The order of a transfer: runs of adjacent words, in up to four nested loops."""
+
+    length: int
+    span: int  # From the first word to just past the highest.
+    run: int
+    rank: int
+    size0: int
+    stride0: int
+    size1: int
+    stride1: int
+    size2: int
+    stride2: int
+    size3: int
+    stride3: int
+
+
+class Descriptor(Pattern):
+    words: U32  # The registers.
+    fields: I64  # Their values by `registers.Field`, and the pattern, once `decoded`.
+    decoded: int
+    padded: int
+    buffer: int  # Of a shim: the host buffer's index plus 1, or 0 before the address patch,
+    offset: int  # and bytes into it.
+    channel: Channel  # Which used it last,
+    task: int  # in the task with this serial number,
+    end: int  # until this epoch.
+
+
+class Access(Pattern):
+    """One run of a descriptor. Its n-th word is epoch `start + n` of its agent."""
+
+    agent: Agent
+    memory: Memory
+    first: int  # Word of `memory`.
+    low: int  # The same, as a host address in words.
+    start: int
+    done: int
+    writes: int
+    clean: int  # The whole span was written before, so the shadow bits need no care.
+    suspect: int  # It may overlap an unordered access, so each chunk is checked.
+    descriptor: int
+    stream_offset: int
+
+
+class Log(Record):
+    """An agent's latest accesses to one tile's memory, or to the host's."""
+
+    agent: Agent
+    entries: Table[Access]
+    mask: int
+    count: int
+    next: Log  # Of the same memory.
+    listed: int
+    watches: Chain[Watch]
+
+
+class Watch(Record):
+    """A core's place in the log of a memory that it can reach."""
+
+    core: Core
+    log: Log
+    checked: int
+    known: I64  # For each entry, the core's epoch that preceded it.
+
+
+class Sharing(Record):
+    """A range of bytes, counted from a core's own memory, that another core reaches too."""
+
+    other: Core
+    low: int
+    high: int
+
+
+class Layout(Record):
+    """`registers.Layout`, with the limits of that kind of tile."""
+
+    descriptors: int
+    descriptor_count: int
+    descriptor_words: int
+    receivers: int
+    senders: int
+    channel_count: int
+    locks: int
+    lock_count: int
+    own_memory: int
+    own_locks: int
+    fields: I64  # Word, shift and mask of each.
+
+
+class Tile(Memory):
+    row: int
+    layout: Layout
+    locks: Table[Lock]
+    descriptors: Table[Descriptor]
+    channels: Table[Channel]  # Receivers, then senders.
+    logs: Log  # The first shim's stand for the host's memory.
+    stream_log: Log
+    west: Tile
+    east: Tile
+
+
+class Task(Record):
+    descriptor: int
+    runs: int
+    token: int
+    stream_offset: int  # -1 for a task of the configuration.
+    end: int  # The channel's epoch when it finished.
+
+
+class Route(Record):
+    receiver: Channel
+    keeps_header: int
+
+
+class Routes(Record):
+    """Where one packet id, or a circuit, leads."""
+
+    all: Chain[Route]
+
+
+class Channel(Agent):
+    tile: Tile
+    sends: int
+    number: int
+    control: int  # The register.
+    pad_value: int
+    tasks: Table[Task]  # A ring, by serial number.
+    pushed: int
+    finished: int
+    queue: Lock  # A unit for each waiting task,
+    tokens: Lock  # and for each token that no sync has taken.
+    token_route: int
+    phase: int
+    runs: int
+    descriptor: int
+    remaining: int  # Stream words of the descriptor, without a header.
+    memory: Memory
+    first: int
+    access: Access  # Null until the descriptor's first word.
+    logs: Table[Log]  # For the memory to the west, its own, and to the east.
+    # Of a sender:
+    routes: Table[Routes]
+    current: Chain[Route]
+    header: int  # With bit 32 set, while it is still to be sent.
+    packet: int
+    # Of a receiver:
+    senders: Chain[Channel]
+    owner: Channel  # The sender whose packet is passing.
+    fifo: U32
+    fifo_written: int
+    fifo_count: int
+    fifo_clock: U32
+
+
+class Core(Agent):
+    code: int
+    frame: I64  # Parameters, then all values that outlive a pause.
+    resume_at: int
+    pause: int
+    memory: U8
+    written: U8
+    stamps: U32
+    stamp: int
+    stack: int
+    stack_limit: int
+    fuel: int
+    macs: int
+    vector_elements: int
+    scalar_elements: int
+    site: int  # The number of its latest lock op,
+    sites: I64  # and of the one before each recent epoch.
+    watches: Chain[Watch]
+    sharings: Chain[Sharing]
+
+
+class Signals(Record):
+    """Functions of Python's C API, and room for the exception that a signal handler raised."""
+
+    take_interpreter: int
+    leave_interpreter: int
+    run_handlers: int
+    fetch_error: int
+    error: I64
+
+
+class Machine(Agent):
+    """The whole array. As an agent it is the instruction processor."""
+
+    fault: int
+    culprit: Agent
+    first: int
+    second: int
+    third: int
+    columns: int
+    rows: int
+    tiles: Table[Tile]  # Column by column.
+    agents: Chain[Agent]
+    cores: Chain[Core]
+    channels: Chain[Channel]  # Those with a flow.
+    clock_words: int
+    finds_races: int
+    ready: I64
+    ready_count: int
+    random: int  # 0 unless the schedule is shuffled.
+    fuel: int
+    idle_rounds: int
+    signals: Signals
+    stand_in: int  # The callback for kernels that are Python functions.
+    stream: U8
+    position: int  # Bytes.
+    end: int
+    synced: int  # Tiles that the current sync has heard from.
+    buffers: Table[Memory]
+    buffer_count: int
+    ddr_words: I64  # By column.
+    # The chunk on its way from a sender to its receivers:
+    chunk: U32
+    chunk_written: U8
+    staging: U32
+    staging_written: U8
+    all_written: U8
+
+
+def fail(agent: Agent, fault: int, first: int, second: int, third: int) -> None:
+    """Stops the run, unless an earlier fault has."""
+    machine = agent.machine
+    if not machine.fault:
+        machine.fault = fault
+        machine.culprit = agent
+        machine.first = first
+        machine.second = second
+        machine.third = third
+
+
+def wake(agent: Agent) -> None:
+    if not agent.scheduled:
+        machine = agent.machine
+        agent.scheduled = True
+        machine.ready[machine.ready_count] = agent.address
+        machine.ready_count += 1
+
+
+def draw(machine: Machine) -> int:
+    """The next 31 bits of the shuffle."""
+    machine.random = machine.random * 6364136223846793005 + 1442695040888963407 | 1
+    return machine.random >> 33 & 0x7FFFFFFF

@@ -1,0 +1,24 @@
+"""What the simulator raises."""
+
+from npuc.dialect.errors import NpuError
+
+
+class DesignError(NpuError):
+    """The design's text is malformed, breaks a limit, or uses what the simulator lacks."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message if line is None else f"aie.mlir line {line}: {message}")
+
+
+class SimulatorFault(NpuError):
+    """A run did something that hardware would answer with a hang or with wrong data.
+
+    `kind` is a short fixed phrase such as "deadlock" or "race". `stream_offset` is the byte offset
+    of the stream command that started the task concerned, or else the one the stream had reached.
+    """
+
+    def __init__(self, kind: str, details: str, stream_offset: int | None = None) -> None:
+        super().__init__(f"{kind}: {details}")
+        self.kind = kind
+        self.details = details
+        self.stream_offset = stream_offset

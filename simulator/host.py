@@ -1,0 +1,90 @@
+"""Host memory, as the shim DMAs see it."""
+
+import mmap
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array
+from npuc.dialect.errors import NpuError
+from npuc.dialect.target import WORD
+from npuc.simulator.engine.state import POISON
+
+MAX_BUFFER_BYTES = 4 * 2**30
+_POISON_BYTES = np.array([POISON], "<u4").view(np.uint8)
+
+
+def reserve(size: int) -> Array:
+    """Zeroed, page-aligned bytes, which take memory only where they are touched."""
+    options = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, **options), np.uint8)
+    except (OSError, OverflowError) as error:
+        raise NpuError(f"cannot reserve {size} bytes for the simulator: {error}") from None
+
+
+class HostBuffer:
+    """Bytes, and a bit for each word that says whether it was ever written.
+
+    Unwritten words read as NaNs. Sizes and offsets are in bytes.
+    """
+
+    def __init__(self, size: int) -> None:
+        if not 0 <= size <= MAX_BUFFER_BYTES:
+            raise NpuError(f"a device buffer holds at most {MAX_BUFFER_BYTES} bytes, not {size}")
+        self.size = size
+        self.words = -(-size // WORD)
+        self.data = reserve(self.words * WORD + 1)
+        self.written = reserve(self.words // 8 + 16)  # The engine reads bits 64 at a time.
+
+    def write(self, offset: int, data: Array) -> None:
+        self._check(offset, data.nbytes)
+        end = offset + data.nbytes
+        if end == offset:
+            return
+        for edge in (offset, end):
+            word = edge // WORD
+            if edge % WORD and not self.written[word // 8] >> word % 8 & 1:
+                self.data[word * WORD : (word + 1) * WORD] = _POISON_BYTES
+        self.data[offset:end] = data.reshape(-1).view(np.uint8)
+        self._mark(offset // WORD, -(-end // WORD), True)
+
+    def read(self, offset: int, size: int) -> Array:
+        unwritten = self.unwritten(offset, size)
+        result = self.data[offset : offset + size].copy()
+        if unwritten is not None:
+            poison = np.tile(_POISON_BYTES, size // WORD + 2)[offset % WORD :][:size]
+            np.copyto(result, poison, where=unwritten)
+        return result
+
+    def forget(self, offset: int, size: int) -> None:
+        self._check(offset, size)
+        self._mark(-(-offset // WORD), (offset + size) // WORD, False)
+
+    def unwritten(self, offset: int, size: int) -> Array | None:
+        """For each byte, whether it came from unwritten memory. None if none did."""
+        self._check(offset, size)
+        first, end = offset // WORD, -(-(offset + size) // WORD)
+        groups = self.written[first // 8 : -(-end // 8)]
+        if size == 0 or groups.min() == 0xFF:
+            return None
+        bits = np.unpackbits(groups, bitorder="little")[first % 8 :][: end - first]
+        return None if bits.all() else np.repeat(bits == 0, WORD)[offset % WORD :][:size]
+
+    def _check(self, offset: int, size: int) -> None:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise NpuError(f"{size} bytes at {offset} do not fit a buffer of {self.size}")
+
+    def _mark(self, first: int, end: int, value: bool) -> None:
+        mark_bits(self.written, first, end, value)
+
+
+def mark_bits(bits: Array, first: int, end: int, value: bool) -> None:
+    """Sets or clears the bits from `first` up to `end`."""
+    if first >= end:
+        return
+    low, high = first // 8, (end - 1) // 8
+    masks = {low: 0xFF << first % 8 & 0xFF}
+    masks[high] = masks.get(high, 0xFF) & 0xFF >> 7 - (end - 1) % 8
+    bits[low + 1 : high] = 0xFF if value else 0
+    for index, mask in masks.items():
+        bits[index] = bits[index] | mask if value else bits[index] & (0xFF ^ mask)

@@ -1,0 +1,296 @@
+"""Lays a design out as the engine's records, ready to be loaded any number of times."""
+
+from collections import defaultdict
+from itertools import permutations, product
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array
+from npuc.dialect.target import (
+    CORE_ROWS,
+    FIRST_CORE_ROW,
+    MEMTILE,
+    SHIM_ROW,
+    WORD,
+    Direction,
+    TileKind,
+)
+from npuc.simulator.arena import Arena
+from npuc.simulator.cores.program import CoreCode, Program
+from npuc.simulator.design import Buffer, Core, Design, Lock, Port, Tile
+from npuc.simulator.engine import state
+from npuc.simulator.engine.descriptors import FIELDS
+from npuc.simulator.host import mark_bits
+from npuc.simulator.native.primitives import MERGE_WORDS
+from npuc.simulator.native.records import FIELD_BYTES, I64, U8, U32, Table
+from npuc.simulator.registers import DESCRIPTOR_PITCH, LAYOUTS, Field, pack_descriptor
+
+ROWS = FIRST_CORE_ROW + CORE_ROWS
+MAX_BUFFERS = 64
+# Accesses that a channel's log keeps. An older one can no longer be found in a race.
+_LOG_ENTRIES = {"shim": 1024, "memtile": 64, "core": 8}
+_BITS = 8 * WORD  # Bytes of memory for each byte of its shadow.
+
+
+class Image:
+    """The records of one configuration. They are valid while it is the one in the arena."""
+
+    def __init__(self, arena: Arena, design: Design, program: Program) -> None:
+        self.arena, self.design, self.program = arena, design, program
+        arena.clear()
+        self.machine = arena.new(state.Machine)
+        self.tiles: dict[Tile, state.Tile] = {}
+        self.channels: dict[Port, state.Channel] = {}
+        self.cores: dict[Core, state.Core] = {}
+        self.memories: list[tuple[int, int, int]] = []  # Data, shadow and size.
+        self.stamps: list[tuple[int, int]] = []
+        self.agents: list[state.Agent] = []
+
+        ports = {port for flow in design.flows for port in (flow.source, flow.destination)}
+        self.connected = sorted(ports)
+        agents = 2 + len(design.cores) + len(ports)  # All channels without a flow count as one.
+        self.clock_bytes = -(-agents // MERGE_WORDS) * MERGE_WORDS * WORD
+        self._no_watches = arena.chain(state.Watch, [])
+        self._lay_machine()
+        self._lay_tiles()
+        self._lay_flows()
+        self._lay_cores()
+        self.machine.agents = arena.chain(state.Agent, self.agents)
+        self.saved = arena.save()
+
+    def load(self) -> None:
+        """Puts the array in the state that follows a load, before any task has started."""
+        arena = self.arena
+        arena.restore(self.saved)
+        for data, written, size in self.memories:
+            arena.view(data, size).view(np.uint32)[:] = state.POISON
+            arena.view(written, size // _BITS)[:] = 0
+        self.clear_stamps()
+        self.write_initial_values()
+
+    def write_initial_values(self) -> None:
+        arena = self.arena
+        for buffer in self.design.buffers:
+            if buffer.initial:
+                tile = self.tiles[buffer.tile]
+                data = arena.view(tile.data.address + buffer.address, len(buffer.initial))
+                data[:] = np.frombuffer(buffer.initial, np.uint8)
+                shadow = arena.view(tile.written.address, tile.words // 8)
+                mark_bits(shadow, buffer.address // WORD, -(-buffer.end // WORD), True)
+
+    def memtile_contents(self) -> list[list[Array]]:
+        """Views of each memtile's data and shadow."""
+        return [
+            [self.arena.view(data, size), self.arena.view(written, size // _BITS)]
+            for data, written, size in self.memories
+            if size == MEMTILE.memory_bytes
+        ]
+
+    def clear_stamps(self) -> None:
+        for address, size in self.stamps:
+            self.arena.view(address, size)[:] = 0
+
+    def lock(self, lock: Lock) -> state.Lock:
+        return self.tiles[lock.tile].locks[lock.id]
+
+    def offset_of(self, tile: Tile, core: Core) -> int:
+        """Where a core sees a tile's memory."""
+        return self.tiles[tile].data.address - self.tiles[core.tile].data.address
+
+    def _enlist(self, agent: state.Agent, kind: state.Kind) -> None:
+        agent.machine, agent.kind, agent.index = self.machine, kind, len(self.agents) + 1
+        agent.clock = U32(self.arena.state(self.clock_bytes))
+        self.agents.append(agent)
+
+    def _locks(self, count: int) -> Table[state.Lock]:
+        arena, steps = self.arena, np.arange(count)
+        locks = arena.table(state.Lock, count)
+        for name, size in (("clocks", self.clock_bytes), ("units", FIELD_BYTES)):
+            size *= state.HISTORY
+            arena.column(locks, count, name)[:] = arena.scratch(count * size) + steps * size
+        return locks
+
+    def _start_log(self, log: state.Log, agent: state.Agent, entries: int) -> None:
+        log.agent, log.mask, log.watches = agent, entries - 1, self._no_watches
+        log.entries = Table(self.arena.scratch(entries * state.Access.SIZE), state.Access)
+
+    def _lay_machine(self) -> None:
+        arena, machine = self.arena, self.machine
+        self._enlist(machine, state.Kind.STREAM)
+        machine.columns, machine.rows = self.design.columns, ROWS
+        machine.clock_words = self.clock_bytes // WORD
+        machine.buffers = arena.table(state.Memory, MAX_BUFFERS)
+        machine.ddr_words = arena.numbers([0] * self.design.columns)
+        machine.staging = U32(arena.scratch(state.CHUNK_WORDS * WORD + _BITS))
+        shadow_bytes = state.CHUNK_WORDS // 8 + 2 * FIELD_BYTES
+        machine.staging_written = U8(arena.scratch(shadow_bytes))
+        machine.all_written = U8(arena.numbers([-1] * (shadow_bytes // FIELD_BYTES)).address)
+
+    def _layout(self, kind: TileKind) -> state.Layout:
+        source, layout = LAYOUTS[kind], self.arena.new(state.Layout)
+        layout.descriptors, layout.descriptor_count = source.descriptors, kind.descriptors
+        layout.descriptor_words = source.descriptor_words
+        layout.receivers, layout.senders = source.channels
+        layout.channel_count = kind.channels
+        layout.locks, layout.lock_count = source.locks, kind.locks
+        layout.own_memory, layout.own_locks = source.own_memory, source.own_locks
+        places = [source.fields.get(name, (0, -1, 0)) for name in Field]
+        triples = [(word, low, (1 << high - low + 1) - 1) for word, high, low in places]
+        layout.fields = self.arena.numbers([number for triple in triples for number in triple])
+        return layout
+
+    def _lay_tiles(self) -> None:
+        arena, design = self.arena, self.design
+        places = [Tile(*place) for place in product(range(design.columns), range(ROWS))]
+        self.machine.tiles = tiles = arena.table(state.Tile, len(places))
+        layouts = {kind: self._layout(kind) for kind in LAYOUTS}
+        core_bytes = design.columns * CORE_ROWS * state.TILE_PITCH
+        data, written = arena.scratch(core_bytes), arena.scratch(core_bytes // _BITS)
+        self._idle_clock = U32(arena.state(self.clock_bytes))
+        for number, place in enumerate(places):
+            tile = self.tiles[place] = tiles[number]
+            size = place.kind.memory_bytes
+            tile.row, tile.layout, tile.words = place.row, layouts[place.kind], size // WORD
+            if place.row >= FIRST_CORE_ROW:
+                offset = (place.column * CORE_ROWS + place.row - FIRST_CORE_ROW) * state.TILE_PITCH
+                tile.data, tile.written = U32(data + offset), U8(written + offset // _BITS)
+            elif size:
+                tile.data = U32(arena.scratch(size))
+                tile.written = U8(arena.scratch(size // _BITS + FIELD_BYTES))
+                if place.column:
+                    tile.west = self.tiles[Tile(place.column - 1, place.row)]
+                    tile.west.east = tile
+            if size:
+                self.memories.append((tile.data.address, tile.written.address, size))
+                tile.stream_log = arena.new(state.Log)
+                self._start_log(tile.stream_log, self.machine, _LOG_ENTRIES["memtile"])
+            tile.locks = self._locks(place.kind.locks)
+            self._lay_descriptors(tile, place.kind.descriptors)
+            self._lay_channels(tile, place)
+        for lock in design.locks:
+            self.lock(lock).value = self.lock(lock).untracked = lock.initial
+        for (place, number), descriptor in design.descriptors.items():
+            words = self.tiles[place].descriptors[number].words
+            for index, word in enumerate(pack_descriptor(descriptor, place.kind)):
+                words[index] = word
+        for task in design.tasks:
+            self.channels[task.port].pad_value = task.pad_value
+        self.machine.ready = I64(arena.state(FIELD_BYTES * (1 + len(self.channels) + len(places))))
+
+    def _lay_descriptors(self, tile: state.Tile, count: int) -> None:
+        arena, steps = self.arena, np.arange(count)
+        tile.descriptors = arena.table(state.Descriptor, count)
+        words = arena.state(count * DESCRIPTOR_PITCH) + steps * DESCRIPTOR_PITCH
+        fields = arena.scratch(count * FIELDS * FIELD_BYTES) + steps * FIELDS * FIELD_BYTES
+        arena.column(tile.descriptors, count, "words")[:] = words
+        arena.column(tile.descriptors, count, "fields")[:] = fields
+
+    def _lay_channels(self, tile: state.Tile, place: Tile) -> None:
+        arena, kind = self.arena, place.kind
+        tile.channels = channels = arena.table(state.Channel, 2 * kind.channels)
+        locks = self._locks(4 * kind.channels)
+        no_routes = arena.table(state.Routes, state.CIRCUIT + 1)
+        no_senders = arena.chain(state.Channel, [])
+        for index, (direction, number) in enumerate(product(Direction, range(kind.channels))):
+            port = Port(place, direction, number)
+            channel = self.channels[port] = channels[index]
+            channel.tile, channel.sends, channel.number = tile, direction, number
+            channel.tasks = arena.table(state.Task, state.TASK_RING)
+            channel.queue, channel.tokens = locks[2 * index], locks[2 * index + 1]
+            channel.token_route = place.row == SHIM_ROW or place in self.design.token_tiles
+            channel.routes, channel.senders = no_routes, no_senders
+            channel.machine, channel.kind = self.machine, state.Kind.CHANNEL
+            channel.clock = self._idle_clock
+
+    def _lay_flows(self) -> None:
+        arena = self.arena
+        routes: dict[Port, dict[int, list[state.Route]]] = defaultdict(lambda: defaultdict(list))
+        senders: dict[Port, list[state.Channel]] = defaultdict(list)
+        for flow in dict.fromkeys(self.design.flows):
+            route = arena.new(state.Route)
+            route.receiver, route.keeps_header = self.channels[flow.destination], flow.keeps_header
+            key = state.CIRCUIT if flow.packet_id is None else flow.packet_id
+            routes[flow.source][key].append(route)
+            senders[flow.destination].append(self.channels[flow.source])
+        for port in self.connected:
+            channel = self.channels[port]
+            self._enlist(channel, state.Kind.CHANNEL)
+            channel.logs = logs = arena.table(state.Log, 3)
+            for side in range(3) if LAYOUTS[port.tile.kind].own_memory else [1]:
+                self._start_log(logs[side], channel, _LOG_ENTRIES[port.tile.kind.name])
+            if port.direction == Direction.MM2S:
+                channel.routes = arena.table(state.Routes, state.CIRCUIT + 1)
+                for key, group in routes[port].items():
+                    channel.routes[key].all = arena.chain(state.Route, group)
+            else:
+                channel.senders = arena.chain(state.Channel, senders[port])
+                channel.fifo = U32(arena.scratch(state.FIFO_WORDS * WORD))
+                channel.fifo_clock = U32(arena.scratch(self.clock_bytes))
+        self.machine.channels = arena.chain(
+            state.Channel, [self.channels[p] for p in self.connected]
+        )
+
+    def _lay_cores(self) -> None:
+        arena = self.arena
+        buffers = {
+            core: [item for item in code.parameters if isinstance(item, Buffer)]
+            for core, code in self.program.cores.items()
+        }
+        watches: dict[state.Log, list[state.Watch]] = defaultdict(list)
+        for core, code in self.program.cores.items():
+            record = self.cores[core] = self._lay_core(core, code)
+            reached = sorted({core.tile, *(buffer.tile for buffer in buffers[core])})
+            for tile in reached:
+                self._note_stamps(record, self.offset_of(tile, core), tile.kind.memory_bytes)
+            logs = [self.channels[port].logs[1] for port in self.connected if port.tile in reached]
+            logs += [self.tiles[tile].stream_log for tile in reached]
+            for log in logs:
+                watch = arena.new(state.Watch)
+                watch.core, watch.log = record, log
+                watch.known = I64(arena.scratch((log.mask + 1) * FIELD_BYTES))
+                watches[log].append(watch)
+            record.watches = arena.chain(state.Watch, [watches[log][-1] for log in logs])
+        for log, group in watches.items():
+            log.watches = arena.chain(state.Watch, group)
+
+        sharings: dict[Core, list[state.Sharing]] = defaultdict(list)
+        for core, other in permutations(self.cores, 2):
+            for buffer in (buffer for buffer in buffers[core] if buffer in buffers[other]):
+                sharing = arena.new(state.Sharing)
+                sharing.other = self.cores[other]
+                sharing.low = self.offset_of(buffer.tile, core) + buffer.address
+                sharing.high = sharing.low + buffer.type.bytes
+                sharings[core].append(sharing)
+        for core, record in self.cores.items():
+            record.sharings = arena.chain(state.Sharing, sharings[core])
+        self.machine.cores = arena.chain(state.Core, list(self.cores.values()))
+
+    def _lay_core(self, core: Core, code: CoreCode) -> state.Core:
+        arena, tile = self.arena, self.tiles[core.tile]
+        record = arena.new(state.Core)
+        self._enlist(record, state.Kind.CORE)
+        numbers = [
+            self.offset_of(item.tile, core) + item.address
+            if isinstance(item, Buffer)
+            else self.lock(item).address
+            if isinstance(item, Lock)
+            else item
+            for item in code.parameters
+        ]
+        record.code, record.frame = code.address, arena.numbers(numbers, code.frame_bytes)
+        record.memory, record.written = U8(tile.data.address), tile.written
+        below = state.VIEW_BELOW // state.GRANULE
+        entries = 2 * state.VIEW_BYTES // state.GRANULE + 2 * state.VIEW_BYTES // WORD + below
+        record.stamps = U32(arena.scratch(entries * WORD)).at(below)
+        record.stamp, record.stack_limit = 2, core.stack_bytes
+        record.sites = arena.numbers([0] * state.SITE_RING)
+        return record
+
+    def _note_stamps(self, core: state.Core, offset: int, size: int) -> None:
+        for tables, unit in (
+            ((state.GRANULE_READS, state.GRANULE_WRITES), state.GRANULE),
+            ((state.WORD_READS, state.WORD_WRITES), WORD),
+        ):
+            for table in tables:
+                start = core.stamps.at(table + offset // unit)
+                self.stamps.append((start.address, size // unit * WORD))

@@ -1,0 +1,1 @@
+"""Native code without a C compiler: a small subset of Python, compiled through LLVM."""
