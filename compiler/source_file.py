@@ -35,7 +35,8 @@ class SourceFile:
     def parse(text: str, file: str) -> "SourceFile":
         declarations = frontend.parse(text, file)
         top = Environment(file, {}, Environment(file, text_namespace()))
-        elaborator, kernels = Elaborator(top), {}
+        elaborator = Elaborator(top)
+        kernels: dict[str, Function] = {}
         with new_context(), ir.Location.unknown(), elaborator.locating_errors():
             scratch = ir.Module.create()  # Takes the ops of a constant that turns out a tensor.
             with ir.InsertionPoint(scratch.body):

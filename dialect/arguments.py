@@ -74,7 +74,9 @@ class TensorSpec:
         for dim, size in zip(dims, shape, strict=True):
             if isinstance(dim, int) and isinstance(size, int) and dim != size:
                 return None
-            fitted.append(dim.name if isinstance(dim, Dim) else UNNAMED if dim is DYNAMIC else size)
+            fitted.append(
+                size if dim is STATIC else UNNAMED if dim is DYNAMIC else getattr(dim, "name", dim)
+            )
         return tuple(fitted)
 
     def __or__(self, other: object) -> Any:

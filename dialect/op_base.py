@@ -1,6 +1,7 @@
 # mypy: disable-error-code="call-arg, misc, name-defined"
 """What the ops of the `npu` dialect share: operand access and the frame of their verifiers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from npuc.dialect import mixed_types
@@ -89,7 +90,7 @@ class ShapedOp(NpuOp):
     """An op that gives a tensor or a buffer. Its last operands are the result's dynamic sizes."""
 
     @property
-    def sizes(self) -> list[ir.Value]:
+    def sizes(self) -> Sequence[ir.Value]:
         return list(self.operands)[self._first_size :]
 
     @property

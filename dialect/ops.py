@@ -7,7 +7,7 @@ its result. Build ops with `npuc.dialect.tensors`, which works out types and siz
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from npuc.dialect.dtypes import bool_, i32
 from npuc.dialect.elementwise import FUNCTIONS
@@ -15,10 +15,10 @@ from npuc.dialect.mlir import ext, ir
 from npuc.dialect.op_base import NpuOp, ShapedOp, expect, is_index, is_tensor
 from npuc.dialect.types import BufferType, StaticShape, dtype_of, static_shape
 
-Tensor = ext.Operand[ir.RankedTensorType]
-Buffer = ext.Operand[BufferType]
-Index = ext.Operand[ir.IndexType]
-TensorResult = ext.Result[ir.RankedTensorType]
+Tensor: TypeAlias = ext.Operand[ir.RankedTensorType]
+Buffer: TypeAlias = ext.Operand[BufferType]
+Index: TypeAlias = ext.Operand[ir.IndexType]
+TensorResult: TypeAlias = ext.Result[ir.RankedTensorType]
 
 REDUCTIONS = ("sum", "max", "min", "argmax")
 

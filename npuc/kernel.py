@@ -16,6 +16,7 @@ from npuc.compiler.frontend import python_source
 from npuc.compiler.source_file import SourceFile
 from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.mlir import ir as mlir
 from npuc.runtime import annotations, patterns
 from npuc.runtime.interpreter import interpret
 from npuc.runtime.options import Options, current_options, validate
@@ -39,10 +40,13 @@ class _Specialisation:
     executables: dict[Options, "Executable"] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
+    @functools.cached_property
+    def module(self) -> mlir.Module:
+        return parse_module(self.text)
+
     def executable(self, options: Options) -> "Executable":
         """`options` names the target."""
         from npuc.compiler.driver import compile_module
-        from npuc.dialect.target import target_named
         from npuc.runtime.executable import Executable
         from npuc.runtime.profile import record
 
@@ -50,8 +54,7 @@ class _Specialisation:
         with self.lock:
             key = options.target, options.precision
             if key not in self.lowered:
-                target = target_named(options.target)
-                module = compile_module(parse_module(self.text), target, options.precision)
+                module = compile_module(parse_module(self.text), *key)
                 self.lowered[key] = print_module(module)
                 record(compilations=1)
             if options not in self.executables:
@@ -78,7 +81,7 @@ class Kernel(Inlinable):
             code = definition.__code__
             self.location = SourceLocation(code.co_filename, code.co_firstlineno)
             python_source.source_of(definition)  # The file may be edited before the first call.
-        self.definition = definition
+        super().__init__(definition)
         self._settings, self._local_names = validate(settings), local_names or {}
         self._specialisations: dict[tuple[patterns.Pattern, ...], _Specialisation] = {}
         self._latest: _Specialisation | None = None
@@ -93,7 +96,7 @@ class Kernel(Inlinable):
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the interpreter, which defines what the kernel means."""
         specialisation, call = self._specialise(args, kwargs)
-        return call.finish(interpret(parse_module(specialisation.text), call.arguments))
+        return call.finish(interpret(specialisation.module, call.arguments))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> "Executable":
         """An executable for arguments like these. Keywords that name no parameter are options."""
@@ -104,7 +107,7 @@ class Kernel(Inlinable):
 
     def ir(self, /, *args: Any, **kwargs: Any) -> str:
         """The tensor-level IR for arguments like these, as `npu-opt` reads it."""
-        return print_module(parse_module(self._specialise(args, kwargs)[0].text), locations=False)
+        return print_module(self._specialise(args, kwargs)[0].module, locations=False)
 
     @functools.cached_property
     def parameters(self) -> inspect.Signature:
@@ -223,7 +226,7 @@ class BoundKernel(functools.partial[Any]):
         return self.func.compile(*self.args, *args, **kwargs)
 
     def ir(self, /, *args: Any, **kwargs: Any) -> str:
-        return self.func.ir(*self.args, *args, **kwargs)
+        return str(self.func.ir(*self.args, *args, **kwargs))
 
 
 @overload
@@ -252,7 +255,8 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 def _local_names(function: types.FunctionType) -> dict[str, Any]:
     """The variables of the functions and classes around that a string annotation mentions."""
     texts = [each for each in function.__annotations__.values() if isinstance(each, str)]
-    wanted, found = set(re.findall(r"\w+", " ".join(texts))), {}
+    wanted = set(re.findall(r"\w+", " ".join(texts)))
+    found: dict[str, Any] = {}
     owners = set(function.__qualname__.split("."))
     frame = inspect.currentframe() if wanted else None
     while frame is not None:

@@ -15,7 +15,6 @@ from npuc.dialect.arguments import (
     MAX_RANK,
     Index,
     IndexSlot,
-    ResultSlot,
     Tensor,
     TensorSlot,
     TensorSpec,
@@ -27,6 +26,8 @@ from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import Record, member_path, members
 from npuc.runtime import host_arrays
 from npuc.runtime.annotations import alternatives, member_annotation
+
+AS_COMPILED = object()  # An argument that matches whichever constant was compiled for.
 
 _MAX_DEPTH = 32
 _SCALARS = {int: (int,), float: (int, float), bool: (bool,)}
@@ -48,7 +49,7 @@ class Group(NamedTuple):
     items: tuple[Any, ...]
 
 
-Pattern: TypeAlias = TensorSlot | IndexSlot | ResultSlot | Constant | Group
+Pattern: TypeAlias = TensorSlot | IndexSlot | Constant | Group
 
 
 def constant(value: Any) -> Any:
@@ -121,7 +122,7 @@ def contents(name: str, value: Any) -> Mapping[Any, Any] | None:
         return items
     is_data = not isinstance(value, type | enum.Enum | DType | types.ModuleType)
     if is_data and hasattr(value, "__dict__") and (name == "self" or _holds_tensors(value)):
-        return vars(value)
+        return dict(vars(value))
     return None
 
 

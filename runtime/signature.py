@@ -14,7 +14,15 @@ from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import map_leaves
 from npuc.runtime import host_arrays
-from npuc.runtime.patterns import Constant, Group, Pattern, constant_text, contents, mismatch, show
+from npuc.runtime.patterns import (
+    AS_COMPILED,
+    Group,
+    Pattern,
+    constant_text,
+    contents,
+    mismatch,
+    show,
+)
 
 
 @dataclass(frozen=True)
@@ -99,7 +107,7 @@ class Call:
             if not -(2**31) <= value < 2**31:
                 raise mismatch(pattern.name, "an integer that fits in i32", value)
             self.arguments.append(int(value))
-        elif isinstance(pattern, Constant) and constant_text(value) != pattern.text:
+        elif value is not AS_COMPILED and constant_text(value) != pattern.text:
             raise mismatch(pattern.name, f"{pattern.text}, for which this was compiled", value)
 
     def _bind_tensor(self, slot: TensorSlot, value: Any) -> None:
@@ -136,11 +144,12 @@ class Call:
         slots, array = self.signature.slots, self._arrays.get(position)
         if array is None:
             tensor = self.arguments[position]
-            if self._device_uses[id(tensor)] > 1:
-                others = (n for n, each in enumerate(self.arguments) if each is tensor)
-                raise _race(
-                    slots[position].name, slots[next(n for n in others if n != position)].name
-                )
+            shared = self._device_uses[id(tensor)] > 1
+            for other, candidate in enumerate(self.arguments) if shared else ():
+                if other != position and candidate is tensor:
+                    if (other, position) not in self.signature.in_place:
+                        raise _race(slots[position].name, slots[other].name)
+                    self.arguments[other] = tensor.numpy()
             return
         host_arrays.check_writable(slots[position].name, array)
         for other, candidate in self._arrays.items():

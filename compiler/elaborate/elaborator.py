@@ -8,10 +8,11 @@ import sys
 import types
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from npuc.compiler import limits
 from npuc.compiler.elaborate import liveness
+from npuc.compiler.elaborate.builder import Text
 from npuc.compiler.elaborate.environment import (
     MISSING,
     Environment,
@@ -19,6 +20,7 @@ from npuc.compiler.elaborate.environment import (
     Inlinable,
     unknown_name,
 )
+from npuc.compiler.elaborate.integers import Integer
 from npuc.compiler.elaborate.loops import RunTimeLoop
 from npuc.compiler.elaborate.operators import RUN_TIME, plain
 from npuc.compiler.elaborate.scalars import describe
@@ -29,6 +31,7 @@ from npuc.compiler.language.namespace import FUNCTIONS
 from npuc.compiler.language.python_builtins import MEANINGS, items_of
 from npuc.compiler.language.registry import Builtin
 from npuc.compiler.language.tiles import LoopRange
+from npuc.dialect.arguments import UNNAMED, TensorSpec
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import Opaque, leaves, members
 
@@ -107,6 +110,7 @@ class Elaborator(Statements):
         if isinstance(function, types.MethodType) and not _in_library(function.__func__):
             return self.call(function.__func__, [function.__self__, *args], kwargs)
         if isinstance(function, Inlinable):
+            self._check_annotations(function.parameters, args, kwargs)
             function = function.definition
         if isinstance(function, Function | types.FunctionType) and not _in_library(function):
             return self._inline(self.function_of(function), args, kwargs)
@@ -130,7 +134,7 @@ class Elaborator(Statements):
                 getter = stored.fget if isinstance(stored, property) else stored.func
                 return self.call(getter, [owner], {})
             if isinstance(stored, Inlinable) and name not in getattr(owner, "__dict__", ()):
-                return functools.partial(stored, owner)  # type: ignore[arg-type]
+                return functools.partial(cast(Any, stored), owner)
         value = getattr(owner, name, MISSING)
         if value is MISSING:
             shown = getattr(owner, "__name__", None) or describe(owner)
@@ -139,6 +143,29 @@ class Elaborator(Statements):
             getter = functools.partial(getattr, owner, name, MISSING)
             return self.captures.read((id(owner), name, "slot"), getter)
         return value
+
+    def _check_annotations(
+        self, parameters: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        """An inlined kernel's tensor types hold as they do when Python calls it."""
+        sizes: dict[str, Integer] = {}
+        given = dict(zip(parameters.parameters, args, strict=False)) | kwargs
+        for name, parameter in parameters.parameters.items():
+            spec, value = parameter.annotation, given.get(name)
+            if (
+                not isinstance(spec, TensorSpec)
+                or value is None
+                or parameter.kind == parameter.VAR_POSITIONAL
+            ):
+                continue
+            wrong = Text.format("argument {}: expected {}, but got {}", name, spec, describe(value))
+            fits = isinstance(value, Tensor) and spec.dtype in (None, value.dtype)
+            dims = spec.fit(value.shape) if fits else None
+            self.b.require(dims is not None, "{}", wrong)
+            for dim, size in zip(dims or (), value.shape, strict=True):
+                if dim != UNNAMED:
+                    wanted = sizes.setdefault(dim, size) if isinstance(dim, str) else dim
+                    self.b.require(self.b.eq(wanted, size), "{}: {} is not {}", wrong, size, wanted)
 
     def _inline(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if len(self.callers) >= limits.MAX_CALL_DEPTH:

@@ -5,7 +5,8 @@ import builtins
 import difflib
 import inspect
 import types
-from collections.abc import Callable, Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -164,12 +165,18 @@ class Function(Opaque):
         return f"<function {self.name} at {id(self):#x}>"
 
 
-class Inlinable:
+class Inlinable(ABC):
     """A kernel, which another kernel may call as it calls a helper."""
 
-    definition: Function | types.FunctionType
+    def __init__(self, definition: Function | types.FunctionType) -> None:
+        self.definition = definition
+
+    @property
+    @abstractmethod
+    def parameters(self) -> inspect.Signature:
+        """The kernel's parameters, with their annotations evaluated."""
 
 
-def unknown_name(what: str, name: str, known: Iterable[str] | Mapping[str, object]) -> NpuError:
+def unknown_name(what: str, name: str, known: Iterable[str]) -> NpuError:
     close = difflib.get_close_matches(name, [each for each in known if each[:1] != "_"], 1, 0.7)
     return NpuError(f"{what} {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))

@@ -209,7 +209,9 @@ class Expressions(ABC):
     def define(self, name: str, node: ast.FunctionDef | ast.Lambda) -> Function:
         """A function whose defaults are evaluated here, and which sees these variables."""
         kind, given = inspect.Parameter, node.args
-        leading = [(each, kind.POSITIONAL_ONLY) for each in given.posonlyargs]
+        leading: list[tuple[ast.arg, Any]] = [
+            (each, kind.POSITIONAL_ONLY) for each in given.posonlyargs
+        ]
         leading += [(each, kind.POSITIONAL_OR_KEYWORD) for each in given.args]
         defaults = [None] * (len(leading) - len(given.defaults)) + list(given.defaults)
         listed: list[tuple[ast.arg | None, Any, ast.expr | None]] = [
@@ -249,7 +251,7 @@ class Expressions(ABC):
         return items
 
     def _dict(self, node: ast.Dict) -> dict[Any, Any]:
-        result = {}
+        result: dict[Any, Any] = {}
         for key, item in zip(node.keys, node.values, strict=True):
             if key is None:
                 result |= _mapping(self.evaluate(item))
@@ -270,7 +272,8 @@ class Expressions(ABC):
         return all_of(*(operators.truth(self.b, result) for result in results))
 
     def _short_circuit(self, node: ast.BoolOp) -> Any:
-        decisive, unknown = isinstance(node.op, ast.Or), []
+        decisive = isinstance(node.op, ast.Or)
+        unknown: list[Truth] = []
         for operand in node.values:
             value = self.evaluate(operand)
             if operand is node.values[-1] and not unknown:

@@ -5,7 +5,7 @@ a bf16 row. The body is then elaborated again, from a first value of the right t
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from npuc.compiler import limits
@@ -108,9 +108,9 @@ class RunTimeLoop:
             word = "break" if outcome is Jump.BREAK else "return"
             raise NpuError(f"npu.loop cannot be left by `{word}`; give it the right bounds")
 
-    def _install(self, values: list[ir.Value]) -> dict[tuple[str, int], tuple[Any, Any]]:
+    def _install(self, values: Sequence[ir.Value]) -> dict[tuple[str, int], tuple[Any, Any]]:
         """Put IR values into the carried variables. Gives each as it is now, and its contents."""
-        entries = {}
+        entries: dict[tuple[str, int], tuple[Any, Any]] = {}
         for (key, first), value in zip(self.firsts.items(), values, strict=True):
             if is_integer(first):
                 entries[key] = self.b.adopt(value, key[0]), None
@@ -138,7 +138,7 @@ class RunTimeLoop:
                 elif following is not first and not (type(first) is str and first == following):
                     raise _changes(name, first, following)
 
-    def _finish(self, results: list[ir.Value]) -> None:
+    def _finish(self, results: Sequence[ir.Value]) -> None:
         self._install(results)
         for name, ways in self.assigned.items():
             old = self.before.get(name, _LOCAL)

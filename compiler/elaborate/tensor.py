@@ -6,7 +6,7 @@ into a part of it, a buffer.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from npuc.compiler import limits
 from npuc.compiler.elaborate.builder import Builder, Scope
@@ -183,7 +183,7 @@ def permute(tensor: Tensor, axes: Sequence[int | None]) -> Tensor:
     return Tensor(tensor.storage, window, tuple(_pick(tensor.shape, axes, 1)), tensor.weak)
 
 
-def _pick(items: Sequence[object], axes: Sequence[int | None], filler: object) -> list:  # type: ignore[type-arg]
+def _pick(items: Sequence[Any], axes: Sequence[int | None], filler: object) -> list[Any]:
     return [filler if axis is None else items[axis] for axis in axes]
 
 

@@ -81,7 +81,7 @@ class _Blocks(Indenter):
         self.open: list[Token] = []
         self.line_start = (1, 1)
         self._indents = [""]
-        for token in super().process(stream):
+        for token in super().process(stream):  # type: ignore[no-untyped-call]
             yield token
             if token.type in self.OPEN_PAREN_types:
                 self.open.append(token)

@@ -103,7 +103,8 @@ class TreeBuilder(Transformer_NonRecursive[Token, list[Declaration]]):
         return ast.FunctionDef(self._identifier(name), parameters, body, [])  # type: ignore[call-overload, no-any-return, unused-ignore]
 
     def parameters(self, children: Children) -> ast.arguments:
-        names, defaults = [], []
+        names: list[ast.arg] = []
+        defaults: list[ast.expr] = []
         for token, annotation, default in children:
             if token in (each.arg for each in names):
                 raise self._error(f"two parameters are named {token}", token)
@@ -154,7 +155,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, list[Declaration]]):
         return ast.Continue()
 
     def if_(self, children: Children) -> ast.If:
-        test, body, otherwise = [*children, None][:3]
+        test, body, otherwise = children
         return ast.If(test, body, [otherwise] if isinstance(otherwise, ast.If) else otherwise or [])
 
     elif_ = if_
@@ -166,7 +167,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, list[Declaration]]):
     def while_(self, children: Children) -> ast.While:
         return ast.While(children[0], children[1], [])
 
-    def tuple(self, children: Children) -> ast.Tuple:
+    def tuple_(self, children: Children) -> ast.Tuple:
         return ast.Tuple(children, ast.Load())
 
     def starred(self, children: Children) -> ast.Starred:
@@ -215,7 +216,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, list[Declaration]]):
 
     def subscript(self, children: Children) -> ast.Subscript:
         owner, key = children
-        return ast.Subscript(owner, key or ast.copy_location(self.tuple([]), owner), ast.Load())
+        return ast.Subscript(owner, key or ast.copy_location(self.tuple_([]), owner), ast.Load())
 
     def slice(self, children: Children) -> ast.Slice:
         return ast.Slice(*[*children, None][:3])
@@ -239,7 +240,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, list[Declaration]]):
     def group(self, children: Children) -> Any:
         return children[0]
 
-    def dict(self, children: Children) -> ast.Dict:
+    def dict_(self, children: Children) -> ast.Dict:
         return ast.Dict([key for key, _ in children], [value for _, value in children])
 
     def comprehension(self, children: Children) -> ast.ListComp:
@@ -248,5 +249,5 @@ class TreeBuilder(Transformer_NonRecursive[Token, list[Declaration]]):
     def clause(self, children: Children) -> ast.comprehension:
         return ast.comprehension(self._target(children[0]), children[1], children[2:], 0)
 
-    def list(self, children: Children) -> ast.List:
+    def list_(self, children: Children) -> ast.List:
         return ast.List(children, ast.Load())

@@ -78,6 +78,6 @@ def _float_count(start: Any, stop: Any, step: Any) -> int:
     if not all(isinstance(bound, int | float) for bound in (start, stop, step)):
         raise NpuError("arange with run-time bounds takes integers only; scale its result")
     try:
-        return max(math.ceil((stop - start) / step), 0)  # type: ignore[no-any-return]
+        return max(math.ceil((stop - start) / step), 0)
     except (ArithmeticError, ValueError):
         raise NpuError(f"arange({start}, {stop}, {step}) has no finite length") from None

@@ -49,7 +49,7 @@ def argmax(b: Builder, x: Any, axis: Any = None, keepdims: bool = False) -> Tens
     rank = scalars.tensor(x, "argmax").rank
     if axis is None:
         flat = argmax.build(b, flatten(b, x), 0)
-        return copy(b, permute(flat, [None] * rank)) if keepdims else flat  # type: ignore[no-any-return]
+        return copy(b, permute(flat, [None] * rank)) if keepdims else flat
     x, axes = _operand(b, x, scalars.axis(axis, rank), "argmax")
     return _finish(b, _reduce(b, "argmax", x, axes, i32), axes, keepdims)
 
