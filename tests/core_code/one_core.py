@@ -1,0 +1,110 @@
+"""A design of one core that holds every tile function, for calling them one at a time.
+
+A dispatch sends the core's whole memory, whose first words name a function and its parameters,
+and receives it back after the call.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from npuc.dialect.aie import ops
+from npuc.dialect.aie.ops import Channel, LockAction, Transfer
+from npuc.dialect.aie.text import configuration_text
+from npuc.dialect.context import new_context
+from npuc.dialect.dtypes import Array
+from npuc.dialect.isa import family_of
+from npuc.dialect.mlir import arith, ir, memref, scf
+from npuc.dialect.skeleton import MEMORY_BYTES, STACK_BYTES
+from npuc.dialect.target import FIRST_CORE_ROW, SHIM_ROW, TARGETS, WORD, Direction
+from npuc.passes.core.library import emit_functions, tile_functions
+from npuc.passes.core.sequencer import select_nearest_even
+from npuc.runtime.commands import Command, PatchAddress, PushTask, Sync, WriteDescriptor
+from npuc.runtime.device import Configuration
+from npuc.runtime.encoder import stream_bytes
+from npuc.runtime.sim_device import SimDevice
+
+DATA = 128  # The first address that is free for operands.
+_CALL = 16  # The word that holds the function's number. Its parameters follow.
+
+
+@cache
+def configuration(target_name: str) -> Configuration:
+    target = TARGETS[target_name]
+    names = tuple(tile_functions(target))
+    with new_context(), ir.Location.unknown():
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            device = ops.device(target)
+        with ops.inside(device):
+            emit_functions(names, target)
+            _emit_core(names)
+        ops.defer_symbols(device)
+        return Configuration(target, configuration_text(device), names)
+
+
+def _emit_core(names: tuple[str, ...]) -> None:
+    shim, tile = ops.tile(0, SHIM_ROW), ops.tile(0, FIRST_CORE_ROW)
+    ops.flow(shim, 0, tile, 0)
+    ops.flow(tile, 0, shim, 0)
+    memory = ops.buffer(tile, "memory", STACK_BYTES, MEMORY_BYTES)
+    empty, loaded, done = (ops.lock(tile, n, value) for n, value in enumerate((1, 0, 0)))
+    receive = Channel(Direction.S2MM, 0, [Transfer(memory, 0, MEMORY_BYTES, empty, loaded)])
+    send = Channel(Direction.MM2S, 0, [Transfer(memory, 0, MEMORY_BYTES, done, empty)])
+    ops.core_dma(tile, [receive, send])
+    with ops.core(tile, STACK_BYTES):
+        for _ in scf.for_(_index(0), _index(2**30), _index(1)):
+            ops.use_lock(loaded, LockAction.ACQUIRE, ops.constant(1))
+            select_nearest_even(memory)
+            _emit_call(memory, names)
+            ops.use_lock(done, LockAction.RELEASE, ops.constant(1))
+            scf.yield_([])
+
+
+def _emit_call(memory: ir.Value, names: tuple[str, ...]) -> None:
+    kind = ir.MemRefType.get([DATA // WORD], ir.IntegerType.get_signless(32))
+    words = memref.view(kind, memory, _index(0), [])
+    chosen, *arguments = (
+        arith.index_cast(ir.IndexType.get(), memref.load(words, [_index(n)]))
+        for n in range(_CALL, DATA // WORD)
+    )
+    for number, name in enumerate(names):
+        branch = scf.IfOp(arith.cmpi(arith.CmpIPredicate.eq, chosen, _index(number)))
+        with ir.InsertionPoint(branch.then_block):
+            ops.call(name, [memory, *arguments[: len(family_of(name).parameters)]])
+            scf.yield_([])
+
+
+def _index(value: int) -> ir.Value:
+    return arith.constant(ir.IndexType.get(), value)
+
+
+class _Bench:
+    def __init__(self, target_name: str) -> None:
+        self.configuration = configuration(target_name)
+        self.device = SimDevice()
+        self.buffers = [self.device.allocate(MEMORY_BYTES) for _ in range(2)]
+        commands: list[Command] = []
+        for n, direction in enumerate((Direction.MM2S, Direction.S2MM)):
+            commands += [
+                WriteDescriptor(0, SHIM_ROW, n, MEMORY_BYTES // WORD),
+                PatchAddress(0, n, buffer=n, offset=0),
+                PushTask(0, SHIM_ROW, direction, 0, n, token=direction == Direction.S2MM),
+            ]
+        commands.append(Sync(0, Direction.S2MM, 0))
+        self.stream = stream_bytes(commands, self.configuration.target)
+
+
+_bench = cache(_Bench)
+
+
+def run_function(target: str, name: str, memory: Array, **parameters: int) -> Array:
+    """The core's memory after the call. Only the bytes from `DATA` on mean anything."""
+    bench = _bench(target)
+    call = [bench.configuration.functions.index(name)]
+    call += [parameters[parameter] for parameter in family_of(name).parameters]
+    before = memory.copy()
+    before.view(np.int32)[_CALL : _CALL + len(call)] = call
+    bench.buffers[0].write(0, before)
+    bench.device.run(bench.configuration, bench.stream, bench.buffers)
+    return bench.buffers[1].read(0, MEMORY_BYTES)

@@ -1,0 +1,164 @@
+"""Every elementwise tile function, on a simulated core, against NumPy."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import pytest
+from core_code.lane_cases import CASES, apply, errors_of, evaluate, measure
+from ml_dtypes import bfloat16
+
+from npuc.dialect.accuracy import FULL, ROUGH, accuracy_of
+from npuc.dialect.dtypes import Array
+from npuc.passes.core.library import elementwise_function
+
+SAMPLES = 3840 * 2
+VARIANTS = [(fn, False) for fn in FULL if fn != "where"] + [(fn, True) for fn in ROUGH]
+
+_MAGNITUDES = [0, 1e-30, 0.125, 0.5, 1, 2, 2.5, 3, 88.7, 88.8, 104, 2**24, 1e30, 3.4028235e38]
+_NANS = np.array([0x7FC0_0000, 0xFFC0_0000, 0x7F80_0001, 0xFFFF_FFFF], np.uint32).view(np.float32)
+_POSITIVE = np.array([*_MAGNITUDES, np.inf], np.float32)
+SPECIAL_FLOATS = np.concatenate([_POSITIVE, -_POSITIVE, _NANS])
+SPECIAL_INTEGERS = np.array(
+    [0, 1, -1, 127, 128, -128, -129, 65535, 65536, 2**24 + 1, 2**24 + 3, 2**31 - 1, -(2**31)],
+    np.int32,
+)
+
+
+def all_combinations(values: Array, arity: int) -> list[Array]:
+    return [
+        values[list(n)]
+        for n in zip(*itertools.product(range(len(values)), repeat=arity), strict=True)
+    ]
+
+
+def random_words(count: int, seed: int = 0) -> Array:
+    """Integers of every size."""
+    random = np.random.default_rng(seed)
+    words = random.integers(-(2**31), 2**31, count, np.int32)
+    return np.concatenate([words, words >> random.integers(0, 32, count, np.int32)])
+
+
+def assert_same_floats(got: Array, expected: Array) -> None:
+    np.testing.assert_array_equal(got, expected)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(got[numbers]), np.signbit(expected[numbers]))
+
+
+@pytest.mark.parametrize(("fn", "rough"), VARIANTS)
+def test_error_is_within_the_stated_bound(target: str, fn: str, rough: bool) -> None:
+    errors, bound = measure(target, fn, rough, SAMPLES), accuracy_of(fn, rough)
+    assert errors.relative <= bound.relative, errors
+    assert errors.relative >= bound.relative / 4, "the bound is too loose to catch anything"
+
+
+@pytest.mark.parametrize(("fn", "rough"), VARIANTS)
+def test_special_values_follow_numpy(target: str, fn: str, rough: bool) -> None:
+    bound = accuracy_of(fn, rough)
+    values = SPECIAL_FLOATS[~(np.isfinite(SPECIAL_FLOATS) & (abs(SPECIAL_FLOATS) > bound.domain))]
+    if fn == "pow":  # C's pow(1, NaN) is 1 only for a quiet NaN.
+        values = values[values.view(np.uint32) != 0x7F80_0001]
+    operands = all_combinations(values, len(CASES[fn].samplers[0]))
+    got, exact = evaluate(target, fn, rough, operands)
+    errors = errors_of(got, exact, operands, bound)
+    assert errors.relative <= bound.relative, errors
+    ends = np.isinf(exact) | (exact == 0)
+    np.testing.assert_array_equal(got[ends], exact[ends])
+    if fn not in ("add", "sub", "maximum", "minimum"):
+        assert_same_floats(got[ends], exact[ends])
+
+
+@pytest.mark.parametrize("fn", ["sin", "cos"])
+def test_waves_stay_bounded_beyond_their_domain(target: str, fn: str) -> None:
+    x = (2.0 ** np.linspace(17, 127.99, 1000)).astype(np.float32)
+    assert np.all(np.abs(evaluate(target, fn, False, [x])[0]) <= 1)
+
+
+def test_results_that_f32_can_hold_are_exact(target: str) -> None:
+    random = np.random.default_rng(1)
+    a, b = random.integers(1, 4096, (2, 1024)).astype(np.float32)
+    for fn, operands, expected in (
+        ("mul", [a, b], a * b),
+        ("div", [a * b, b], a),
+        ("sqrt", [a * a], a),
+    ):
+        np.testing.assert_array_equal(evaluate(target, fn, False, operands)[0], expected)
+
+
+def test_product_of_bf16_values_is_exact(target: str) -> None:
+    with np.errstate(all="ignore"):
+        values = np.concatenate([SPECIAL_FLOATS, np.random.default_rng(2).normal(size=20)])
+        a, b = all_combinations(values.astype(bfloat16).astype(np.float32), 2)
+        assert_same_floats(apply(target, "binary.mul_bf16", a, b).view(np.float32), a * b)
+
+
+COMPARISONS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
+
+
+@pytest.mark.parametrize("fn", COMPARISONS)
+def test_float_comparisons(target: str, fn: str) -> None:
+    a, b = all_combinations(SPECIAL_FLOATS, 2)
+    got = apply(target, elementwise_function(fn, "f32"), a, b)
+    np.testing.assert_array_equal(got, COMPARISONS[fn](a, b))
+
+
+ON_INTEGERS: dict[str, np.ufunc] = {
+    **COMPARISONS,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "invert": np.invert,
+    "neg": np.negative,
+    "abs": np.abs,
+    "copy": np.positive,
+}
+
+
+@pytest.mark.parametrize("fn", ON_INTEGERS)
+def test_integer_functions_are_exact_and_wrap(target: str, fn: str) -> None:
+    special = all_combinations(SPECIAL_INTEGERS, ON_INTEGERS[fn].nin)
+    operands = [np.concatenate([x, random_words(200, seed)]) for seed, x in enumerate(special)]
+    got = apply(target, elementwise_function(fn, "i32"), *operands)
+    np.testing.assert_array_equal(got, ON_INTEGERS[fn](*operands))
+
+
+def test_booleans(target: str) -> None:
+    flags, a, b = random_words(50) & 1, random_words(50, 1), random_words(50, 2)
+    np.testing.assert_array_equal(apply(target, "unary.not", flags), flags == 0)
+    np.testing.assert_array_equal(
+        apply(target, "ternary.where", flags, a, b), np.where(flags, a, b)
+    )
+
+
+def test_casts_of_integers(target: str) -> None:
+    x = np.concatenate([SPECIAL_INTEGERS, random_words(2000)])
+    assert_same_floats(apply(target, "unary.i32_to_f32", x).view(np.float32), x.astype(np.float32))
+    np.testing.assert_array_equal(apply(target, "unary.wrap_i8", x), x.astype(np.int8))
+
+
+def floats_around_ties() -> Array:
+    """Values with few bits, where narrowing meets ties, and their neighbours."""
+    random = np.random.default_rng(3)
+    coarse = random.integers(-4096, 4096, 1000) * 2.0 ** random.integers(-38, 22, 1000)
+    edges = [65504, 65520, 70000, 2.0**-25, 2.0**-14, 2.0**31, -(2.0**31), 2.0**31 - 128]
+    bits = np.concatenate([coarse[coarse != 0], edges]).astype(np.float32).view(np.int32)
+    return np.concatenate([SPECIAL_FLOATS, *((bits + n).view(np.float32) for n in (-1, 0, 1))])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("bf16", bfloat16), ("f16", np.float16)])
+def test_rounding_to_narrow_floats(target: str, name: str, dtype: Callable[..., object]) -> None:
+    x = floats_around_ties()
+    with np.errstate(all="ignore"):
+        expected = x.astype(dtype).astype(np.float32)
+    assert_same_floats(apply(target, f"unary.round_{name}", x).view(np.float32), expected)
+
+
+def test_cast_to_integer_truncates_and_saturates(target: str) -> None:
+    x = floats_around_ties()
+    with np.errstate(invalid="ignore"):
+        expected = np.clip(np.trunc(np.nan_to_num(x.astype(np.float64))), -(2**31), 2**31 - 1)
+    np.testing.assert_array_equal(apply(target, "unary.f32_to_i32", x), expected)

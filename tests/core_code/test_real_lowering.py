@@ -1,0 +1,87 @@
+"""What mlir-aie makes of every tile function. It accepts much that Peano cannot select, and it
+folds some patterns wrongly, so these tests read the LLVM IR."""
+
+import re
+import shutil
+from collections import Counter
+
+import pytest
+from core_code.one_core import configuration
+
+from npuc.dialect.aie import ops
+from npuc.dialect.context import new_context
+from npuc.dialect.mlir import PassManager, ir
+from npuc.dialect.target import TARGETS, Target
+from npuc.passes.core.library import emit_functions, tile_functions
+from npuc.runtime.toolchain.acceptance import core_problems, find_opt, optimised, real_llvm_ir
+from npuc.runtime.toolchain.sizes import function_bodies
+from npuc.runtime.toolchain.tools import find_aiecc
+
+pytestmark = pytest.mark.skipif(not shutil.which("aiecc"), reason="aiecc is not on PATH")
+
+# What each op that rounds, selects or multiplies must become, once for each time that it stands.
+_LOWERS_TO = {
+    "arith.addf": r"add\.accfloat|accfloat\.add",
+    "arith.subf": r"sub\.accfloat|accfloat\.sub",
+    "arith.truncf": r"v16accfloat\.to\.v16bf16",
+    "arith.extf": r"v16bf16\.to\.v16accfloat",
+    "arith.extsi": r"acc32\.v\d+\.I256\.ups",
+    "arith.select": r"vsel32",
+}
+
+
+@pytest.fixture
+def llvm_ir(target: str) -> str:
+    return real_llvm_ir(configuration(target).text, find_aiecc())
+
+
+def problems(llvm_ir: str, target: str) -> list[str]:
+    """The design has one core, so it is right that the others are missing."""
+    assert function_bodies(llvm_ir).keys() >= {"core_0_2", *tile_functions(TARGETS[target])}
+    found = core_problems(llvm_ir, TARGETS[target])
+    return [problem for problem in found if not problem.endswith("is missing")]
+
+
+def test_every_function_arrives_with_nothing_raw(llvm_ir: str, target: str) -> None:
+    assert problems(llvm_ir, target) == []
+
+
+def test_the_optimiser_brings_nothing_raw_back(llvm_ir: str, target: str) -> None:
+    opt = find_opt()
+    if opt is None:
+        pytest.skip("LLVM's opt is not on PATH")
+    assert problems(optimised(llvm_ir, opt), target) == []
+
+
+def test_rounding_is_set_to_nearest_even(llvm_ir: str) -> None:
+    bodies = function_bodies(llvm_ir)
+    writers = [name for name, body in bodies.items() if "set.ctrl.reg" in body]
+    assert writers == ["core_0_2"]
+    assert re.search(r"set\.ctrl\.reg\(i32 \d+, i32 12\)", bodies["core_0_2"])
+
+
+def test_no_operation_is_folded_away(llvm_ir: str, target: str) -> None:
+    bodies = function_bodies(llvm_ir)
+    for name, counts in _operation_counts(TARGETS[target]).items():
+        callees = re.findall(r"call [^@]*@([\w.]+)", bodies[name])
+        for op, pattern in _LOWERS_TO.items():
+            assert sum(bool(re.search(pattern, c)) for c in callees) == counts[op], (name, op)
+        for callee in (key for key in counts if key.startswith(("llvm.", "shared."))):
+            assert callees.count(callee) == counts[callee], (name, callee)
+
+
+def _operation_counts(target: Target) -> dict[str, Counter[str]]:
+    """For each generated function, how often each op and each callee stands in it."""
+    with new_context(), ir.Location.unknown():
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            emit_functions(tile_functions(target), target)
+        PassManager.parse("builtin.module(cse)").run(module.operation)
+        return {
+            ops.symbol(function): Counter(
+                ops.symbol(op, "callee") if op.name == "func.call" else op.name
+                for op in ops.walk(function)
+            )
+            for function in ops.children(module.operation)
+            if len(function.regions[0].blocks)
+        }
