@@ -1,0 +1,119 @@
+"""Float64 values with a bound on how far a right evaluation may be from them.
+
+This shares nothing with npuc: it is the independent reference.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+NUMPY = {
+    "bf16": ml_dtypes.bfloat16,
+    "f16": np.float16,
+    "f32": np.float32,
+    "i8": np.int8,
+    "i32": np.int32,
+    "bool": np.bool_,
+}
+FLOATS = ("bf16", "f16", "f32")
+INTEGERS = ("i8", "i32")
+
+ROUNDOFF = {"bf16": 2.0**-8, "f16": 2.0**-11, "f32": 2.0**-24}
+UNDERFLOW = {"bf16": 1e-30, "f16": 2.0**-24, "f32": 1e-30}
+FUNCTION_ERROR = 2.0**-20  # Of an f32 function.
+ROUGH_ERROR = 2.0**-11  # Of one in a program that has bf16 in it.
+
+
+class Unsuitable(Exception):
+    """The op cannot be applied to these values, or its result could not be judged."""
+
+
+class Estimate(NamedTuple):
+    value: Floats
+    error: Floats
+
+    @staticmethod
+    def exact(value: object) -> "Estimate":
+        array = np.asarray(value).astype(np.float64)
+        return Estimate(array, np.zeros_like(array))
+
+    def moved(self, function: Callable[[Floats], Floats]) -> "Estimate":
+        return Estimate(np.asarray(function(self.value)), np.asarray(function(self.error)))
+
+    def loosened(self, relative: float, absolute: float | Floats = 0.0) -> "Estimate":
+        size = np.abs(self.value) + self.error
+        return Estimate(self.value, np.asarray(self.error + relative * size + absolute))
+
+    def stored(self, dtype: str) -> "Estimate":
+        """A float may or may not be rounded to its type. An integer wraps."""
+        if dtype in FLOATS:
+            return self.loosened(ROUNDOFF[dtype], UNDERFLOW[dtype])
+        if dtype == "bool":
+            return self
+        limit = np.iinfo(NUMPY[dtype]).max
+        if ((self.error > 0) & (np.abs(self.value) + self.error > limit)).any():
+            raise Unsuitable
+        return Estimate(self.value.astype(np.int64).astype(NUMPY[dtype]).astype(float), self.error)
+
+
+def pointwise(function: Callable[..., Floats], *operands: Estimate) -> Estimate:
+    """Bounds a function that is monotonic between its operands' bounds, by its corners."""
+    value = np.asarray(function(*(x.value for x in operands))).astype(np.float64)
+    error = np.zeros_like(value)
+    ends = [
+        (x.value - x.error, x.value + x.error) if x.error.any() else (x.value,) for x in operands
+    ]
+    for corner in itertools.product(*ends):
+        error = np.maximum(error, np.abs(np.asarray(function(*corner)).astype(np.float64) - value))
+    return Estimate(value, np.asarray(error))
+
+
+def cast(x: Estimate, source: str, dtype: str) -> Estimate:
+    if dtype in FLOATS:
+        return pointwise(lambda v: np.asarray(v).astype(np.float32).astype(NUMPY[dtype]), x)
+    if source not in FLOATS:
+        return x.stored(dtype)
+    limits = np.iinfo(NUMPY[dtype])
+    return pointwise(lambda v: np.trunc(np.clip(v, limits.min, limits.max)), x)
+
+
+def total(x: Estimate, axis: int, keepdims: bool, exact: bool) -> Estimate:
+    x = x.loosened(0 if exact else x.value.shape[axis] * ROUNDOFF["f32"])
+    return x.moved(lambda v: v.sum(axis, keepdims=keepdims))
+
+
+def product(a: Estimate, b: Estimate, exact: bool) -> Estimate:
+    a_size, b_size = np.abs(a.value) + a.error, np.abs(b.value) + b.error
+    accumulation = 0 if exact else (6 * a.value.shape[-1] + 8) * ROUNDOFF["f32"]
+    error = a.error @ b_size + a_size @ b.error + accumulation * (a_size @ b_size)
+    return Estimate(np.asarray(a.value @ b.value), np.asarray(error))
+
+
+def softmax(x: Estimate, axis: int, keep: NDArray[np.bool_] | bool = True) -> Estimate:
+    scores = np.where(keep, x.value, -np.inf)
+    shifted = scores - scores.max(axis, keepdims=True)
+    weights = np.exp(shifted) / np.exp(shifted).sum(axis, keepdims=True)
+    slack = x.error + 2 * ROUNDOFF["f32"] * np.where(keep, -shifted, 0)
+    spread = np.exp(slack) * (weights * np.exp(slack)).sum(axis, keepdims=True)
+    result = Estimate(weights, weights * (spread - 1))
+    return result.loosened(2 * x.value.shape[axis] * ROUNDOFF["f32"] + 4 * FUNCTION_ERROR)
+
+
+def ranking(x: Estimate, axis: int, count: int) -> tuple[Estimate, Estimate]:
+    """The largest values and their indices. Where the order is in doubt, an index is anything."""
+    order = np.argsort(-x.value, axis, kind="stable")
+    falling = np.take_along_axis(x.value, order, axis)
+    noise = x.error.max(axis, keepdims=True)
+    gaps = -np.diff(falling, axis=axis, append=-np.inf).take(range(count), axis)
+    doubt = ((gaps <= 2 * noise) & (noise > 0)).any(axis, keepdims=True)
+    values, indices = falling.take(range(count), axis), order.take(range(count), axis)
+    return (
+        Estimate(values, noise + np.zeros_like(values)),
+        Estimate(indices.astype(float), doubt * x.value.shape[axis] + np.zeros_like(values)),
+    )

@@ -1,0 +1,62 @@
+"""Runs a random kernel on the interpreter and on the simulator, and holds both to NumPy."""
+
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import npuc as npu
+from random_programs.estimates import NUMPY
+from random_programs.programs import Call, Program
+
+TARGETS = ("npu1", "npu2")
+
+
+def load(program: Program, folder: Path) -> Any:
+    """The kernel, through the front end that the seed picks."""
+    as_text = program.seed // len(TARGETS) % 2 == 0
+    path = folder / f"program_{program.seed}.{'npu' if as_text else 'py'}"
+    path.write_text(program.text() if as_text else program.python(), encoding="utf-8")
+    return npu.load(path).program if as_text else runpy.run_path(str(path))["program"]
+
+
+def target_of(program: Program) -> str:
+    return TARGETS[program.seed % len(TARGETS)]
+
+
+def judge(program: Program, folder: Path) -> None:
+    """Raise if anything is wrong. The first call is checked step by step as well."""
+    kernel = load(program, folder)
+    for call in program.calls:
+        compare("interpreter", kernel.reference, call)
+    with npu.profile() as profile:
+        for number, call in enumerate(program.calls):
+            with npu.options(target=target_of(program), device="sim", check=number == 0):
+                compare("simulator", kernel, call)
+    assert profile.compilations <= 1, "a dynamic size caused a compilation"
+
+
+def compare(executor: str, run: Callable[..., Any], call: Call) -> None:
+    arguments = [array.copy() for array in call.arguments]
+    returned = run(*arguments)
+    results = iter(returned if isinstance(returned, tuple | list) else [returned])
+    for expected in call.expected:
+        got = next(results) if expected.argument is None else arguments[expected.argument]
+        value, error = expected.estimate
+        assert got.dtype == NUMPY[expected.dtype], f"the {executor} gave {got.dtype}"
+        assert got.shape == value.shape, f"the {executor} gave {got.shape}, not {value.shape}"
+        wrong = np.argwhere(~(np.abs(got.astype(np.float64) - value) <= error * (1 + 1e-9)))
+        if len(wrong):
+            at = tuple(wrong[0].tolist())
+            raise AssertionError(
+                f"the {executor} has {len(wrong)} of {value.shape} wrong: "
+                f"at {at}, {got[at]} is not {value[at]} within {error[at]:.3g}"
+            )
+    written = {
+        expected.argument % len(arguments) for expected in call.expected if expected.argument
+    }
+    for number, (after, given) in enumerate(zip(arguments, call.arguments, strict=True)):
+        unchanged = number in written or after.tobytes() == given.tobytes()
+        assert unchanged, f"the {executor} changed argument {number}"
