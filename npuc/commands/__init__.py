@@ -1,0 +1,1 @@
+"""The subcommands of `npuc`, and the files that they read and write."""

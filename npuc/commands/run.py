@@ -1,0 +1,83 @@
+"""Run a kernel of a .npu file, and print its results and its profile.
+
+Tensors that are not given are drawn at random, from the seed.
+"""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+import npuc as npu
+from npuc.commands import kernel_call
+from npuc.commands.tensor_files import check_writable, write_tensor
+from npuc.dialect.arguments import ResultSlot, describe_tensor, find_dtype
+from npuc.dialect.dtypes import Array, bf16
+from npuc.dialect.errors import NpuError
+from npuc.dialect.structures import leaves
+from npuc.runtime.signature import Signature
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    kernel_call.configure(parser)
+    parser.add_argument(
+        "--output",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="save the next result, or the named one, as .npy, .safetensors or raw .bin",
+    )
+    parser.add_argument("--check", action="store_true", help="check each step of the device's work")
+    parser.add_argument("--device", choices=("sim", "xrt"), help="default: the NPU present, or sim")
+
+
+def main(options: argparse.Namespace) -> None:
+    kernel, arguments = kernel_call.load(options)
+    settings = {name: getattr(options, name) for name in ("target", "device", "check", "precision")}
+    with npu.options(**settings), npu.profile() as profile:
+        executable = kernel.compile(*arguments.values())
+        results, written = _names(executable.signature)
+        files = _output_files(options.output, [*results, *written])
+        returned = executable(*arguments.values())
+    arrays = [leaf for leaf in leaves(returned) if isinstance(leaf, np.ndarray)]
+    outputs = dict(zip(results, arrays, strict=True)) | {name: arguments[name] for name in written}
+    for path, name in files.items():
+        write_tensor(path, name, outputs[name])
+    _show(outputs)
+    print(profile)
+    if options.check:
+        print("check passed: every step is within its error bound")
+
+
+def _names(signature: Signature) -> tuple[list[str], list[str]]:
+    """Those of the returned tensors, and of the arguments that the kernel writes."""
+    count = sum(isinstance(leaf, ResultSlot) for leaf in leaves(signature.results))
+    results = ["result"] if count == 1 else [f"result.{number}" for number in range(count)]
+    written = [signature.slots[position].name for position in sorted(signature.written)]
+    return [f"{name}." if name in written else name for name in results], written
+
+
+def _output_files(requests: list[str], names: list[str]) -> dict[Path, str]:
+    files: dict[Path, str] = {}
+    for request in requests:
+        name, equals, file = request.partition("=")
+        if not equals or not name.replace(".", "").isidentifier():
+            name, file = next((n for n in names if n not in files.values()), ""), request
+        if name not in names:
+            problem = f"has no output {name!r}" if name else "has no more outputs"
+            raise NpuError(
+                f"--output {request}: the kernel {problem}; it has {', '.join(names) or 'none'}"
+            )
+        check_writable(Path(file))
+        if Path(file).resolve() in files:
+            raise NpuError(f"--output names {file} twice")
+        files[Path(file).resolve()] = name
+    return files
+
+
+def _show(outputs: Mapping[str, Array]) -> None:
+    for name, array in outputs.items():
+        print(f"{name}: {describe_tensor(find_dtype(array.dtype), array.shape)}")
+        values = array.astype(np.float32) if array.dtype == bf16.numpy else array
+        print(np.array2string(values, precision=4, threshold=64, edgeitems=3, max_line_width=100))
