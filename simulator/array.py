@@ -48,7 +48,7 @@ class _Engine:
     def __init__(self, cache: CodeCache | None) -> None:
         names = [entry.__name__ for entry in scheduler.ENTRIES]
         self.addresses = link("engine", lambda: translate(scheduler.ENTRIES), names, {}, cache)
-        self._entries = {
+        self._entries: dict[object, Callable[..., int]] = {
             entry: callable_at(self.addresses[entry.__name__], entry.__code__.co_argcount)
             for entry in scheduler.ENTRIES
         }

@@ -156,7 +156,7 @@ class _Chains:
         length = words(
             _constant(lengths[0], op) if lengths else get("static_len", buffer.type.count)
         )
-        dimensions = []
+        dimensions: list[tuple[int, int]] = []
         for size, stride in zip(
             get("static_sizes", ())[::-1], get("static_strides", ())[::-1], strict=True
         ):

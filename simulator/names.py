@@ -3,8 +3,7 @@
 from functools import cached_property
 from itertools import islice
 
-from npuc.dialect.target import SHIM_ROW, WORD
-from npuc.simulator.design import Tile
+from npuc.simulator.design import Buffer, Tile
 from npuc.simulator.engine import state
 from npuc.simulator.image import Image
 
@@ -86,16 +85,13 @@ class Names:
         return f"offset {offset} of argument {number}"
 
     def core_address(self, core: state.Core, offset: int) -> str:
-        for tile, record in self.image.tiles.items():
-            address = core.memory.address + offset - record.data.address
-            if tile.row != SHIM_ROW and 0 <= address < record.words * WORD:
-                if any(
-                    b.tile == tile
-                    for b in self.image.program.cores[self.cores[core]].parameters
-                    if not isinstance(b, int)
-                ):
-                    return self.tile_address(tile, address)
-        return self.tile_address(self.cores[core].tile, offset)
+        owner = self.cores[core]
+        for item in self.image.program.cores[owner].parameters:
+            if isinstance(item, Buffer):
+                address = offset - self.image.offset_of(item.tile, owner)
+                if 0 <= address < item.tile.kind.memory_bytes:
+                    return self.tile_address(item.tile, address)
+        return self.tile_address(owner.tile, offset)
 
     def access(self, access: state.Access) -> str:
         if access.agent.kind == state.Kind.STREAM:

@@ -28,12 +28,13 @@ def numpy_type(type_: Type) -> np.dtype[Any]:
     if type_.element == "bf16":
         return np.dtype(ml_dtypes.bfloat16)
     letter = "f" if type_.is_float else "u" if type_.element.startswith("u") else "i"
-    return np.dtype(f"{letter}{type_.element_bytes}")
+    result: np.dtype[Any] = np.dtype(f"{letter}{type_.element_bytes}")
+    return result
 
 
 def _at(address: int, type_: Type, count: int) -> Array:
     raw = (ctypes.c_uint8 * (count * type_.element_bytes)).from_address(address)
-    return np.frombuffer(raw, numpy_type(type_))
+    return np.frombuffer(memoryview(raw), numpy_type(type_))
 
 
 class StandIns:
@@ -89,8 +90,8 @@ class StandIns:
         returned = body(*arguments)
         for offset, view, before in views:
             self._note_writes(core, offset, view, before)
-        values = returned if len(results) > 1 else [returned] * len(results)
-        for type_, place, value in zip(results, places[len(parameters) :], values, strict=False):
+        outputs = returned if len(results) > 1 else [returned] * len(results)
+        for type_, place, value in zip(results, places[len(parameters) :], outputs, strict=False):
             _at(place, type_, type_.count)[:] = np.ravel(value)
 
     @staticmethod

@@ -67,7 +67,7 @@ def tensor_arithmetic(root: Operation) -> set[Operation]:
 
 
 def mode_of(core: Operation, target: Target) -> Mode:
-    """The registers as aiecc sets them, from the ops directly in the core and not in its callees."""
+    """The registers as aiecc sets them, from the ops in the core and not in its callees."""
     product = integers = floats = False
     for op in core.walk():
         if op.results and op.result.type.kind == "vector":
@@ -139,7 +139,7 @@ def outline(root: Operation) -> Outline:
             ]
             for region in op.regions
         ]
-        uses = [number(item) for item in (*op.operands, *op.successors)] if op is not root else []
+        uses = [*map(number, op.operands), *map(number, op.successors)] if op is not root else []
         results = [(number(value), value.type.text) for value in op.results]
         parts.append(f"{op.name}{uses}{results}{attributes}{blocks}")
     result.text = "\n".join(parts)

@@ -162,7 +162,9 @@ def _convert_float(e: Emitter, op: Operation) -> Any:
 
 @LOWERINGS.of("arith.extsi", "arith.extui", "arith.index_cast", "arith.index_castui")
 def _resize(e: Emitter, op: Operation) -> Any:
-    return lanes.resize(e.builder, *e.operands(op), op.result.type.bits, not op.name.endswith("ui"))
+    return lanes.resize(
+        e.builder, e.value(op.operands[0]), op.result.type.bits, not op.name.endswith("ui")
+    )
 
 
 @LOWERINGS.of("arith.trunci")

@@ -147,7 +147,7 @@ def _branch(e: Emitter, op: Operation) -> None:
 
 @LOWERINGS.of("cf.assert")
 def _assert(e: Emitter, op: Operation) -> None:
-    e.require(*e.operands(op), op, Fault.CORE_ASSERTION)
+    e.require(e.value(op.operands[0]), op, Fault.CORE_ASSERTION)
 
 
 @LOWERINGS.of("func.return", "aie.end")

@@ -140,13 +140,13 @@ def _add_floats(e: Emitter, op: Operation) -> Any:
 @_INTRINSICS.of(r"v\d+accfloat\.to\.v\d+bf16")
 def _narrow(e: Emitter, op: Operation) -> Any:
     e.count_arithmetic(op, op.result.type)
-    return lanes.narrow(e.builder, view(e.builder, *e.operands(op), F32), e.mode.rounding)
+    return lanes.narrow(e.builder, view(e.builder, e.value(op.operands[0]), F32), e.mode.rounding)
 
 
 @_INTRINSICS.of(r"v\d+bf16\.to\.v\d+accfloat")
 def _widen(e: Emitter, op: Operation) -> Any:
     e.count_arithmetic(op, op.operands[0].type)
-    return lanes.widen(e.builder, view(e.builder, *e.operands(op), I16))
+    return lanes.widen(e.builder, view(e.builder, e.value(op.operands[0]), I16))
 
 
 @_INTRINSICS.of(r"unpack\.I(512|1024)\.I8\.I4")
@@ -161,7 +161,7 @@ def _unpack_nibbles(e: Emitter, op: Operation) -> Any:
 @_INTRINSICS.of(r"vbroadcast(8|16|32)\.(I|bf)512")
 def _broadcast(e: Emitter, op: Operation) -> Any:
     type_ = op.result.type
-    scalar = lanes.resize(e.builder, *e.operands(op), type_.bits, signed=False)
+    scalar = lanes.resize(e.builder, e.value(op.operands[0]), type_.bits, signed=False)
     return lanes.broadcast(e.builder, scalar, type_.count)
 
 

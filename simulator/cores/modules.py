@@ -32,6 +32,7 @@ def function_type(function: Operation) -> tuple[list[Type], list[Type]]:
 def _start(type_: Any, root: Operation, identity: int, mode: Mode) -> Emitter:
     function = ir.Function(ir.Module(), type_, ENTRY)
     function.attributes.add("nounwind")
+    function.attributes.alignstack = 32  # Or spilled vectors straddle cache lines.
     e = Emitter(function, root, identity, mode, _LOWERINGS)
     e.tensor_ops = tensor_arithmetic(root)
     return e

@@ -93,22 +93,25 @@ def _wide_product(builder: Any, x: Any, y: Any, total: Any, depth: int) -> Any:
     return join(builder, sums)
 
 
+def _doubled_row(builder: Any, y: Any, k: int) -> Any:
+    """Row k of an 8 by 4 bf16 matrix, twice over in f32. Zeros between its lanes widen it."""
+    words = pick(builder, view(builder, y, I32), [k // 2 * 4 + i % 4 for i in range(_HOST_LANES)])
+    both_rows = view(builder, words, I16)
+    columns = [half + k % 2 * 4 + column for half in (0, 8) for column in range(4)]
+    order = [lane for column in columns for lane in (16 + column, column)]
+    return view(builder, pick(builder, both_rows, order, both_rows.type(None)), F32)
+
+
 def bf16_product(builder: Any, x: Any, y: Any, total: Any) -> Any:
     """total + x @ y, for M by 8 and 8 by 4. A piece holds two rows of the result."""
-    rows = [
-        lanes.widen(builder, pick(builder, y, [4 * k + i % 4 for i in range(_HOST_LANES)]))
-        for k in range(8)
-    ]
-    pairs = view(builder, x, I32)
-    sums = []
-    for number in range(total.type.count // _HOST_LANES):
-        words = _piece(builder, pairs, number)
-        even = builder.shl(words, splat(words.type, I16.width))
-        odd = builder.and_(words, splat(words.type, 0xFFFF0000))
-        halves = [view(builder, half, F32) for half in (even, odd)]
-        partial = _piece(builder, total, number)
-        for k in range(8):
-            factor = pick(builder, halves[k % 2], [k // 2] * 4 + [4 + k // 2] * 4)
-            partial = apply(builder, "fmuladd", factor, rows[k], partial)
-        sums.append(partial)
+    numbers = range(total.type.count // _HOST_LANES)
+    sums = [_piece(builder, total, number) for number in numbers]
+    pairs = [_piece(builder, view(builder, x, I32), number) for number in numbers]
+    even = [builder.shl(words, splat(words.type, I16.width)) for words in pairs]
+    odd = [builder.and_(words, splat(words.type, 0xFFFF0000)) for words in pairs]
+    for k in range(8):
+        row = _doubled_row(builder, y, k)
+        for number, half in enumerate(odd if k % 2 else even):
+            factor = pick(builder, view(builder, half, F32), [k // 2] * 4 + [4 + k // 2] * 4)
+            sums[number] = apply(builder, "fmuladd", factor, row, sums[number])
     return join(builder, sums)

@@ -82,7 +82,12 @@ def compile_module(module: Any) -> bytes:
         tuning.loop_unrolling = tuning.loop_interleaving = False
         with llvm.create_pass_builder(_machine(), tuning) as passes:
             passes.getModulePassManager().run(parsed, passes)
-        return bytes(_machine().emit_object(parsed))
+        # The scheduler interleaves products until they spill. The option is for the whole process.
+        llvm.set_option("npuc", "-enable-misched=false")
+        try:
+            return bytes(_machine().emit_object(parsed))
+        finally:
+            llvm.set_option("npuc", "-enable-misched=true")
 
 
 def _seal(code: bytes) -> bytes:
