@@ -42,6 +42,7 @@ from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32
 from npuc.dialect.dtypes import bool_ as bool
 from npuc.dialect.errors import NpuError
 from npuc.kernel import Kernel, jit, load
+from npuc.lowering import load_executable
 from npuc.runtime.executable import Executable
 from npuc.runtime.options import options
 from npuc.runtime.profile import Profile, profile
@@ -80,6 +81,7 @@ __all__ = [
     "i32",
     "jit",
     "load",
+    "load_executable",
     "log",
     "loop",
     "matmul",

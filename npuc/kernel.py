@@ -46,19 +46,15 @@ class _Specialisation:
 
     def executable(self, options: Options) -> "Executable":
         """`options` names the target."""
-        from npuc.compiler.driver import compile_module
-        from npuc.runtime.executable import Executable
-        from npuc.runtime.profile import record
+        from npuc.lowering import executable, lowered
 
         assert options.target is not None
         with self.lock:
             key = options.target, options.precision
             if key not in self.lowered:
-                module = compile_module(parse_module(self.text), *key)
-                self.lowered[key] = print_module(module)
-                record(compilations=1)
+                self.lowered[key] = lowered(self.text, *key)
             if options not in self.executables:
-                self.executables[options] = Executable(self.lowered[key], self.signature, options)
+                self.executables[options] = executable(self.lowered[key], self.signature, options)
             return self.executables[options]
 
 

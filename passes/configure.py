@@ -10,7 +10,7 @@ from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_name
 from npuc.dialect.step_ops import LaunchOp
 from npuc.dialect.target import PROGRAM_BYTES
 from npuc.passes.base import Pass, target_of
-from npuc.passes.core.footprint import program_bytes
+from npuc.passes.core.footprint import fits, program_bytes
 from npuc.passes.outline import kernel_functions
 from npuc.passes.rewriting import walk
 
@@ -22,6 +22,10 @@ class Configure(Pass):
     """Assign routines to configurations, starting a new one only when the program would not fit."""
 
     name = "npu-configure"
+
+    def __init__(self, room: int = PROGRAM_BYTES) -> None:
+        """`room` is less than a core's program memory once a build has shown the estimate low."""
+        self._room = room
 
     def run(self, module: ir.Module) -> None:
         if configurations_of(module):
@@ -40,7 +44,7 @@ class Configure(Pass):
             needed = BASE_FUNCTIONS.union(*(_functions(routines[member]) for member in members))
             if (size := program_bytes(needed, target)) > PROGRAM_BYTES:
                 raise error_at(launch, f"this step needs {size} bytes of a core's {PROGRAM_BYTES}")
-            if program_bytes(groups[-1] | needed, target) > PROGRAM_BYTES:
+            if placed and needed - groups[-1] and not fits(groups[-1] | needed, target, self._room):
                 groups.append(set())
             groups[-1] |= needed
             placed |= dict.fromkeys(members, len(groups) - 1)

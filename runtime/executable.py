@@ -18,6 +18,7 @@ from npuc.runtime.options import Options, active_settings
 from npuc.runtime.plan.dispatch import Dispatch
 from npuc.runtime.plan.program import read_program
 from npuc.runtime.runner import Runner
+from npuc.runtime.saved import Saved, files_of
 from npuc.runtime.sequence import with_sequence
 from npuc.runtime.signature import Signature
 from npuc.runtime.stream_check import check_stream
@@ -60,13 +61,17 @@ class Executable:
 
     def dispatches(self, /, *args: Any, **kwargs: Any) -> list[Dispatch]:
         """What a call would give the device. Only those whose results the host reads are run."""
-        call = self.signature.bind(args, kwargs)
-        return self._runner.dispatches(call.arguments, self._device(self.options))
+        return self.plan(self.signature.bind(args, kwargs).arguments, self.options)
+
+    def plan(self, arguments: Sequence[Argument], options: Options) -> list[Dispatch]:
+        """The same for flat arguments."""
+        return self._runner.dispatches(arguments, self._device(options))
 
     def save(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Writes `aie.mlir`, with the runtime sequence for these arguments, and `insts.bin`.
 
         A call of several dispatches gives `aie.1.mlir` and `insts.1.bin` for the second, and so on.
+        Beside them go the files from which `npu.load_executable` runs the kernel at any size.
         """
         files: dict[str, bytes] = {}
         for number, dispatch in enumerate(self.dispatches(*args, **kwargs)):
@@ -75,6 +80,7 @@ class Executable:
             files[f"insts{suffix}.bin"] = dispatch.stream.tobytes()
         if not files:
             raise NpuError("these arguments give the device nothing to do, so there is no stream")
+        files |= files_of(Saved(self.text, self.signature, self.options))
         try:
             Path(folder).mkdir(parents=True, exist_ok=True)
             for name, data in files.items():

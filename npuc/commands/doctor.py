@@ -1,0 +1,89 @@
+"""Say what was found, what is missing, and which device calls will use.
+
+The report can be pasted into a bug: it shows the home folder as `~`.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import sys
+from collections.abc import Iterator
+
+import npuc as npu
+from npuc.dialect.errors import NpuError
+from npuc.runtime.cache import default_cache
+from npuc.runtime.devices import resolve
+from npuc.runtime.options import Options
+from npuc.runtime.toolchain import find_toolchain
+from npuc.runtime.xrt import open_npu
+from npuc.self_test import ladder
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--test", action="store_true", help="also run the self-tests on the NPU")
+    parser.add_argument(
+        "--device", choices=("xrt", "sim"), default="xrt", help="where the self-tests run"
+    )
+
+
+def main(options: argparse.Namespace) -> None:
+    for label, text in _findings():
+        _show(label, text)
+    if options.test:
+        _self_test(options.device)
+
+
+def _findings() -> Iterator[tuple[str, str]]:
+    packages = (f"{name} {importlib.metadata.version(name)}" for name in ("npuc", "torch-mlir"))
+    yield "versions", f"{', '.join(packages)}, Python {platform.python_version()}"
+    yield "system", platform.platform()
+    try:
+        found = open_npu()
+        yield "ok", f"the NPU is {found.name}, an {found.target.name}"
+    except NpuError as error:
+        yield from (("missing", line.strip()) for line in error.message.splitlines())
+    for tool in find_toolchain().tools:
+        yield "missing" if not tool.path else "ok" if tool.as_pinned else "warning", tool.describe()
+    if locked := _locked_memory_limit():
+        yield "note", f"`ulimit -l` lets XRT's buffers take only {locked // 2**20} MiB"
+    cache = default_cache()
+    yield "cache", f"{cache.folder}, {cache.size() / 2**20:.0f} of {cache.max_bytes >> 20} MiB"
+    device, target = resolve(Options())
+    if device.name == "xrt":
+        yield "calls use", f"the NPU ({target.name}); `npuc doctor --test` runs self-tests on it"
+    else:
+        yield "calls use", f"the simulator ({target.name})"
+
+
+def _locked_memory_limit() -> int | None:
+    if sys.platform != "linux":
+        return None
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def _self_test(device: str) -> None:
+    resolve(Options(device=device))  # Says what is missing once, and not for each test.
+    print(f"\nSelf-tests on {'the NPU' if device == 'xrt' else 'the simulator'}:")
+    failed = []
+    for rung in ladder():
+        try:
+            with npu.options(device=device, check=True):
+                rung.run()
+            _show("ok", rung.name)
+        except NpuError as error:
+            failed.append(rung.name)
+            _show("FAILED", f"{rung.name}: suspect {rung.suspect}\n{error}")
+            if rung.essential:
+                break
+    if failed:
+        raise NpuError(f"self-tests failed: {', '.join(failed)}")
+
+
+def _show(label: str, text: str) -> None:
+    home = os.path.expanduser("~").rstrip(os.sep)
+    text = text.replace(home + os.sep, "~" + os.sep) if home else text
+    print(f"{label:<10}", text.replace("\n", "\n" + " " * 11), flush=True)

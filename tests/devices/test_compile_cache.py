@@ -1,0 +1,112 @@
+"""What compiles again and what does not, within a process and between processes."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import npuc as npu
+from npuc import lowering
+
+X = np.arange(8, dtype=np.int32)
+HELPER = "def offset(x):\n    return x + {}\n"
+PROGRAM = """
+import numpy as np, npuc as npu, helper
+from npuc.simulator.native import jit
+
+native, compile_module = [], jit.compile_module
+jit.compile_module = lambda module: native.append(1) or compile_module(module)
+
+@npu.jit(target="npu1", device="sim")
+def kernel(x):
+    return helper.offset(x)
+
+with npu.profile() as counts:
+    print(kernel(np.zeros(8, np.int32))[0], counts.compilations, bool(native))
+"""
+
+
+def test_a_second_process_compiles_only_after_an_edit(tmp_path: Path) -> None:
+    helper, program = tmp_path / "helper.py", tmp_path / "program.py"
+    program.write_text(PROGRAM)
+
+    def run(constant: int) -> list[str]:
+        helper.write_text(HELPER.format(constant))
+        os.utime(helper, (1e9, 1e9))
+        environment = os.environ | {"NPUC_CACHE_DIR": str(tmp_path / "cache")}
+        command = [sys.executable, "-B", program]  # Python's own cache trusts timestamps.
+        return subprocess.check_output(command, env=environment, text=True).split()
+
+    assert run(3) == ["3", "1", "True"]
+    assert run(3) == ["3", "0", "False"]
+    assert run(4)[:2] == ["4", "1"]
+
+
+def test_the_key_covers_constants_target_precision_and_npuc(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("NPUC_CACHE_DIR", str(tmp_path))
+
+    def compilations(constant: int = 1, **options: str) -> int:
+        @npu.jit
+        def kernel(x):
+            return x + constant
+
+        with npu.profile() as counts:
+            kernel.compile(X, **{"device": "sim", "target": "npu1"} | options)
+        return counts.compilations
+
+    for change in ({}, {"constant": 2}, {"target": "npu2"}, {"precision": "fast"}):
+        assert (compilations(**change), compilations(**change)) == (1, 0)
+    assert compilations(check=True) == 0
+    for entry in (tmp_path / "entries").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-1])
+    assert (compilations(), compilations()) == (1, 0)
+    monkeypatch.setattr(lowering, "build_identity", lambda: "another npuc")
+    assert compilations() == 1
+
+
+@npu.jit(target="npu1")
+def double(x: npu.Tensor[[npu.DYNAMIC], npu.i32]):
+    return x + x
+
+
+def edit_manifest(**changes: object) -> Callable[[Path], object]:
+    def edit(folder: Path) -> None:
+        path = folder / "executable.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "executable.json").unlink(), "executable.json: No such file"),
+        (lambda folder: (folder / "executable.json").write_text("[]"), "it is damaged"),
+        (lambda folder: (folder / "executable.mlir").write_text("module {}"), "has changed"),
+        (edit_manifest(version=2), "in format 2 .* compile it again"),
+        (edit_manifest(npuc="0.0.1"), "of npuc 0.0.1"),
+        (edit_manifest(signature={"version": 1}), "signature is damaged"),
+    ],
+)
+def test_a_damaged_executable_is_refused(
+    tmp_path: Path, damage: Callable[[Path], object], message: str
+) -> None:
+    double.compile(X).save(tmp_path, X)
+    damage(tmp_path)
+    with pytest.raises(npu.NpuError, match=f"cannot load an executable from .*{message}"):
+        npu.load_executable(tmp_path)
+
+
+def test_a_saved_executable_keeps_its_target_and_checks_its_arguments(tmp_path: Path) -> None:
+    double.compile(X).save(tmp_path, X)
+    with pytest.raises(npu.NpuError, match="compiled with the target npu1"):
+        npu.load_executable(tmp_path, target="npu2")
+    with pytest.raises(npu.NpuError, match="argument x"):
+        npu.load_executable(tmp_path)(X.astype(np.float32))
