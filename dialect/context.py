@@ -48,7 +48,9 @@ def diagnostics_as_errors() -> Iterator[None]:
         if not error.error_diagnostics:
             raise NpuError(str(error)) from None
         first = error.error_diagnostics[0]
-        raise NpuError(first.message, source_location(first.location)) from None
+        # Unlike an op's, a diagnostic's location does not come as its own subclass.
+        location = ir.Location.from_attr(first.location.attr, first.location.context)
+        raise NpuError(first.message, source_location(location)) from None
 
 
 def mlir_location(location: SourceLocation) -> ir.Location:
