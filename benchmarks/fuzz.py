@@ -1,0 +1,57 @@
+"""Runs seeded random kernels on the simulator and the interpreter, and holds both to NumPy.
+
+python benchmarks/fuzz.py --count 1000 --jobs 2
+python benchmarks/fuzz.py --first 417 --count 1 --show
+"""
+
+import argparse
+import faulthandler
+import sys
+import tempfile
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from random_programs import generate, judge
+
+
+def failure_of(seed: int) -> str | None:
+    faulthandler.enable()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            judge(generate(seed), Path(folder))
+        except Exception:
+            return traceback.format_exc(limit=-2)
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument("--show", action="store_true", help="print each kernel that fails")
+    options = parser.parse_args()
+    seeds, failed = range(options.first, options.first + options.count), []
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for done, (seed, failure) in enumerate(
+            zip(seeds, pool.map(failure_of, seeds), strict=True), 1
+        ):
+            if failure is not None:
+                failed.append(seed)
+                print(
+                    f"seed {seed}:\n{generate(seed).text() if options.show else ''}{failure}",
+                    flush=True,
+                )
+            if done % 25 == 0:
+                print(f"{done} run, {len(failed)} failed", file=sys.stderr, flush=True)
+    print(f"measured: {len(seeds) - len(failed)} of {len(seeds)} programs are right", *failed)
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
