@@ -107,17 +107,17 @@ class Elaborator(Statements):
             return function.build(self.b, *args, **kwargs)
         if isinstance(function, functools.partial):
             return self.call(function.func, [*function.args, *args], function.keywords | kwargs)
-        if isinstance(function, types.MethodType) and not _in_library(function.__func__):
+        if isinstance(function, types.MethodType) and _is_inlined(function.__func__):
             return self.call(function.__func__, [function.__self__, *args], kwargs)
         if isinstance(function, Inlinable):
             self._check_annotations(function.parameters, args, kwargs)
             function = function.definition
-        if isinstance(function, Function | types.FunctionType) and not _in_library(function):
+        if _is_inlined(function):
             return self._inline(self.function_of(function), args, kwargs)
         if not callable(function):
             raise NpuError(f"{describe(function)} cannot be called")
         method = inspect.getattr_static(type(function), "__call__")
-        if isinstance(method, Inlinable | types.FunctionType) and not _in_library(type(function)):
+        if _is_inlined(method):
             return self.call(method, [function, *args], kwargs)
         return self._run_python(function, args, kwargs)
 
@@ -129,7 +129,7 @@ class Elaborator(Statements):
         if isinstance(owner, types.ModuleType):
             getattr(owner, name, None)  # It may load its names at first use.
         stored = self.captures.attribute(owner, name)
-        if not isinstance(owner, type) and not _in_library(type(owner)):
+        if not isinstance(owner, type):
             if isinstance(stored, property | functools.cached_property):
                 getter = stored.fget if isinstance(stored, property) else stored.func
                 return self.call(getter, [owner], {})
@@ -209,11 +209,10 @@ class Elaborator(Statements):
         return self.made(result)
 
 
-def _in_library(function: object) -> bool:
-    if isinstance(function, Function):
-        return False
-    module = getattr(function, "__globals__", {}).get("__name__") or function.__module__ or ""
-    return module.partition(".")[0] in _LIBRARIES
+def _is_inlined(function: object) -> bool:
+    if isinstance(function, types.FunctionType):
+        return str(function.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return isinstance(function, Function | Inlinable)
 
 
 def _is_container_class(function: object) -> bool:

@@ -178,5 +178,5 @@ class Inlinable(ABC):
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> NpuError:
-    close = difflib.get_close_matches(name, [each for each in known if each[:1] != "_"], 1, 0.7)
+    close = difflib.get_close_matches(name, [each for each in known if each[:1] != "_"], 1, 0.65)
     return NpuError(f"{what} {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))

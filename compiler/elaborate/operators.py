@@ -22,7 +22,7 @@ from npuc.compiler.elaborate.integers import (
 )
 from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.elaborate.tensor import Tensor
-from npuc.dialect.arguments import Dim, find_dtype
+from npuc.dialect.arguments import find_dtype
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
 
@@ -141,8 +141,7 @@ def _is_whole_scalar(value: object) -> bool:
 
 
 def _check_operand(value: object) -> None:
-    if isinstance(value, Dim):
-        raise NpuError(f"the Dim {value} only annotates; read the size from a tensor's .shape")
+    scalars.refuse_dim(value)
     if isinstance(value, np.ndarray):
         raise NpuError("a NumPy array cannot be captured by a kernel; pass it as an argument")
 

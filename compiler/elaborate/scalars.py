@@ -6,6 +6,7 @@ from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.elaborate.integers import Condition, Integer, Polynomial, Shape
 from npuc.compiler.elaborate.tensor import Tensor, check_shape, load
 from npuc.dialect import tensors
+from npuc.dialect.arguments import Dim
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
 
@@ -46,9 +47,15 @@ def integer(b: Builder, value: object, what: str) -> Integer:
         if value.integer is not None:
             return value.integer
         return element(b, load(b, value), ())
+    refuse_dim(value)
     divided = isinstance(value, float) or (isinstance(value, Tensor) and value.weak)
     hint = "; `//` divides to an integer" if divided else ""
     raise NpuError(f"{what} must be an integer, not {describe(value)}{hint}")
+
+
+def refuse_dim(value: object) -> None:
+    if isinstance(value, Dim):
+        raise NpuError(f"the Dim {value} only annotates; read the size from a tensor's .shape")
 
 
 def element(b: Builder, source: Any, indices: Shape) -> Polynomial:

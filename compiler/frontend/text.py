@@ -77,11 +77,18 @@ class _Blocks(Indenter):
     OPEN_PAREN_types = ["LPAR", "LSQB", "LBRACE"]  # noqa: RUF012
     CLOSE_PAREN_types = ["RPAR", "RSQB", "RBRACE"]  # noqa: RUF012
 
+    @property
+    def always_accept(self) -> tuple[str, ...]:
+        """Were names not lexed everywhere, `x order` would be read as `x or der`."""
+        return self.NL_type, "NAME"
+
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         self.open: list[Token] = []
         self.line_start = (1, 1)
         self._indents = [""]
         for token in super().process(stream):  # type: ignore[no-untyped-call]
+            if token.type in ("DIM", "KERNEL") and len(self.indent_level) > 1:
+                token = token.update("NAME")  # They are keywords only at the top of a file.
             yield token
             if token.type in self.OPEN_PAREN_types:
                 self.open.append(token)

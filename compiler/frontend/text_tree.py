@@ -155,7 +155,8 @@ class TreeBuilder(Transformer_NonRecursive[Token, list[Declaration]]):
         return ast.Continue()
 
     def if_(self, children: Children) -> ast.If:
-        test, body, otherwise = children
+        test, body, *rest = children
+        otherwise = rest[0] if rest else None
         return ast.If(test, body, [otherwise] if isinstance(otherwise, ast.If) else otherwise or [])
 
     elif_ = if_

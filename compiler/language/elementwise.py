@@ -54,7 +54,9 @@ def abs_(b: Builder, x: Any) -> Any:
         return abs(x)
     if scalars.is_integer(x):
         value = scalars.integer(b, x, "the operand")
-        return b.maximum(value, -value)
+        magnitude = b.maximum(value, -value)
+        b.assume(b.le(0, magnitude))
+        return magnitude
     return arithmetic.apply(b, "abs", x)
 
 
