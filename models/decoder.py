@@ -1,0 +1,128 @@
+"""The decoder, in the DSL. One body compiles to two kernels: a prompt chunk and a decode step.
+
+The residual stream is f32, and what enters a product is bf16.
+"""
+
+import math
+from typing import Annotated, Any
+
+import npuc as npu
+from npuc.kernels import rms_norm
+from npuc.models.cache import Cache, Rows
+from npuc.models.config import Config
+from npuc.models.experts import mixture
+from npuc.models.weights import Experts, Layer, Linear, Mlp, Weights
+
+# Attention reads the cache in multiples of this many keys. Until the next multiple, a step differs
+# from the last only in addresses and scalars, so the runtime patches its stream and plans nothing.
+KEY_BLOCK = 128
+
+
+@npu.jit
+def prefill_chunk(
+    config: Config,
+    weights: Weights,
+    caches: list[Cache],
+    tokens: Annotated[Any, npu.Tensor[[npu.Dim("tokens")], npu.i32]],
+    position: npu.Index,
+    wanted: npu.Index,
+) -> Any:
+    """Appends tokens. Gives the logits and the greedy choice after each of the last `wanted`."""
+    x = body(config, weights, caches, weights.embedding[tokens], position)
+    return head(config, weights, x[tokens.shape[0] - wanted :])
+
+
+@npu.jit
+def decode_step(
+    config: Config, weights: Weights, caches: list[Cache], token: npu.Index, position: npu.Index
+) -> Any:
+    """Appends one token. Gives the logits and the greedy choice."""
+    x = body(config, weights, caches, weights.embedding[token][None], position)
+    return head(config, weights, x)
+
+
+def body(config: Config, weights: Weights, caches: list[Cache], x: Any, position: Any) -> Any:
+    rotations = npu.view(
+        weights.rotations, [x.shape[0], *weights.rotations.shape[1:]], [position, 0, 0, 0]
+    )
+    x = scaled(x.astype(npu.f32), config.embedding_scale)
+    for layer, cache in zip(weights.layers, caches, strict=True):
+        h = normed(config, x, layer.attention_norm)
+        mixed = self_attention(config, layer, cache, h, rotations, position)
+        x = x + scaled(linear(mixed, layer.output), config.residual_scale)
+        h = normed(config, x, layer.mlp_norm)
+        x = x + scaled(feed_forward(config, layer.mlp, h), config.residual_scale)
+    return x
+
+
+def head(config: Config, weights: Weights, x: Any) -> Any:
+    table = weights.embedding if weights.head is None else weights.head
+    logits = npu.matmul(normed(config, x, weights.norm), table.T, out_dtype=npu.f32)
+    logits = scaled(logits, config.logit_scale)
+    return logits, npu.argmax(logits, axis=-1)
+
+
+def self_attention(
+    config: Config, layer: Layer, cache: Cache, h: Any, rotations: Any, position: Any
+) -> Any:
+    count, heads, kv_heads = h.shape[0], config.heads, config.kv_heads
+    qkv = linear(h, layer.qkv).reshape(count, heads + 2 * kv_heads, config.head_size)
+    q = rotated(qkv[:, :heads], rotations, npu.bf16)
+    store(cache.keys, rotated(qkv[:, heads : heads + kv_heads], rotations, npu.f32), position)
+    store(cache.values, qkv[:, heads + kv_heads :], position)
+
+    seen = (position + count + KEY_BLOCK - 1) // KEY_BLOCK * KEY_BLOCK
+    k, v = (
+        npu.repeat(first(rows, seen), heads // kv_heads, axis=0)
+        for rows in (cache.keys, cache.values)
+    )
+    scores = npu.matmul(q.swapaxes(0, 1), k.swapaxes(1, 2), out_dtype=npu.f32)
+    key, query = npu.arange(k.shape[1]), npu.arange(count)[:, None] + position
+    scores = npu.where(key <= query, scores * config.attention_scale, -math.inf)
+    if config.window is not None:
+        scores = npu.where(key > query - config.window, scores, -math.inf)
+    mixed = npu.softmax(scores).astype(npu.bf16) @ v
+    return mixed.swapaxes(0, 1).reshape(count, heads * config.head_size)
+
+
+def feed_forward(config: Config, mlp: Mlp | Experts, h: Any) -> Any:
+    if isinstance(mlp, Experts):
+        return mixture(mlp, h, config.experts_per_token)
+    gated = npu.silu(linear(h, mlp.gate)) * linear(h, mlp.up)
+    return linear(gated.astype(npu.bf16), mlp.down)
+
+
+def rotated(x: Any, rotations: Any, dtype: Any) -> Any:
+    """RoPE on [tokens, heads, d], which pairs each element with its like in the other half."""
+    count, heads, size = x.shape
+    halves = x.reshape(count, heads, 2, size // 2)
+    turned = halves[:, :, :1] * rotations[:, None, 0] + halves[:, :, 1:] * rotations[:, None, 1]
+    return turned.astype(dtype).reshape(count, heads, size)
+
+
+def store(rows: Rows, new: Any, position: Any) -> None:
+    """Writes [tokens, heads, d] into a cache. An i8 row gets a scale that fits its largest."""
+    new, at = new.swapaxes(0, 1), [0, position, 0]
+    if rows.scales is not None:
+        scales = npu.maximum(npu.max(npu.abs(new), axis=-1, keepdims=True) * (1 / 127), 1e-30)
+        npu.assemble(scales, at, rows.scales)
+        new = npu.round(new / scales)
+    npu.assemble(new.astype(rows.data.dtype), at, rows.data)
+
+
+def first(rows: Rows, count: Any) -> Any:
+    data = rows.data[:, :count]
+    return data if rows.scales is None else (data * rows.scales[:, :count]).astype(npu.bf16)
+
+
+def linear(x: Any, layer: Linear) -> Any:
+    y = npu.matmul(x, layer.weight.T, out_dtype=npu.f32)
+    return y if layer.bias is None else y + layer.bias
+
+
+def normed(config: Config, x: Any, weight: Any) -> Any:
+    return rms_norm(x, weight, config.eps).astype(npu.bf16)
+
+
+def scaled(x: Any, factor: float) -> Any:
+    return x if factor == 1 else x * factor

@@ -1,0 +1,44 @@
+"""A mixture of experts, in the DSL: routing on the device, and then the grouped product."""
+
+import math
+from typing import Any
+
+import npuc as npu
+from npuc.models.weights import Experts
+
+
+def mixture(experts: Experts, h: Any, per_token: int) -> Any:
+    """Each token's best experts, weighted by a softmax over their scores.
+
+    The host needs only `counts`, to send the chosen experts' weights, so a layer ends one dispatch.
+    Tokens are sorted by expert, and put back, by products with a matrix that the device builds.
+    """
+    tokens, size = h.shape[0], experts.down.shape[2]
+    scores = npu.matmul(h, experts.router.T, out_dtype=npu.f32)
+    chosen = _rank(scores) < per_token
+    gates = npu.softmax(npu.where(chosen, scores, -math.inf))
+
+    uses = npu.where(chosen, 1, 0)
+    counts = npu.sum(uses, axis=0)
+    place = _sum_before(counts[:, None])[:, 0] + _sum_before(uses)
+    rows = npu.arange(tokens * per_token)[:, None]
+    blend = npu.sum(npu.where(place[:, None] == rows, gates[:, None], 0.0), axis=-1)
+
+    sorted_h = npu.where(blend.T > 0, 1.0, 0.0).astype(npu.bf16) @ h
+    both = npu.kernels.grouped_matmul(sorted_h, experts.gate_up, counts, layout="EID")
+    gated = npu.silu(both[:, :size]) * both[:, size:]
+    outputs = npu.kernels.grouped_matmul(gated, experts.down, counts, layout="EID")
+    return npu.matmul(blend.astype(npu.bf16), outputs, out_dtype=npu.f32)
+
+
+def _rank(scores: Any) -> Any:
+    """How many of its row's scores beat each one. A tie goes to the lower index."""
+    own, other, index = scores[:, :, None], scores[:, None], npu.arange(scores.shape[1])
+    beaten = npu.where(index < index[:, None], other >= own, other > own)
+    return npu.sum(npu.where(beaten, 1, 0), axis=-1)
+
+
+def _sum_before(x: Any) -> Any:
+    """For each row, the sum of the rows above it."""
+    index = npu.arange(x.shape[0])
+    return npu.sum(npu.where((index < index[:, None])[:, :, None], x, 0), axis=1)

@@ -1,0 +1,124 @@
+"""A decoder's weights on the device, packed once from a checkpoint."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import npuc as npu
+from npuc.dialect.dtypes import Array
+from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint
+from npuc.models.rotary import rotations
+
+WEIGHT_FORMATS = ("bf16", "bfloat8_b", "q8_0", "q4_0")
+
+# Told how many of the checkpoint's tensors are packed, and how many it has.
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: npu.DeviceTensor  # [outputs, inputs]
+    bias: npu.DeviceTensor | None
+
+
+@dataclass(frozen=True)
+class Mlp:
+    gate: Linear
+    up: Linear
+    down: Linear
+
+
+@dataclass(frozen=True)
+class Experts:
+    router: npu.DeviceTensor  # [experts, hidden]
+    gate_up: npu.DeviceTensor  # [experts, 2 * mlp, hidden]
+    down: npu.DeviceTensor  # [experts, hidden, mlp]
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention_norm: npu.DeviceTensor
+    qkv: Linear  # The three projections, one above the other, so that they are one step.
+    output: Linear
+    mlp_norm: npu.DeviceTensor
+    mlp: Mlp | Experts
+
+
+@dataclass(frozen=True)
+class Weights:
+    embedding: npu.DeviceTensor
+    head: npu.DeviceTensor | None  # None if the embedding serves.
+    rotations: npu.DeviceTensor
+    layers: list[Layer]
+    norm: npu.DeviceTensor
+
+
+class Packer:
+    """Takes a tensor at a time from the checkpoint, so that the host holds little besides.
+
+    Matrices get the format. The embedding and the routers stay bf16, since a token reads little of
+    them, and vectors are f32.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, format: str, progress: Progress | None) -> None:
+        self._checkpoint, self._config = checkpoint, checkpoint.config
+        self._format, self._progress = format, progress
+        self._done: set[str] = set()
+
+    def pack(self, positions: int) -> Weights:
+        """The largest tensors go first, while the rest of the memory is still free."""
+        config = self._config
+        shared = config.tied and self._format == "bf16"
+        return Weights(
+            embedding=npu.to_device(self._joined([EMBEDDING], npu.bf16)),
+            head=None if shared else self._matrix(EMBEDDING if config.tied else HEAD),
+            rotations=npu.to_device(rotations(config.rope, config.head_size, positions)),
+            layers=[self._layer(f"model.layers.{number}") for number in range(config.layers)],
+            norm=self._vector("model.norm.weight"),
+        )
+
+    def _layer(self, path: str) -> Layer:
+        return Layer(
+            attention_norm=self._vector(f"{path}.input_layernorm.weight"),
+            qkv=self._linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv")),
+            output=self._linear(f"{path}.self_attn.o_proj"),
+            mlp_norm=self._vector(f"{path}.post_attention_layernorm.weight"),
+            mlp=self._experts(f"{path}.block_sparse_moe")
+            if self._config.experts
+            else Mlp(*(self._linear(f"{path}.mlp.{part}_proj") for part in ("gate", "up", "down"))),
+        )
+
+    def _experts(self, path: str) -> Experts:
+        return Experts(
+            router=npu.to_device(self._joined([f"{path}.router.layer.weight"], npu.bf16)),
+            gate_up=self._matrix(f"{path}.input_linear.weight"),
+            down=self._matrix(f"{path}.output_linear.weight"),
+        )
+
+    def _linear(self, *paths: str) -> Linear:
+        weight = self._matrix(*(f"{path}.weight" for path in paths))
+        biases = [f"{path}.bias" for path in paths]
+        has_bias = biases[0] in self._checkpoint.shapes
+        return Linear(weight, self._vector(*biases) if has_bias else None)
+
+    def _matrix(self, *names: str) -> npu.DeviceTensor:
+        if self._format == "bf16":
+            return npu.to_device(self._joined(list(names), npu.bf16))
+        try:
+            return npu.quantize(self._joined(list(names), None), self._format)
+        except npu.NpuError as error:
+            raise npu.NpuError(f"{', '.join(names)}: {error.message}") from None
+
+    def _vector(self, *names: str) -> npu.DeviceTensor:
+        return npu.to_device(self._joined(list(names), npu.f32))
+
+    def _joined(self, names: list[str], dtype: npu.DType | None) -> Array:
+        """Without a `dtype`, one tensor stays as it is stored, and several become f32."""
+        if dtype is None and names[1:]:
+            dtype = npu.f32
+        parts = [np.asarray(self._checkpoint.tensor(name), dtype) for name in names]
+        self._done.update(names)
+        if self._progress is not None:
+            self._progress(len(self._done), len(self._checkpoint.shapes))
+        return np.concatenate(parts) if parts[1:] else parts[0]
