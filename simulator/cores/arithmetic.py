@@ -143,10 +143,9 @@ def _select(e: Emitter, op: Operation) -> Any:
 @LOWERINGS.of(*_named(_FLOAT), *_FLOAT_FUNCTIONS, "arith.negf", "vector.fma")
 def _float(e: Emitter, op: Operation) -> Any:
     operands = [float_of(e, op, operand) for operand in op.operands]
-    if op.name == "vector.fma":
-        e.count_macs(op.result.type.count)
-        return float_to(e, op, apply(e.builder, "fma", *operands), op.result.type)
     e.count_arithmetic(op, op.result.type)
+    if op.name == "vector.fma":  # Not among the MACs: an f32 multiply is made of these.
+        return float_to(e, op, apply(e.builder, "fma", *operands), op.result.type)
     if op.name in _FLOAT_FUNCTIONS:
         result = apply(e.builder, _FLOAT_FUNCTIONS[op.name], *operands)
     else:
