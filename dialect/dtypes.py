@@ -17,7 +17,7 @@ class DType:
     name: str
     mlir: str
     numpy: np.dtype[Any]
-    kind: Literal["float", "int", "bool"]
+    kind: Literal["float", "int", "bool", "block"]
 
     @property
     def size(self) -> int:

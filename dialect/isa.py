@@ -24,6 +24,7 @@ LANES = 16
 VECTOR_BYTES = 64
 GROUP = 32  # Elements that a conversion handles at once: two vectors.
 BLOCK = 8  # Products work on blocks of 8 by 8 elements.
+FEW_ROWS = 4  # Up to so many, `gemv` unpacks for each row sooner than `mma` works through a block.
 
 
 class Control(IntEnum):
@@ -107,6 +108,14 @@ FAMILIES = {
         # Turns `count` such 512-byte pieces into 8 vectors each, one a row, in place. The
         # accumulator is then a work tile with row = 64 and step = 512 m. Variants as for `mma`.
         _family("unblock", "dst", "count"),
+        # Widens `groups` * 32 rows by `depth` * 8 columns of a block format, whose micro-tiles for
+        # each 32 rows lie `src_group` apart, into their transpose: a dense work tile of `depth` * 8
+        # rows. Variants: the formats.
+        _family("unpack", "dst src", "groups depth src_group"),
+        # c += a @ b.T for m rows, at most 8. `a` is one row of k blocks, as `mma` takes them, `b`
+        # has n * 32 rows of a block format, and `c` is a work tile with row = 64. Variants: the
+        # formats.
+        _family("gemv", "c a b", "m n k c_step a_k b_n"),
     )
 }
 

@@ -71,6 +71,12 @@ class Node:
         """Whether the result is complete only after the sequential loop."""
         return self.op == "update" or (self.op in ("reduce", "contract") and not self.local)
 
+    @property
+    def tiled_loops(self) -> tuple[int, ...]:
+        """For a load of a block format, the loops along its micro-tiles' rows and columns."""
+        packed = self.op == "load" and self.dtype.kind == "block"
+        return (NO_LOOP, *self.axes)[-2:] if packed else ()
+
     def side_of(self, position: int) -> str:
         """How a contraction's operand is stored: `a` as [m, k], `b` as [k, n], or with a `t`."""
         kept = self.operands[position].frame[position] == self.frame[position]
@@ -134,6 +140,9 @@ class Routine:
 
     def of_kind(self, op: str) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if node.op == op)
+
+    def loops_with(self, role: str) -> tuple[Loop, ...]:
+        return tuple(loop for loop in self.loops if role in loop.roles)
 
     def users(self, node: Node) -> tuple[Node, ...]:
         return tuple(user for user in self.nodes if node in user.operands)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import MISSING, fields
 from typing import Any
 
-from npuc.dialect.dtypes import DTYPES
+from npuc.dialect.formats import ELEMENT_TYPES
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import Band, Loop, Node, Routine
 from npuc.dialect.step_ops import RoutineOp, TileType
@@ -12,7 +12,7 @@ from npuc.dialect.types import element_type
 
 _PREFIX = "npu.tile_"
 _STRUCTURE = ("op", "dtype", "frame", "operands", "name", "stores")
-_BY_MLIR_NAME = {dtype.mlir: dtype for dtype in DTYPES.values()}
+_BY_MLIR_NAME = {dtype.mlir: dtype for dtype in ELEMENT_TYPES.values()}
 
 
 def routine_name(step: str) -> str:

@@ -3,7 +3,8 @@
 
 from collections.abc import Sequence
 
-from npuc.dialect.dtypes import DTYPES, DType
+from npuc.dialect.dtypes import DType
+from npuc.dialect.formats import ELEMENT_TYPES
 from npuc.dialect.mlir import ext, ir
 
 DYNAMIC_SIZE: int = ir.ShapedType.get_dynamic_size()
@@ -24,6 +25,12 @@ class BufferType(Npu.Type, name="buffer"):
     @property
     def tensor(self) -> ir.RankedTensorType:
         return ir.TypeAttr(self.contents).value
+
+
+class BlockType(Npu.Type, name="block"):
+    """`!npu.block<"q4_0">`: an element in one of the block formats of `formats`."""
+
+    format: ir.StringAttr
 
 
 def element_type(dtype: DType) -> ir.Type:
@@ -53,7 +60,7 @@ def static_shape(type_: ir.Type) -> StaticShape:
 def dtype_of(type_: ir.Type) -> DType:
     """The dtype of a tensor or buffer type. Raises KeyError if the language has no such dtype."""
     name = str(contents_of(type_).element_type)
-    for dtype in DTYPES.values():
+    for dtype in ELEMENT_TYPES.values():
         if dtype.mlir == name:
             return dtype
     raise KeyError(name)

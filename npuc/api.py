@@ -36,11 +36,12 @@ from npuc.compiler.language.reductions import max_ as max
 from npuc.compiler.language.reductions import min_ as min
 from npuc.compiler.language.reductions import sum_ as sum
 from npuc.compiler.language.tiles import assemble, loop, tile_hint, view
-from npuc.device_tensors import to_device
+from npuc.device_tensors import quantize, to_device
 from npuc.dialect.arguments import DYNAMIC, STATIC, Dim, Index, Tensor
 from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32
 from npuc.dialect.dtypes import bool_ as bool
 from npuc.dialect.errors import NpuError
+from npuc.dialect.formats import bfloat8_b, q4_0, q8_0
 from npuc.kernel import Kernel, jit, load
 from npuc.lowering import load_executable
 from npuc.runtime.executable import Executable
@@ -66,6 +67,7 @@ __all__ = [
     "assemble",
     "astype",
     "bf16",
+    "bfloat8_b",
     "bool",
     "broadcast_to",
     "clip",
@@ -93,6 +95,9 @@ __all__ = [
     "ones",
     "options",
     "profile",
+    "q4_0",
+    "q8_0",
+    "quantize",
     "repeat",
     "reshape",
     "round",

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from npuc.dialect.dtypes import DTYPES
+from npuc.dialect.dtypes import DTYPES, DType, bf16
 from npuc.dialect.errors import NpuError
+from npuc.dialect.formats import weight_format
 from npuc.runtime import host_arrays
 from npuc.runtime.devices import resolve
 from npuc.runtime.options import current_options
@@ -24,3 +25,14 @@ def to_device(array: Any) -> DeviceTensor:
         raise NpuError(f"the device has no {array.dtype}; convert to one of {', '.join(DTYPES)}")
     device, _ = resolve(current_options())
     return DeviceTensor(host_arrays.narrowed("array", array, dtype), dtype, device)
+
+
+def quantize(array: Any, format: str | DType) -> DeviceTensor:
+    """Weights on the device in "bfloat8_b", "q8_0" or "q4_0", or rounded to plain "bf16".
+
+    Blocks run along the last axis, so `x @ w.T` is the fast way round. `.numpy()` gives the values
+    that the result stands for.
+    """
+    dtype, values = weight_format(format), host_arrays.as_weights("array", array)
+    device, _ = resolve(current_options())
+    return DeviceTensor(values.astype(bf16.numpy) if dtype == bf16 else values, dtype, device)

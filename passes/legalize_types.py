@@ -11,6 +11,8 @@ from itertools import product
 import numpy as np
 
 from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32
+from npuc.dialect.formats import BlockFormat
+from npuc.dialect.isa import FEW_ROWS
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, Node, Routine
 from npuc.dialect.routine_ir import rewrite_routines
@@ -68,6 +70,10 @@ class _Legalizer:
         return Node("map", dtype, operands[0].frame, operands, functions=(function,))
 
     def _load(self, old: Node, node: Node) -> Node:
+        if isinstance(node.dtype, BlockFormat):
+            node = replace(node, functions=(f"unpack.{node.dtype.name}",))
+            self._exact[node] = frozenset([bf16] if node.dtype.scale == "exponent" else [])
+            return node
         node = replace(node, functions=(_storage(node.dtype, "load"), "splat.word"))
         self._exact[node] = frozenset([node.dtype])
         return node
@@ -104,6 +110,7 @@ class _Legalizer:
 
     def _cast(self, old: Node, node: Node) -> Node:
         (value,), source, to = node.operands, old.operands[0].dtype, node.dtype
+        source = f32 if source.kind == "block" else source
         if source.kind == "float":
             value = self._rounded(value, source)
         if to == bool_ and source != bool_:
@@ -118,7 +125,7 @@ class _Legalizer:
         return value
 
     def _as_float(self, value: Node, source: DType) -> Node:
-        if source.kind == "float":
+        if source.kind in ("float", "block"):
             return value
         result = self._call("i32_to_f32", "i32", f32, value)
         self._exact[result] = frozenset((bf16, f16) if source.size == 1 else ())
@@ -145,17 +152,20 @@ class _Legalizer:
     def _contract(self, old: Node, node: Node) -> Node:
         types = [operand.dtype for operand in old.operands]
         operands = list(node.operands)
-        if all(dtype.kind != "float" for dtype in types):
+        gemv = self._gemv(old)
+        if gemv and all(loop.argument is None for loop in self._routine.loops_with(node.frame[0])):
+            return self._only_gemv(old, node, gemv)
+        if all(dtype.kind in ("int", "bool") for dtype in types):
             kind, counts = "i8", [1, 1]
         else:
             operands = [self._as_float(v, t) for v, t in zip(operands, types, strict=True)]
-            counts = [self._part_count(v, t) for v, t in zip(operands, types, strict=True)]
+            counts = [self._part_count(v, t, node) for v, t in zip(operands, types, strict=True)]
             kind = "bfp16" if self._fast and counts == [1, 1] else "bf16"
         terms = _terms(*counts)
         if len(terms) > 1:  # Parts are cut, not rounded, so a single part must be all there is.
             narrow = [bf16 if count == 1 else f32 for count in counts]
             operands = [self._rounded(v, t) for v, t in zip(operands, narrow, strict=True)]
-        functions = [f"mma.{kind}", f"unblock.{kind}"]
+        functions = [f"mma.{kind}", f"unblock.{kind}", *gemv]
         for position, operand in enumerate(operands):
             side = node.side_of(position)
             arrange = tuple(filter(None, [arrange_function(side, kind, self._target)]))
@@ -169,9 +179,37 @@ class _Legalizer:
             node, operands=tuple(operands), terms=terms, functions=tuple(dict.fromkeys(functions))
         )
 
-    def _part_count(self, value: Node, dtype: DType) -> int:
+    def _gemv(self, node: Node) -> tuple[str, ...]:
+        """The function that takes the right operand packed, if the call may have few rows."""
+        right, rows = node.operands[1], self._routine.loops_with(node.frame[0])
+        many = any(loop.argument is None and loop.size > FEW_ROWS for loop in rows)
+        if not right.tiled_loops or right.frame[0] != "k" or many:
+            return ()
+        summed = right.tiled_loops[1] == self._routine.sequential
+        alone = len(self._routine.users(right)) == 1 and node.operands[0] is not right
+        return (f"gemv.{right.dtype.name}",) if summed and alone else ()
+
+    def _only_gemv(self, old: Node, node: Node, functions: tuple[str, ...]) -> Node:
+        """With few rows in every call, the functions for many are left out of the program."""
+        (left, right), original = node.operands, old.operands[0]
+        left, side = self._as_float(left, original.dtype), node.side_of(0)
+        count = self._part_count(left, original.dtype, node)
+        arrange = tuple(filter(None, [arrange_function(side, "bf16", self._target)]))
+        terms = _terms(count, 1)
+        if count == 1 and self._arrives_in_panels(left, "bf16", original):
+            direct = replace(left, side=side, functions=arrange)
+            left = self._panels.setdefault((left, "bf16"), direct)
+        else:
+            left = _unrounded(left, bf16) if count == 1 else left
+            functions += (*arrange, *(f"panels.{part}" for part, _ in terms))
+        operands = (left, replace(right, functions=()))
+        return replace(node, operands=operands, terms=terms, functions=functions)
+
+    def _part_count(self, value: Node, dtype: DType, product: Node) -> int:
         if dtype == bf16 or self._holds(value, bf16):
             return 1
+        if dtype.kind == "block":  # Rounding a weight is no worse than rounding the result.
+            return 1 if product.dtype == bf16 or self._fast else 2
         return 2 if dtype == f16 or self._holds(value, f16) else len(PARTS)
 
     def _arrives_in_panels(self, operand: Node, kind: str, original: Node) -> bool:

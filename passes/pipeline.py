@@ -19,6 +19,7 @@ from npuc.passes.snapshot_reads import SnapshotReads
 from npuc.passes.split_reductions import SplitReductions
 from npuc.passes.spread_loops import SpreadLoops
 from npuc.passes.tile import Tile
+from npuc.passes.unpack_formats import UnpackFormats
 from npuc.passes.vectorize import Vectorize
 from npuc.passes.verify_aie import VerifyAie
 
@@ -28,6 +29,7 @@ PIPELINE: list[Pass] = [
     GroupHeads(),
     Decompose(),
     Simplify(),
+    UnpackFormats(),
     SpreadLoops(),
     # Steps, and the stream program that launches them.
     Fuse(),

@@ -166,7 +166,7 @@ class StepSpace:
         rows, columns = self._matrix
         columns = columns if request.zone == "result" else self.sequential
         batch, summed = request.axes[:-2], self.summed(op)
-        zone: Zone = "operand" if _is_float(op.lhs) or _is_float(op.rhs) else "packed"
+        zone: Zone = "packed" if dtype(op.lhs).kind == dtype(op.rhs).kind == "int" else "operand"
         left = "weights" if zone == "operand" and request.zone == "result" else zone
         return [
             (op.lhs, Request((*_without_ones(batch, op.lhs), rows, summed), left)),
@@ -182,6 +182,8 @@ class StepSpace:
             all(user.results and user.results[0] in self._consumed for user in users(value))
             and same_block(op, producer(self.root))
         )
+        if isinstance(op, ops.CastOp) and dtype(op.source).kind == "block" and value != self.root:
+            return False  # Micro-tiles fix both axes of a tile, which only a product can allow.
         if not self._whole and not isinstance(op, SOURCES):
             shareable = is_cheap(op) or (private and len(requests) == 1)
             if not shareable or not self._has_room(op, len(requests)) or not _suits(op, zones):

@@ -72,6 +72,8 @@ class _Tiler:
             if value not in self._space.leaves:
                 stack += self._space.operand_requests(producer(value), request)
             elif summed in request.axes:
+                if dtype(value).kind == "block":  # It is unpacked with its rows in the lanes.
+                    return (NO_LOOP, *request.axes)[-2]
                 sizes = zip(request.axes, shape(value), strict=True)
                 found.append(tuple(loop for loop, size in sizes if not is_one(size)))
         largest = max(found, key=len, default=())
@@ -151,7 +153,7 @@ class _Tiler:
                 along_depth = True
             operands.append(self._node(value, asked, role + depth if along_depth else depth + role))
         type_ = dtype(op.output)
-        exact = all(operand.dtype.kind != "float" for operand in operands)
+        exact = all(operand.dtype.kind in ("int", "bool") for operand in operands)
         natural = i32 if exact else type_ if type_.kind == "float" else f32
         return _as(Node("contract", natural, frame, tuple(operands), local=depth == "d"), type_)
 

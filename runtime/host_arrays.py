@@ -16,7 +16,7 @@ _OVERLAP_EFFORT = 100_000  # Steps of NumPy's exact test, after which an overlap
 
 
 def is_device_tensor(value: object) -> bool:
-    return isinstance(getattr(value, "dtype", None), DType)
+    return isinstance(getattr(value, "dtype", None), DType) and hasattr(value, "numpy")
 
 
 def is_torch(value: object) -> bool:
@@ -25,11 +25,7 @@ def is_torch(value: object) -> bool:
 
 
 def is_tensor(value: object) -> bool:
-    return (
-        isinstance(value, np.ndarray)
-        or is_torch(value)
-        or (is_device_tensor(value) and hasattr(value, "numpy"))
-    )
+    return isinstance(value, np.ndarray) or is_torch(value) or is_device_tensor(value)
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -50,6 +46,17 @@ def as_array(name: str, value: Any) -> Array:
         raise NpuError(
             f"argument {name} is a {value.dtype} tensor that has no dtype here"
         ) from None
+
+
+def as_weights(name: str, value: Any) -> Array:
+    """A tensor of real numbers, in any type, that is to be packed."""
+    if not is_tensor(value):
+        raise NpuError(f"argument {name} must be an array, not {type(value).__name__}")
+    array: Array = value.numpy() if is_device_tensor(value) else as_array(name, value)
+    if not array.ndim or not (array.dtype.kind in "fiu" or array.dtype == bf16.numpy):
+        given = f"{array.dtype}{list(array.shape)}"
+        raise NpuError(f"argument {name} must hold real numbers along an axis, but is {given}")
+    return array
 
 
 def dtype_of(array: Array) -> DType | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.formats import BlockFormat
 from npuc.dialect.target import MAX_HOST_BUFFERS
 from npuc.runtime.arena import ALIGNMENT, Arena
 from npuc.runtime.device import Buffer, Device
@@ -103,6 +104,8 @@ def memory_of(device: Device) -> DeviceMemory:
 def packed(array: Array, view: View) -> Array:
     """The bytes of a storage that holds just `view`, with this array in it."""
     storage = view.storage
+    if isinstance(view.dtype, BlockFormat):
+        return view.dtype.pack(array).reshape(-1)
     if (
         array.flags.c_contiguous
         and array.dtype == view.dtype.numpy
@@ -125,6 +128,8 @@ def read_view(buffer: Buffer, view: View) -> Array:
     """A row-major copy of a view."""
     if not view.span:
         return np.empty(view.shape, view.dtype.numpy)
+    if isinstance(view.dtype, BlockFormat):
+        return view.dtype.unpack(read_view(buffer, view.stored_bytes()).view(np.uint8), view.shape)
     data = buffer.read(view.storage.start + view.offset, view.span)
     return np.require(elements(data, view), requirements=["C", "W"])
 

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from npuc.dialect.arguments import IndexSlot, ResultSlot, TensorSlot
-from npuc.dialect.dtypes import DTYPES, DType
+from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
+from npuc.dialect.formats import ELEMENT_TYPES
 from npuc.dialect.structures import members
 from npuc.runtime.patterns import AS_COMPILED, Constant, Group, Pattern, constant, constant_text
 from npuc.runtime.signature import Signature
@@ -82,7 +83,7 @@ def _pattern(pattern: Pattern) -> dict[str, Any]:
 def _read_pattern(entry: Mapping[str, Any]) -> Pattern:
     name = entry["name"]
     if "dtype" in entry:
-        return TensorSlot(name, DTYPES[entry["dtype"]], tuple(entry["shape"]))
+        return TensorSlot(name, ELEMENT_TYPES[entry["dtype"]], tuple(entry["shape"]))
     if "class" in entry:
         items = tuple(map(_read_pattern, entry["items"]))
         return Group(name, entry["class"], tuple(entry["keys"]), items)
@@ -107,7 +108,7 @@ def _read_result(entry: Any) -> Any:
         case {"tensor": position}:
             return ResultSlot(position)
         case {"dtype": name}:
-            return DTYPES[name]
+            return ELEMENT_TYPES[name]
         case {"list": items}:
             return [_read_result(item) for item in items]
         case {"tuple": items}:

@@ -1,8 +1,8 @@
 """Tensors that stay on the device between calls."""
 
 import weakref
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,20 +22,30 @@ class DeviceTensor:
     def __init__(self, array: Array, dtype: DType, device: Device) -> None:
         self.shape: tuple[int, ...] = array.shape
         self.dtype = dtype
-        self._move(array, device)
+        self._move(packed(array, allocate(self.shape, dtype)), device)
 
-    def _move(self, array: Array, device: Device) -> None:
+    @classmethod
+    def from_bytes(cls, data: Array, shape: Sequence[int], dtype: DType, device: Device) -> Self:
+        """A tensor whose memory holds `data`, such as weights that were packed before."""
+        tensor = cls.__new__(cls)
+        tensor.shape, tensor.dtype = tuple(shape), dtype
+        if data.size != allocate(shape, dtype).storage.size:
+            raise NpuError(f"{data.size} bytes cannot be a {tensor!r}")
+        tensor._move(data, device)
+        return tensor
+
+    def _move(self, data: Array, device: Device) -> None:
         view, memory = allocate(self.shape, self.dtype), memory_of(device)
         memory.place(view.storage)
         self._device, self._view = device, view
         self._release = weakref.finalize(self, memory.release, view.storage)
         self._key: tuple[object, ...] = (view.storage.buffer, view.storage.address, self.shape)
-        self._write(array)
+        self._write(data)
 
     def view_on(self, device: Device) -> View:
         if device is not self._device:
-            array, release = self.numpy(), self._release
-            self._move(array, device)
+            data, release = self.stored_bytes(), self._release
+            self._move(data, device)
             release()
         return self._view
 
@@ -55,7 +65,7 @@ class DeviceTensor:
         return self._view.storage.size
 
     def numpy(self) -> Array:
-        """A copy on the host."""
+        """A copy on the host. A block format gives its exact values, as f32."""
         assert self._view.storage.buffer is not None
         with memory_of(self._device).lock:
             return read_view(self._view.storage.buffer, self._view)
@@ -67,13 +77,20 @@ class DeviceTensor:
         """Replaces the contents by those of an array with the same shape and type."""
         if array.shape != self.shape or array.dtype != self.dtype.numpy:
             raise NpuError(f"cannot assign {array.dtype}{list(array.shape)} to {self!r}")
-        self._write(array)
+        self._write(packed(array, self._view))
 
-    def _write(self, array: Array) -> None:
+    def stored_bytes(self) -> Array:
+        """A copy of its memory."""
         storage = self._view.storage
         assert storage.buffer is not None
         with memory_of(self._device).lock:
-            storage.buffer.write(storage.address, packed(array, self._view))
+            return storage.buffer.read(storage.address, storage.size)
+
+    def _write(self, data: Array) -> None:
+        storage = self._view.storage
+        assert storage.buffer is not None
+        with memory_of(self._device).lock:
+            storage.buffer.write(storage.address, data)
 
     def __repr__(self) -> str:
         return f"DeviceTensor({self.dtype}{list(self.shape)})"

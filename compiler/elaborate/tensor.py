@@ -54,7 +54,7 @@ class Window(NamedTuple):
 class Access(NamedTuple):
     """A read or a write of a kernel's argument, inside these loops."""
 
-    argument: int
+    storage: Storage
     window: Window
     loops: tuple[Scope, ...]
     writes: bool
@@ -126,7 +126,7 @@ def contents(b: Builder, tensor: Tensor) -> ir.Value:
     """What the tensor's whole storage holds now."""
     storage = tensor.storage
     if storage.argument is not None:
-        b.accesses.append(Access(storage.argument, tensor.window, tuple(b.scopes[1:]), False))
+        b.accesses.append(Access(storage, tensor.window, tuple(b.scopes[1:]), False))
     if storage.buffer is None:
         if storage.scope not in b.scopes:
             raise NpuError("a tensor is used outside the loop in which it has a value")
@@ -161,6 +161,10 @@ def store(b: Builder, target: Tensor, value: ir.Value) -> None:
             f"cannot write into {storage.read_only}, which is a copy; write into a slice of the "
             "original, or into a .copy()"
         )
+    if storage.dtype.kind == "block":
+        raise NpuError(
+            f"a kernel cannot write into a {storage.dtype} tensor; npu.quantize packs it"
+        )
     if storage.buffer is None and storage.scope is b.current and target.is_whole:
         storage.value = value
         return
@@ -174,7 +178,7 @@ def store(b: Builder, target: Tensor, value: ir.Value) -> None:
     for scope in b.scopes:
         scope.snapshots.pop(storage, None)
     if storage.argument is not None:
-        b.accesses.append(Access(storage.argument, window, tuple(b.scopes[1:]), True))
+        b.accesses.append(Access(storage, window, tuple(b.scopes[1:]), True))
 
 
 def permute(tensor: Tensor, axes: Sequence[int | None]) -> Tensor:

@@ -10,7 +10,7 @@ from npuc.compiler.language import creation, elementwise, layout, reductions, ti
 from npuc.compiler.language.python_builtins import MEANINGS
 from npuc.compiler.language.registry import Builtin
 from npuc.dialect import arguments
-from npuc.dialect.dtypes import DTYPES
+from npuc.dialect.formats import ELEMENT_TYPES
 
 FUNCTIONS: dict[str, Builtin] = {
     value.__name__: value
@@ -38,7 +38,7 @@ def text_namespace() -> dict[str, object]:
     vars(small_math).update({name: getattr(math, name) for name in _MATH.split()})
     return {
         **FUNCTIONS,
-        **DTYPES,
+        **ELEMENT_TYPES,
         **{function.__name__: function for function in _PYTHON},
         **{f.__name__: _either(FUNCTIONS[f.__name__], f) for f in (max, min, sum)},
         "math": small_math,

@@ -5,12 +5,13 @@ from functools import partial
 from typing import TypeVar
 
 from npuc.dialect.errors import NpuError
+from npuc.dialect.formats import FORMATS
 from npuc.dialect.isa import family_of
 from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import MEMORY_BYTES
 from npuc.dialect.target import Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
-from npuc.passes.core import elementwise, movement, products
+from npuc.passes.core import elementwise, movement, products, unpacking
 from npuc.passes.core.emitter import Code, Library, integer
 from npuc.passes.core.memory import Index
 
@@ -50,6 +51,8 @@ def tile_functions(target: Target) -> dict[str, Generator]:
         **family("arrange", products.arrange, arrangements),
         **family("mma", products.mma, types),
         **family("unblock", products.unblock, types),
+        **family("unpack", unpacking.unpack, FORMATS),
+        **family("gemv", unpacking.gemv, FORMATS),
     }
 
 

@@ -20,8 +20,14 @@ class Index:
     def __add__(self, other: "Index | int") -> "Index":
         return Index(self.code, arith.addi(self.value, self._operand(other)))
 
+    def __sub__(self, other: "Index | int") -> "Index":
+        return Index(self.code, arith.subi(self.value, self._operand(other)))
+
     def __mul__(self, other: "Index | int") -> "Index":
         return Index(self.code, arith.muli(self.value, self._operand(other)))
+
+    def minimum(self, other: "Index | int") -> "Index":
+        return Index(self.code, arith.minsi(self.value, self._operand(other)))
 
     def each(self, step: int = 1) -> Iterator["Index"]:
         """A loop up to this count. The body of the Python `for` runs once, and emits the loop's."""
@@ -63,6 +69,12 @@ class Index:
     def broadcast(self) -> Ints:
         """This number's low 32 bits in every lane."""
         return Ints.broadcast(self.code, arith.index_cast(integer(32), self.value))
+
+    def broadcast_halves(self, count: int) -> list[Ints]:
+        """Adjacent 16-bit elements from this address on, each in all 32 lanes of a vector."""
+        view, type_ = self._view(integer(16), count), vector_of(2 * LANES, integer(16))
+        halves = (memref.load(view, [self.code.index(n)]) for n in range(count))
+        return [Ints(self.code, vector.broadcast(type_, half)) for half in halves]
 
     def _operand(self, other: "Index | int") -> ir.Value:
         return other.value if isinstance(other, Index) else self.code.index(other)

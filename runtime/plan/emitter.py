@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 
 from npuc.dialect.isa import BLOCK, GROUP, LANES, REGISTERS, VECTOR_BYTES
-from npuc.dialect.routine import Node
+from npuc.dialect.routine import NO_LOOP, Node
 from npuc.dialect.skeleton import Ring
 from npuc.dialect.target import WORD
-from npuc.runtime.plan import products, slots
+from npuc.runtime.plan import packing, products, slots
 from npuc.runtime.plan.code import (
     FIRST_FREE,
     STEP_COUNTER,
@@ -20,6 +20,7 @@ from npuc.runtime.plan.code import (
     release,
     set_register,
 )
+from npuc.runtime.plan.packing import MicroTiles
 from npuc.runtime.plan.phases import Phase, phases_of
 from npuc.runtime.plan.products import Panels
 from npuc.runtime.plan.tiling import DoesNotFit, Image, Tiling
@@ -74,6 +75,7 @@ class _Emitter:
         self.segments: list[Segment] = []
         self.tiles: dict[Node, Tile] = {}
         self.panels: dict[Node, Panels] = {}
+        self.packed: dict[Node, MicroTiles] = {}
         self.blocks: dict[Node, Pointer] = {}  # Memory that is freed with the node's value.
         self.arrays: dict[Node, tuple[Pointer, int]] = {}  # Kept values: where, and bytes a tile.
         self.held: dict[Ring, Node] = {}  # Loads whose value still lies in a slot.
@@ -228,9 +230,12 @@ class _Emitter:
         image = self.tiling.images[index]
         if image.ring in self.held:  # A core holds one slot of a ring at a time.
             holder = self.held[image.ring]
-            moved = products.moved_to_work_area(self.work, self.panels[holder])
+            if holder in self.packed:
+                self.packed[holder] = packing.moved_to_work_area(self.work, self.packed[holder])
+            else:
+                self.panels[holder] = products.moved_to_work_area(self.work, self.panels[holder])
             self._free(holder)
-            self.panels[holder], self.blocks[holder] = moved, moved.at
+            self.blocks[holder] = (self.packed.get(holder) or self.panels[holder]).at
         self.work.code.append(acquire(image.ring, image.core_offset))
         self.segment.transfers.append(index)
 
@@ -266,7 +271,8 @@ class _Emitter:
     def _complete(self, node: Node) -> None:
         tile = self.tiles[node]
         if node.op == "contract":
-            products.unblock(self.work, self._function(node, "unblock"), tile)
+            if not packing.gemv_of(self.nest, node):
+                products.unblock(self.work, self._function(node, "unblock"), tile)
         elif node.frame[1] == "k":
             self.work.call(self._function(node, "across"), tile.at, tile.rows)
 
@@ -350,6 +356,9 @@ class _Emitter:
     def _contract(self, node: Node, dying: list[Node]) -> None:
         if node.local:
             self._new_accumulator(node)
+        if gemv := packing.gemv_of(self.nest, node):
+            self._gemv(node, gemv)
+            return
         current: list[tuple[str, Panels] | None] = [None, None]
         for parts in node.terms:
             for position, part in enumerate(parts):
@@ -366,6 +375,14 @@ class _Emitter:
         if node.local:
             self._complete(node)
 
+    def _gemv(self, node: Node, function: str) -> None:
+        left, right = node.operands
+        for part in dict.fromkeys(part for part, _ in node.terms if part != "finite"):
+            panels = self._panels(node, 0, part)
+            packing.multiply(self.work, function, self.tiles[node], panels, self.packed[right])
+            if not left.side:
+                self.work.free(panels.at)
+
     def _panels(self, node: Node, position: int, part: str) -> Panels:
         operand = node.operands[position]
         if operand.side:
@@ -380,7 +397,17 @@ class _Emitter:
         index = self.nest.transfer_of[node]
         image = self.tiling.images[index]
         self._acquire(node)
-        if node.side:
+        if node.tiled_loops:
+            layout = self.nest.layouts[index]
+            rows, run = (1 if a == NO_LOOP else self.sizes[a] for a in (layout.rows, layout.run))
+            source = MicroTiles(slots.slot_of(image), rows, run, image.slot_pitch, image.pitch)
+            if not packing.stays_packed(self.nest, node):
+                function = self._function(node, "unpack")
+                packing.unpack(self.work, function, source, self._new(node), layout.transposed)
+                self.work.code.append(release(image.ring))
+                return
+            self.packed[node] = source
+        elif node.side:
             size, stride = self._size(node, (True, True)), image.slot_rows * image.panel
             panels = Panels(slots.slot_of(image), node.side, image.element, *size, stride)
             products.prepare(self.work, panels, node.function("arrange"))

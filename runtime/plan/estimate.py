@@ -5,12 +5,14 @@ from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
+from npuc.dialect.formats import TILE
 from npuc.dialect.isa import BLOCK, LANES
 from npuc.dialect.routine import NO_LOOP, Node
 from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING, WORK_BYTES
 from npuc.dialect.target import CORE_ROWS, WORD
 from npuc.runtime.plan.inputs import BURST_BYTES
 from npuc.runtime.plan.nest import Nest
+from npuc.runtime.plan.packing import gemv_of, stays_packed
 from npuc.runtime.plan.phases import phases_of
 from npuc.runtime.plan.tiling import Tiling
 from npuc.runtime.plan.views import ceil_div
@@ -23,8 +25,9 @@ OVERLAP = 0.25  # Resources work side by side, but not perfectly: the others cou
 
 # Cycles for one block of a product, and for one vector of the dearer elementwise functions.
 BLOCK_CYCLES = {"npu1": {"bf16": 4, "i8": 2}, "npu2": {"bf16": 20, "i8": 1, "bfp16": 2}}
+GEMV_CYCLES = {"npu1": 16, "npu2": 10}  # For 32 packed weights and one row.
 VECTOR_CYCLES = {"add": 2, "sub": 2, "copy": 1, "where": 3, "mul": 20, "maximum": 6, "minimum": 6}
-OTHER_VECTOR_CYCLES, TRANSCENDENTAL_CYCLES = 6, 100
+OTHER_VECTOR_CYCLES, UNPACK_CYCLES, TRANSCENDENTAL_CYCLES = 6, 8, 100
 TRANSCENDENTALS = (
     "exp",
     "log",
@@ -112,7 +115,7 @@ def _traffic(tiling: Tiling, index: int, counts: list[int]) -> float:
     nest, ring = tiling.nest, tiling.ring(index)
     node, strides, layout = nest.routine.transfers[index], nest.strides[index], nest.layouts[index]
     element = node.dtype.size if layout.dense else WORD
-    size = float(element)
+    size = element / layout.granule
     for loop, extent in enumerate(nest.extents):
         if strides[loop]:
             size *= extent
@@ -143,6 +146,10 @@ def _core_cycles(tiling: Tiling, steps: float) -> float:
     for node in tiling.nest.routine.of_kind("contract"):
         rows, columns = tiling.nest.frame(node)
         (depth,) = set(tiling.nest.frame(node.operands[0])) - {rows}
+        if gemv_of(tiling.nest, node):
+            vectors = tiles[rows] * ceil_div(tiles[columns], TILE) * tiles[depth]
+            total += (vectors * GEMV_CYCLES[name] + CALL_CYCLES) * len(node.terms) * steps
+            continue
         blocks = ceil_div(tiles[rows], BLOCK) * 2 * ceil_div(tiles[columns], LANES)
         blocks *= ceil_div(tiles[depth], BLOCK) + 1  # One more for the accumulator's round trip.
         kind = node.functions[0].partition(".")[2]
@@ -163,11 +170,13 @@ def _vector_work(nest: Nest) -> dict[tuple[int, int, bool], tuple[int, int]]:
         )
         key = (rows, columns, shaped in nest.routine.varying)
         calls[key] += 3 if node.op in ("load", "store") else 1
-        cycles[key] += _vector_cycles(node)
+        cycles[key] += 0 if node.tiled_loops and stays_packed(nest, node) else _vector_cycles(node)
     return {key: (calls[key], cycles[key]) for key in calls}
 
 
 def _vector_cycles(node: Node) -> int:
+    if node.tiled_loops:
+        return UNPACK_CYCLES
     if node.op not in ("map", "reduce"):
         return 1 if node.side else 2 if node.functions else LANES
     name = node.functions[0].partition(".")[2]

@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 from itertools import permutations
 from typing import NamedTuple
 
+from npuc.dialect.formats import TILE
 from npuc.dialect.routine import NO_LOOP, Node, Routine
 from npuc.dialect.target import SHIM, WORD
 from npuc.runtime.plan.launch import Launch
@@ -17,13 +18,15 @@ class Layout(NamedTuple):
     """How a tile lies in DDR: as rows along one loop, each a run along another.
 
     A run is `dense`, or else each of its elements is moved as a word of its own. It is
-    `transposed` if it goes along the rows of the node's frame. A missing axis is NO_LOOP.
+    `transposed` if it goes along the rows of the node's frame. A missing axis is NO_LOOP. Memory
+    is reached only in squares with a side of `granule`: the micro-tiles of a block format.
     """
 
     run: int
     rows: int
     dense: bool
     transposed: bool
+    granule: int = 1
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,10 @@ class Nest:
             if extent > 1 and _is_parallel(self.routine, loop)
         )
 
+    def granule(self, loop: int) -> int:
+        """What a loop's tiles must be a multiple of, unless one covers it."""
+        return TILE if loop in _tiled_loops(self.routine) else 1
+
     @cached_property
     def transfer_of(self) -> dict[Node, int]:
         return {node: index for index, node in enumerate(self.routine.transfers)}
@@ -66,6 +73,10 @@ class Nest:
     def _layout(self, node: Node, strides: tuple[int, ...]) -> Layout:
         rows, columns = (loop if strides[loop] else NO_LOOP for loop in self.frame(node))
         size = node.dtype.size
+        if node.tiled_loops:
+            down, run = (a if a != NO_LOOP and strides[a] else NO_LOOP for a in node.tiled_loops)
+            turned = rows == run != NO_LOOP or columns == down != NO_LOOP
+            return Layout(run, down, True, turned, TILE)
         if columns != NO_LOOP and strides[columns] == size:
             return Layout(columns, rows, True, False)
         if rows != NO_LOOP and not node.side and (strides[rows] == size or columns == NO_LOOP):
@@ -115,6 +126,12 @@ def _nest(
     roles += [extra] * (spare - len(roles))
     _merge_loops(routine, extents, strides, roles)
 
+    # A tile's axes must be those of any micro-tiles, and so no other loop that moves those.
+    for node, row in zip(routine.transfers, strides, strict=True):
+        for loop in range(spare) if node.tiled_loops else ():
+            roles[loop] = "" if row[loop] and loop not in node.tiled_loops else roles[loop]
+    tiled = _tiled_loops(routine)
+
     chosen: dict[str, int] = {}
     for role in "nmkd":
         candidates = [
@@ -135,9 +152,14 @@ def _nest(
                 if row[loop] == node.dtype.size
             }
             candidates.sort(key=lambda loop: (loop not in dense, -extents[loop]))
+        candidates.sort(key=lambda loop: loop not in tiled)
         chosen[role] = candidates[0] if candidates else spare + ROLES.index(role)
     axes = tuple(chosen[role] for role in ROLES)
     return Nest(routine, tuple(extents), tuple(map(tuple, strides)), axes, piece)
+
+
+def _tiled_loops(routine: Routine) -> set[int]:
+    return {loop for node in routine.transfers for loop in node.tiled_loops}
 
 
 def _is_parallel(routine: Routine, loop: int) -> bool:
@@ -148,7 +170,7 @@ def _merge_loops(
     routine: Routine, extents: list[int], strides: list[list[int]], roles: list[str]
 ) -> None:
     """Joins two parallel loops wherever every transfer runs on from one into the other."""
-    counted = {node.loop for node in routine.of_kind("iota")}
+    counted = {node.loop for node in routine.of_kind("iota")} | _tiled_loops(routine)
     free = [
         loop
         for loop in range(len(roles))

@@ -8,7 +8,7 @@ from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.target import MAX_ITERATIONS, MAX_RUNS, SHIM, WORD
 from npuc.runtime.commands import Dimension
 from npuc.runtime.plan.tiling import DoesNotFit, Tiling
-from npuc.runtime.plan.views import ceil_div
+from npuc.runtime.plan.views import ceil_div, round_up
 
 MAX_DIMENSIONS = 3  # Of a descriptor that the stream writes.
 
@@ -99,9 +99,10 @@ def tile_patterns(
     nest, image = tiling.nest, tiling.images[index]
     layout, strides = nest.layouts[index], nest.strides[index]
     length, rows = (1 if loop == NO_LOOP else valid[loop] for loop in layout[:2])
+    length, rows = round_up(length, layout.granule), ceil_div(rows, layout.granule)
     run_words = ceil_div(length * image.element, WORD)
     run_stride = 1 if layout.dense else strides[layout.run] // WORD
-    row_stride = 0 if layout.rows == NO_LOOP else strides[layout.rows] // WORD
+    row_stride = 0 if layout.rows == NO_LOOP else strides[layout.rows] * layout.granule // WORD
     ddr = [Dimension(run_words, run_stride), Dimension(rows, row_stride)]
     slot = [Dimension(run_words, 1), Dimension(rows, image.slot_pitch // WORD)]
     if cores > 1:

@@ -153,7 +153,9 @@ def _longest_step(tiling: Tiling) -> int:
         if ring is COLUMN_RING and tiling.share(index) != "whole":
             size *= CORE_ROWS
         for loop in {layout.run, layout.rows} - {k, NO_LOOP}:
-            size *= round_up(tiling.tiles[loop], BLOCK if node.side else 1)
+            size *= round_up(tiling.tiles[loop], BLOCK if node.side else layout.granule)
+        if layout.granule > 1:
+            size = size if NO_LOOP in layout[:2] else size // layout.granule
         if k in layout[:2]:
             longest = min(
                 longest,
@@ -168,15 +170,17 @@ def _with_step(tiling: Tiling, longest: int) -> Tiling:
     """A tile of the sequential loop of at most `longest`. One that divides it saves a wave."""
     k = tiling.nest.axis("k")
     tiles = list(tiling.tiles)
-    tiles[k] = _step(tiling.nest.extents[k], longest, tiling.nest.routine.contracts)
+    granule, contracts = tiling.nest.granule(k), tiling.nest.routine.contracts
+    tiles[k] = _step(tiling.nest.extents[k], longest, contracts, granule)
     return replace(tiling, tiles=tuple(tiles))
 
 
 @lru_cache(maxsize=4096)
-def _step(extent: int, longest: int, in_blocks: bool) -> int:
-    if round_up(extent, BLOCK if in_blocks else 1) <= longest:
+def _step(extent: int, longest: int, in_blocks: bool, granule: int) -> int:
+    longest = max(longest, granule)
+    if round_up(extent, max(BLOCK if in_blocks else 1, granule)) <= longest:
         return extent
-    multiples = [m for m in (GROUP, LANES, BLOCK, WORD, 2, 1) if m <= longest]
+    multiples = [m for m in (GROUP, LANES, BLOCK, WORD, 2, 1) if granule <= m <= longest]
     for multiple in multiples[: 2 if in_blocks else 4]:
         sizes = range(longest // multiple * multiple, longest // 2, -multiple)
         if even := next((size for size in sizes if extent % size == 0), 0):
@@ -185,5 +189,6 @@ def _step(extent: int, longest: int, in_blocks: bool) -> int:
 
 
 def _shorter_step(tiling: Tiling) -> Tiling | None:
-    step = tiling.tiles[tiling.nest.axis("k")]
-    return _with_step(tiling, 1 << (step - 1).bit_length() - 1) if step > 1 else None
+    k = tiling.nest.axis("k")
+    step, least = tiling.tiles[k], tiling.nest.granule(k)
+    return _with_step(tiling, 1 << (step - 1).bit_length() - 1) if step > least else None

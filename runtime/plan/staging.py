@@ -26,6 +26,8 @@ def regular_launches(launch: Launch, pinned: set[int]) -> list[Launch]:
     for index in irregular:
         access = launch.accesses[index]
         node = launch.routine.transfers[index]
+        if node.tiled_loops:  # The compiler lets only whole micro-tiles through.
+            continue
         pinned.update(variable for variable, step in access.terms if step % WORD)
         aligned = _aligned(nest, index, access, pinned)
         if node.op == "load" and (

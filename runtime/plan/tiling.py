@@ -114,10 +114,15 @@ class Tiling:
         ring, share = self.ring(index), self.share(index)
         run, rows = (1 if loop == NO_LOOP else self.tiles[loop] for loop in layout[:2])
         element = node.dtype.size if layout.dense else WORD
+        if layout.granule > 1:
+            cut = [loop for loop in layout[:2] if loop != NO_LOOP and self.tile_count(loop) > 1]
+            if any(self.tiles[loop] % layout.granule for loop in cut):
+                raise DoesNotFit("tiles would start inside a micro-tile")
+            run, rows = round_up(run, layout.granule), ceil_div(rows, layout.granule)
         if layout.run != NO_LOOP and self.tile_count(layout.run) > 1 and run * element % WORD:
             raise DoesNotFit("tiles would start inside a word")
 
-        direct = element == node.dtype.size and not layout.transposed
+        direct = element == node.dtype.size and not layout.transposed and layout.granule == 1
         panel, padded_rows = 0, rows
         if node.side:  # A product takes blocks, and those of its right operand in pairs.
             panel = BLOCK * element

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from npuc.dialect.dtypes import DType
+from npuc.dialect.dtypes import DType, i8
+from npuc.dialect.formats import TILE, BlockFormat
 from npuc.dialect.target import WORD
 from npuc.runtime.device import Buffer
 
@@ -47,7 +48,10 @@ class Storage:
 
 @dataclass(frozen=True)
 class View:
-    """A tensor in a storage. The offset and the strides are in bytes."""
+    """A tensor in a storage. The offset and the strides are in bytes.
+
+    In a block format, the last two strides lead only from one micro-tile to another.
+    """
 
     storage: Storage
     offset: int
@@ -64,6 +68,13 @@ class View:
         return self.dtype.size + sum(
             (size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)
         )
+
+    def stored_bytes(self) -> "View":
+        """The micro-tiles of a tensor in a block format, with an axis for the bytes of each."""
+        assert isinstance(self.dtype, BlockFormat)
+        *outer, down, across = self.strides if len(self.shape) > 1 else (0, *self.strides)
+        strides = (*outer, down * TILE, across * TILE, 1)
+        return View(self.storage, self.offset, self.dtype.tiled_shape(self.shape), strides, i8)
 
     def sliced(
         self, offsets: Sequence[int], shape: Sequence[int], steps: Sequence[int], terms: Terms = ()
@@ -105,6 +116,11 @@ class View:
 
 def allocate(shape: Sequence[int], dtype: DType, padded: bool = True) -> View:
     """A new row-major tensor. Unless `padded`, its rows may start inside a word."""
+    if isinstance(dtype, BlockFormat):
+        tiles = allocate(dtype.tiled_shape(shape), i8)
+        *outer, down, across, _ = tiles.strides
+        steps = (*outer, down // TILE, across // TILE)[-len(shape) :]
+        return View(tiles.storage, 0, tuple(shape), steps, dtype)
     row_bytes = dtype.size * (shape[-1] if shape else 1)
     rows = math.prod(shape[:-1])
     pitch = round_up(row_bytes, WORD) if padded else row_bytes

@@ -1,0 +1,183 @@
+"""The tile functions that read block formats. They follow from a format's fields alone.
+
+A vector holds one column of a micro-tile: the codes of 32 rows, as exact integers in bf16.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from npuc.dialect.formats import CODE_BIAS, TILE, BlockFormat
+from npuc.dialect.isa import BLOCK, LANES, VECTOR_BYTES
+from npuc.dialect.mlir import arith, ir, vector
+from npuc.dialect.target import NPU1, WORD
+from npuc.dialect.vector_unit import ELEMENTWISE_BF16
+from npuc.passes.core.arithmetic import fma
+from npuc.passes.core.conversions import from_f16
+from npuc.passes.core.emitter import Code, integer, vector_of
+from npuc.passes.core.lanes import FRACTION_BITS, Floats, Ints, Lanes, Product, subroutine
+from npuc.passes.core.memory import Index
+
+_BF16_BYTES = 2
+_PANELS = TILE // BLOCK  # Of a micro-tile.
+_EACH_BYTE = 0x0101_0101
+_LEADING_BYTE, _LEADING_VALUE = 0x43, 128  # The bf16 0x43nn is 128 + nn, for nn up to 128.
+
+_Factors = tuple[Lanes, Lanes]  # Each has 32 numbers in bf16.
+
+
+class _Block(NamedTuple):
+    """Columns that share their scales: `panels` of 8, the `first` counted from the matrix's start."""
+
+    codes: Index
+    scales: Index
+    first: Index
+    panels: Index
+
+
+def unpack(
+    format_: BlockFormat, dst: Index, src: Index, groups: Index, depth: Index, src_group: Index
+) -> None:
+    """A code has at most 8 bits and a scale 11, so its two parts give the exact product."""
+    row_bytes = groups * (TILE * WORD)
+    for group in groups.each():
+        for block in _blocks(format_, src + group * src_group, depth):
+            scales = _scales(format_, block)
+            rests = [scale - scale.head() for scale in scales]
+            high, low = (first.odds(second, 16) for first, second in (scales, rests))
+            start = dst + group * (TILE * WORD) + block.first * row_bytes * BLOCK
+            for column in (block.panels * BLOCK).each(step=_columns_in_vector(format_)):
+                place = start + column * row_bytes
+                for codes in _codes(format_, block.codes + column * _column_bytes(format_)):
+                    values = _add_products(_zeros(dst.code), (codes, high), (codes, low))
+                    place.store(*_halves(dst.code, values))
+                    place += row_bytes
+
+
+def gemv(
+    format_: BlockFormat,
+    c: Index,
+    a: Index,
+    b: Index,
+    m: Index,
+    n: Index,
+    k: Index,
+    c_step: Index,
+    a_k: Index,
+    b_n: Index,
+) -> None:
+    """Sums codes times activations over a block, and scales only that sum."""
+    for row in m.each():
+        for group in n.each():
+            for block in _blocks(format_, b + group * b_n, k):
+                activations = a + row * (BLOCK * _BF16_BYTES) + block.first * a_k
+                sums = _block_sums(format_, block, activations, a_k)
+                place = c + row * VECTOR_BYTES + group * c_step * (TILE // LANES)
+                for total, scale in zip(sums, _scales(format_, block), strict=True):
+                    place.store(fma(total, scale, place.load().floats))
+                    place += c_step
+
+
+def _block_sums(format_: BlockFormat, block: _Block, a: Index, a_k: Index) -> list[Floats]:
+    code = a.code
+
+    def step(counter: ir.Value, sums: list[ir.Value]) -> list[ir.Value]:
+        panel = Index(code, counter)
+        start, activations = block.codes + panel * (BLOCK * _column_bytes(format_)), a + panel * a_k
+        columns = [
+            codes
+            for offset in range(0, BLOCK * _column_bytes(format_), VECTOR_BYTES)
+            for codes in _codes(format_, start + offset)
+        ]
+        factors = list(zip(columns, activations.broadcast_halves(BLOCK), strict=True))
+        for first, second in zip(factors[::2], factors[1::2], strict=True):
+            sums = _add_products(sums, first, second)
+        return sums
+
+    return _halves(code, code.fold(block.panels.value, _zeros(code), step))
+
+
+def _blocks(format_: BlockFormat, start: Index, depth: Index) -> Iterator[_Block]:
+    """A loop over the blocks in `depth` panels, from the micro-tile at `start` on."""
+    size = format_.block // BLOCK
+    for first in depth.each(step=_PANELS):
+        tile = start + first * (format_.tile_bytes // _PANELS)
+        scales, panels = tile + format_.code_bytes, (depth - first).minimum(_PANELS)
+        if size == _PANELS:
+            yield _Block(tile, scales, first, panels)
+            continue
+        for inner in panels.each(step=size):
+            codes = tile + inner * (BLOCK * _column_bytes(format_))
+            rest = (panels - inner).minimum(size)
+            yield _Block(codes, scales + inner * (TILE // size), first + inner, rest)
+
+
+def _column_bytes(format_: BlockFormat) -> int:
+    return format_.code_bytes // TILE
+
+
+def _columns_in_vector(format_: BlockFormat) -> int:
+    return VECTOR_BYTES // _column_bytes(format_)
+
+
+def _codes(format_: BlockFormat, at: Index) -> list[Lanes]:
+    """The columns in 64 stored bytes. Each is a difference of two bf16 numbers from 128 up."""
+    stored, leading = at.load(), Ints.of(at.code, _LEADING_BYTE * _EACH_BYTE)
+
+    def widened(bytes_: Ints) -> list[ir.Value]:
+        pair = bytes_.zip_low(leading, 8), bytes_.zip_high(leading, 8)
+        return [lanes.view(TILE, ir.BF16Type.get()) for lanes in pair]
+
+    if format_.bits == 8:  # The sign bit is worth -128.
+        values = widened(stored & 0x7F * _EACH_BYTE)
+        biases = widened(stored & 0x80 * _EACH_BYTE)
+    else:
+        upper = (stored & 0xF0 * _EACH_BYTE) >> 4
+        values = [*widened(stored & 0x0F * _EACH_BYTE), *widened(upper & 0x0F * _EACH_BYTE)]
+        biases = [at.code.constant(values[0].type, float(_LEADING_VALUE + CODE_BIAS))] * len(values)
+    return [Lanes(at.code, arith.subf(*pair)) for pair in zip(values, biases, strict=True)]
+
+
+@subroutine
+def _scale_from_f16(bits: Floats) -> Floats:
+    return from_f16(bits.bits)
+
+
+def _scales(format_: BlockFormat, block: _Block) -> list[Floats]:
+    """Those of the upper and of the lower 16 rows."""
+    code = block.scales.code
+    if format_.scale == "f16":
+        stored = block.scales.load_vectors(vector_of(LANES, integer(16)), TILE // LANES)
+        wide = [arith.extsi(vector_of(LANES, integer(32)), half) for half in stored]
+        return [_scale_from_f16(Floats(code, half)) for half in wide]
+    (stored,) = block.scales.load_vectors(vector_of(TILE, integer(8)), 1)
+    exponents = _halves(code, [arith.extsi(vector_of(TILE, integer(32)), stored)])
+    return [((half.bits & 0xFF) << FRACTION_BITS).floats for half in exponents]
+
+
+def _zeros(code: Code) -> list[ir.Value]:
+    """Totals for 32 rows, in as many accumulators as the target's multiplier needs."""
+    lanes = LANES if code.target == NPU1 else TILE
+    return [code.constant(vector_of(lanes, ir.F32Type.get()), 0.0)] * (TILE // lanes)
+
+
+def _halves(code: Code, totals: Sequence[ir.Value]) -> list[Floats]:
+    if len(totals) == 1:
+        (whole,) = totals
+        totals = [vector.shuffle(whole, whole, [*range(at, at + LANES)]) for at in (0, LANES)]
+    return [Floats(code, half) for half in totals]
+
+
+def _add_products(totals: Sequence[ir.Value], first: _Factors, second: _Factors) -> list[ir.Value]:
+    """npu2 adds one product to each of 32 totals at once, and npu1 two to each of 16."""
+    code, bf16 = first[0].code, ir.BF16Type.get()
+    if code.target == NPU1:
+        added = []
+        for total, half in zip(totals, (Lanes.zip_low, Lanes.zip_high), strict=True):
+            factors = (half(x, y, 256).view(TILE, bf16) for x, y in zip(first, second, strict=True))
+            added.append((Floats(code, total) + Product(code, *factors)).f32)
+        return added
+    (total,) = totals
+    for pair in (first, second):
+        operands = [*(factor.view(TILE, bf16) for factor in pair), total, ELEMENTWISE_BF16]
+        total = code.intrinsic("I512.I512.ACC1024.bf.mac.conf", total.type, *operands)
+    return [total]
