@@ -233,7 +233,7 @@ def _same(old: Node, node: Node) -> Node:
 def _unrounded(value: Node, dtype: DType) -> Node:
     """Skips a narrowing that the user of the value is about to do itself."""
     narrowing = "unary.wrap_i8" if dtype == i8 else f"unary.round_{dtype.name}"
-    return value.operands[0] if value.functions == (narrowing,) else value
+    return value.operands[0] if dtype != f32 and value.functions == (narrowing,) else value
 
 
 def _terms(left: int, right: int) -> tuple[tuple[str, str], ...]:
