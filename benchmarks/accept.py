@@ -2,7 +2,8 @@
 
 Each program is run on the simulator, and the first call of each kernel that it compiles is handed
 to aiecc. The programs are `examples/*.py`, each kernel of `examples/*.npu`, a call of each name in
-`npuc.kernels` (from accept_cases.py), and all tile functions. Arguments select them by name.
+`npuc.kernels` (from accept_cases.py), some random programs, and all tile functions. Arguments
+select them by name.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import fuzz
 from accept_cases import CASES
 
 import npuc as npu
@@ -34,6 +36,7 @@ from npuc.runtime.toolchain import Tool, acceptance
 from npuc.runtime.toolchain.tools import find_aiecc
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+RANDOM_PROGRAMS = 25
 DISPATCHES = 3  # Of one call. Later ones, such as the rest of a long loop, add nothing new.
 
 
@@ -48,6 +51,8 @@ class Design(NamedTuple):
 def programs() -> Iterator[tuple[str, Callable[[], object]]]:
     for name in npu.kernels.__all__:
         yield f"kernels.{name}", CASES.get(name, _no_case)
+    for seed in range(RANDOM_PROGRAMS):
+        yield f"random.{seed}", partial(fuzz.run_once, seed)
     for path in sorted(EXAMPLES.rglob("*.py")):
         yield path.name, partial(_run_script, path)
     for path in sorted(EXAMPLES.rglob("*.npu")):

@@ -15,6 +15,17 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from random_programs import generate, judge
+from random_programs.judge import compare, load, target_of
+
+from npuc.runtime.options import current_options
+
+
+def run_once(seed: int) -> None:
+    """For `make accept`: a program's first call, if the current target is the program's own."""
+    program = generate(seed)
+    if target_of(program) == current_options().target:
+        with tempfile.TemporaryDirectory() as folder:
+            compare("simulator", load(program, Path(folder)), program.calls[0])
 
 
 def failure_of(seed: int) -> str | None:

@@ -43,6 +43,12 @@ BINARY: dict[str, Callable[[Floats, Floats], Floats]] = {
 }
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 EQUALITIES = {"==": operator.eq, "!=": operator.ne}
+MASKS = (
+    "{k} <= {q} + {shift}",
+    "{k} < {shift}",
+    "({k} <= {q} + {shift}) & ({k} > {q} + {shift} - {width})",
+    "({k} >= {q}) & ({k} < {shift})",
+)
 
 
 def promoted(a: str, b: str) -> str:
@@ -187,10 +193,11 @@ def add_positions(graph: Graph, x: Value) -> Value:
     need(x.rank and x.dtype != "bool" and not graph.is_tiled(x.shape[-1]))
     size = x.shape[-1]
 
-    def count(operand: Estimate) -> Estimate:
-        return Estimate.exact(np.arange(operand.value.shape[-1]))
+    def count(operand: Estimate, first: Estimate) -> Estimate:
+        return Estimate.exact(np.arange(operand.value.shape[-1]) + first.value)
 
-    positions = graph.emit(f"$arange({size})", [size], "i32", count, x)
+    start = graph.index(lambda sample: 9)
+    positions = graph.emit(f"$arange({size}) + {start.name}", [size], "i32", count, x, start)
     return apply(graph, "{} + {}", operator.add, promoted(x.dtype, "i32"), x, positions)
 
 
@@ -239,14 +246,21 @@ def softmax(graph: Graph, x: Value) -> Value:
     return graph.emit(code, x.shape, x.dtype, lambda e: _weights(graph, e, axis, x.dtype), x)
 
 
-def causal_softmax(graph: Graph, x: Value) -> Value:
+def masked_softmax(graph: Graph, x: Value) -> Value:
+    """Under a mask that moves with an `Index`. A row with no key left gives zeros."""
     need(x.rank >= 2 and x.dtype in FLOATS and not any(map(graph.is_tiled, x.shape[-2:])))
-    mask = f"$arange({x.shape[-1]})[None, :] <= $arange({x.shape[-2]})[:, None]"
+    shift = graph.index(lambda sample: sample.shape(x.shape)[-1])
+    form, width = graph.random.choice(MASKS), graph.random.choice([1, 5, 40, 70])
+    keys, queries = f"$arange({x.shape[-1]})[None, :]", f"$arange({x.shape[-2]})[:, None]"
+    mask = form.format(k=keys, q=queries, shift=shift.name, width=width)
 
-    def estimate(e: Estimate) -> Estimate:
-        return _weights(graph, e, -1, x.dtype, np.tri(*e.value.shape[-2:], dtype=bool))
+    def estimate(e: Estimate, by: Estimate) -> Estimate:
+        q, k = np.indices(e.value.shape[-2:])
+        keep = eval(form.format(k="k", q="q", shift=int(by.value), width=width), {"k": k, "q": q})
+        return _weights(graph, e, -1, x.dtype, keep).moved(np.nan_to_num)
 
-    return graph.emit(f"$softmax($where({mask}, {x.name}, -1e30))", x.shape, x.dtype, estimate, x)
+    code = f"$softmax($where({mask}, {x.name}, -1e999))"
+    return graph.emit(code, x.shape, x.dtype, estimate, x, shift)
 
 
 def multiply(graph: Graph, a: Value, b: Value, transposed: bool = False) -> Value:

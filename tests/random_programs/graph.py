@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +19,11 @@ DIMS = ("M", "N", "K")
 SMALL_SIZES = (1, 2, 3, 4, 5, 7, 8, 9)
 EDGE_SIZES = (15, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257)
 LONG_SIZES = (511, 513, 1023, 1025, 1031, 2049, 4097)
-MAX_ELEMENTS = 150_000
+MAX_ELEMENTS = (150_000, 1_500_000)  # Of most programs, and of one in ten.
 MAX_MAGNITUDE = 20_000  # Within f16.
 MAX_RANK = 4
-RUNS = 2  # Calls of each kernel, at different sizes.
+RUNS = 3  # Calls of a kernel. The last has the sizes of the one before, so it reuses a stream.
+INDEX = "Index"  # In place of a parameter's dtype.
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Parameter:
     name: str
     shape: Shape
     dtype: str
-    arrays: list[NDArray[np.generic]]  # For each run.
+    arrays: list[Any]  # For each run.
 
 
 class Graph:
@@ -63,7 +65,9 @@ class Graph:
         self.random = random.Random(seed)
         self.data = np.random.default_rng(seed)
         self.tiles = {dim: self.random.choice([2, 3, 8, 16, 24, 64, 200]) for dim in DIMS[:tiled]}
-        self.runs = [{dim: self._dim_size(dim) for dim in DIMS} for _ in range(RUNS)]
+        self.runs = [{dim: self._dim_size(dim) for dim in DIMS} for _ in range(RUNS - 1)]
+        self.runs.append(self.runs[-1])
+        self.max_elements = MAX_ELEMENTS[self.random.random() < 0.1]
         self.samples = [sample for run in range(RUNS) for sample in self._samples(run)]
         self.parameters: list[Parameter] = []
         self.values: list[Value] = []
@@ -110,10 +114,20 @@ class Graph:
         if not any(map(self.is_tiled, shape)):
             self.values.append(Value(name, shape, dtype, estimates))
             return self.values[-1]
+        return self._record(self.view_of(name, shape), shape, dtype, estimates)
+
+    def view_of(self, name: str, shape: Shape) -> str:
+        """Code for this iteration's tile of an argument."""
         nominal = listed(self.tiles.get(str(size), size) for size in shape)
         valid = listed(map(self.extent, shape))
-        code = f"$view({name}, {nominal}, {listed(self.offsets(shape))}, valid_shape={valid})"
-        return self._record(code, shape, dtype, estimates)
+        return f"$view({name}, {nominal}, {listed(self.offsets(shape))}, valid_shape={valid})"
+
+    def index(self, highest: Callable[[Sample], int]) -> Value:
+        """A new `Index` argument, from 0 to what each sample of its call allows."""
+        limits = [min(highest(s) for s in self.samples if s.run == run) for run in range(RUNS)]
+        name, numbers = f"a{len(self.parameters)}", [self.random.randint(0, n) for n in limits]
+        self.parameters.append(Parameter(name, (), INDEX, numbers))
+        return Value(name, (), INDEX, [Estimate.exact(numbers[s.run]) for s in self.samples])
 
     def _draw(
         self, shape: tuple[int, ...], dtype: str, span: tuple[int, int] | None
@@ -162,7 +176,7 @@ class Graph:
     def _check_size(self, shape: Sequence[Size], samples: list[Sample]) -> None:
         if len(shape) > MAX_RANK or any(shape.count(dim) > 1 for dim in self.tiles):
             raise Unsuitable
-        if not all(0 < math.prod(sample.shape(shape)) <= MAX_ELEMENTS for sample in samples):
+        if not all(0 < math.prod(sample.shape(shape)) <= self.max_elements for sample in samples):
             raise Unsuitable
 
     def _record(self, code: str, shape: Shape, dtype: str, estimates: list[Estimate]) -> Value:

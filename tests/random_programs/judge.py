@@ -1,5 +1,6 @@
 """Runs a random kernel on the interpreter and on the simulator, and holds both to NumPy."""
 
+import copy
 import runpy
 from collections.abc import Callable
 from pathlib import Path
@@ -31,15 +32,36 @@ def judge(program: Program, folder: Path) -> None:
     kernel = load(program, folder)
     for call in program.calls:
         compare("interpreter", kernel.reference, call)
+    run = _OnDevice(kernel) if program.seed % 3 == 0 else kernel
     with npu.profile() as profile:
         for number, call in enumerate(program.calls):
             with npu.options(target=target_of(program), device="sim", check=number == 0):
-                compare("simulator", kernel, call)
+                compare("simulator", run, call)
     assert profile.compilations <= 1, "a dynamic size caused a compilation"
 
 
+class _OnDevice:
+    """Calls a kernel on device tensors, which are used again while their shapes stay."""
+
+    def __init__(self, kernel: npu.Kernel) -> None:
+        self.kernel = kernel
+        self.tensors: dict[int, Any] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        arrays = {i: x for i, x in enumerate(arguments) if isinstance(x, np.ndarray)}
+        for i, array in arrays.items():
+            if i in self.tensors and self.tensors[i].shape == array.shape:
+                self.tensors[i].assign(array)
+            else:
+                self.tensors[i] = npu.to_device(array)
+        results = self.kernel(*(self.tensors.get(i, x) for i, x in enumerate(arguments)))
+        for i, array in arrays.items():
+            array[...] = self.tensors[i].numpy()
+        return results
+
+
 def compare(executor: str, run: Callable[..., Any], call: Call) -> None:
-    arguments = [array.copy() for array in call.arguments]
+    arguments = copy.deepcopy(call.arguments)
     returned = run(*arguments)
     results = iter(returned if isinstance(returned, tuple | list) else [returned])
     for expected in call.expected:
@@ -54,9 +76,7 @@ def compare(executor: str, run: Callable[..., Any], call: Call) -> None:
                 f"the {executor} has {len(wrong)} of {value.shape} wrong: "
                 f"at {at}, {got[at]} is not {value[at]} within {error[at]:.3g}"
             )
-    written = {
-        expected.argument % len(arguments) for expected in call.expected if expected.argument
-    }
+    written = {expected.argument for expected in call.expected}
     for number, (after, given) in enumerate(zip(arguments, call.arguments, strict=True)):
-        unchanged = number in written or after.tobytes() == given.tobytes()
+        unchanged = number in written or np.array_equal(after, given)
         assert unchanged, f"the {executor} changed argument {number}"

@@ -57,6 +57,19 @@ def cut(graph: Graph, x: Value) -> Value:
     return _moved(graph, code, _resized(x, axis, *sizes), x, lambda v: v[index])
 
 
+def window(graph: Graph, x: Value) -> Value:
+    """A slice at an offset that each call gives."""
+    axis = _free_axis(graph, x)
+    length = graph.random.randint(1, min(e.value.shape[axis] for e in x.estimates))
+    start = graph.index(lambda sample: sample.shape(x.shape)[axis] - length)
+
+    def estimate(e: Estimate, first: Estimate) -> Estimate:
+        return e.moved(lambda v: v.take(int(first.value) + np.arange(length), axis))
+
+    code = f"{x.name}[{':, ' * axis}{start.name} : {start.name} + {length}]"
+    return graph.emit(code, _resized(x, axis, length), x.dtype, estimate, x, start)
+
+
 def new_axis(graph: Graph, x: Value) -> Value:
     axis = graph.random.randint(0, x.rank)
     code, shape = f"{x.name}[{':, ' * axis}None]", (*x.shape[:axis], 1, *x.shape[axis:])
@@ -140,7 +153,7 @@ def attend(graph: Graph, q: Value) -> Value:
 
     scores = arithmetic.multiply(graph, q, cache(q.shape[-1]), transposed=True)
     scores = arithmetic.apply(graph, "{} * 0.0625", lambda v: v / 16, scores.dtype, scores)
-    normalise = graph.random.choice([arithmetic.softmax, arithmetic.causal_softmax])
+    normalise = graph.random.choice([arithmetic.softmax, arithmetic.masked_softmax])
     weights = normalise(graph, scores)
     need(weights.dtype == q.dtype)
     return arithmetic.multiply(graph, weights, cache(graph.size()))
