@@ -17,6 +17,7 @@ from npuc.runtime.bounds.interval import LARGEST, SMALLEST_NORMAL, Interval, acc
 _PARTS = {f32: 3, i32: 3, f16: 2}
 _PARTIAL_PRODUCTS = 6
 _LEFT_OUT = 2.0**-21 + 2.0**-30
+_BEYOND_TWO_PARTS = 2.0**-15
 _BFP16_ERROR = 2.0**-7 + 2.0**-13  # Of the block's largest: half a step, or a whole one at the top.
 _CHUNK = 1 << 21  # Elements of a right operand that are held in f64 at once.
 
@@ -65,6 +66,8 @@ def _ball(x: Array | Interval, dtype: DType, axis: int, lossy: bool) -> _Ball:
     error: Array | None = None
     if dtype.kind not in ("float", "int") or (lossy and dtype in _PARTS):
         error = roundoff(bf16) * ball.magnitude  # It is made a bf16 first.
+    elif dtype == f16 and radius is not None:
+        error = _BEYOND_TWO_PARTS * ball.magnitude  # It may have been kept wider than f16.
     if lossy and centre.size:
         error = (0 if error is None else error) + _BFP16_ERROR * _nearby_peak(ball.magnitude, axis)
     if error is None:

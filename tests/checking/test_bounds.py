@@ -194,3 +194,11 @@ def test_an_online_softmax_may_round_its_weights_and_skip_masked_keys() -> None:
     check_step(block, [scores, values], attend(33))
     with pytest.raises(CheckError):
         check_step(block, [scores, values], attend(32))
+
+
+def test_a_computed_f16_operand_may_be_cut_to_two_parts() -> None:
+    x, y = normal(f16, 64, 1), normal(f16, 1, 8)
+    block = step(lambda a, b: tensors.matmul(apply("exp", a), b, f32), x, y)
+    wide = np.exp(x.astype(np.float32))
+    two_parts = (wide.view(np.uint32) & 0xFFFFFF00).view(np.float32)
+    check_step(block, [x, y], [two_parts @ y.astype(np.float32)])
