@@ -47,6 +47,7 @@ from npuc.lowering import load_executable
 from npuc.runtime.executable import Executable
 from npuc.runtime.options import options
 from npuc.runtime.profile import Profile, profile
+from npuc.runtime.simulation import Simulation
 from npuc.runtime.tensor import DeviceTensor
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "Kernel",
     "NpuError",
     "Profile",
+    "Simulation",
     "Tensor",
     "abs",
     "arange",

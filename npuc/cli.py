@@ -12,7 +12,7 @@ from npuc.dialect.errors import NpuError
 
 # Each is a module of `npuc.commands`. Its docstring is its help, `configure(parser)` declares its
 # options, and `main(options)` runs it.
-COMMANDS = ("run", "compile", "generate", "doctor")
+COMMANDS = ("run", "compile", "sim", "generate", "doctor")
 
 INTERRUPTED = 130
 

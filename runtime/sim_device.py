@@ -3,22 +3,12 @@
 from collections.abc import Sequence
 
 from npuc.dialect.errors import NpuError
-from npuc.runtime.cache import default_cache
+from npuc.runtime.cache import DiskCodeCache
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.profile import record
-from npuc.simulator.array import Array
+from npuc.simulator.array import Array, Counts
 from npuc.simulator.host import HostBuffer
 from npuc.simulator.native.jit import CodeCache
-
-
-class DiskCodeCache:
-    """Keeps the simulator's machine code in npuc's disk cache."""
-
-    def get(self, key: str) -> bytes | None:
-        return default_cache().get("native", [key])
-
-    def put(self, key: str, data: bytes) -> None:
-        default_cache().put("native", [key], data)
 
 
 class SimDevice:
@@ -41,13 +31,16 @@ class SimDevice:
         own = [buffer for buffer in buffers if isinstance(buffer, HostBuffer)]
         if len(own) != len(buffers):
             raise NpuError("the simulator was given a buffer of another device")
-        counts = self._array.run(configuration.text, stream, own)
-        record(
-            dispatches=1,
-            configurations=counts.loads,
-            cores=counts.cores,
-            macs=counts.macs,
-            vector_elements=counts.vector_elements,
-            scalar_elements=counts.scalar_elements,
-            ddr_bytes_by_column=counts.ddr_bytes,
-        )
+        record_dispatch(self._array.run(configuration.text, stream, own))
+
+
+def record_dispatch(counts: Counts) -> None:
+    record(
+        dispatches=1,
+        configurations=counts.loads,
+        cores=counts.cores,
+        macs=counts.macs,
+        vector_elements=counts.vector_elements,
+        scalar_elements=counts.scalar_elements,
+        ddr_bytes_by_column=counts.ddr_bytes,
+    )

@@ -101,18 +101,30 @@ class Array:
         signals.error = I64(self._scratch[4:].ctypes.data)
         return signals
 
-    def run(self, text: str, instructions: bytes, buffers: Sequence[HostBuffer]) -> Counts:
+    def designs(self, text: str) -> list[Design]:
+        with self._lock:
+            return self._read(text)
+
+    def run(
+        self,
+        text: str,
+        instructions: bytes,
+        buffers: Sequence[HostBuffer],
+        device: str | None = None,
+    ) -> Counts:
         """Loads the configuration unless it is loaded, and runs one dispatch to its end.
 
-        After any exception the array is loaded afresh for the next dispatch.
+        `device` picks one of several in the text. After an exception, the next dispatch loads the
+        array afresh.
         """
         if len(buffers) > MAX_BUFFERS:
             raise NpuError(f"the simulator takes at most {MAX_BUFFERS} buffers")
         with self._lock:
             designs = self._read(text)
-            stream.check_header(instructions, main_design(designs).target)
+            design = main_design(designs, device)
+            stream.check_header(instructions, design.target)
             try:
-                return self._dispatch(designs, bytes(instructions), buffers)
+                return self._dispatch(designs, design, bytes(instructions), buffers)
             except BaseException:
                 self._loaded = None
                 raise
@@ -126,14 +138,18 @@ class Array:
         self._designs.move_to_end(text)
         return self._designs[text]
 
-    def _load(self, design: Design) -> Image:
-        """As on hardware, the cores start at once, and run until they have to wait."""
+    def _load(self, design: Design, earlier: Image | None = None) -> Image:
+        """As on hardware, the cores start at once, and run until they have to wait.
+
+        The memtiles keep the data of an `earlier` configuration of the same stream.
+        """
+        kept = [part.copy() for part in earlier.memtile_contents()] if earlier else []
         engine, self._loaded = self._engine, None
         if design not in self._images:
             program = compile_cores(design, engine.addresses, self._stand_ins.names, self._cache)
             self._images[design] = Image(self._arena, design, program)
         image = self._images[design]
-        image.load()
+        image.load(kept)
         image.machine.finds_races = self._strict
         image.machine.stand_in = self._stand_ins.attach(image)
         for task in design.tasks:
@@ -144,11 +160,15 @@ class Array:
         return image
 
     def _dispatch(
-        self, designs: list[Design], instructions: bytes, buffers: Sequence[HostBuffer]
+        self,
+        designs: list[Design],
+        design: Design,
+        instructions: bytes,
+        buffers: Sequence[HostBuffer],
     ) -> Counts:
         image, loads = self._loaded, 0
-        if image is None or image.design not in designs:
-            image, loads = self._load(main_design(designs)), 1
+        if image is None or image.design is not design:
+            image, loads = self._load(design), 1
         totals = self._scratch[:4]
         totals[:] = 0
         ddr_words = np.zeros(image.design.target.columns, np.int64)
@@ -173,19 +193,9 @@ class Array:
                 raise SimulatorFault("malformed stream", details, machine.position)
             machine.fault = Fault.NONE
             if designs[number - 1] is not image.design:
-                image, loads = self._switch(image, designs[number - 1]), loads + 1
+                image, loads = self._load(designs[number - 1], image), loads + 1
         warnings = self._finish(image, instructions)
         return Counts(loads, *totals.tolist(), tuple((ddr_words * WORD).tolist()), warnings)  # type: ignore[call-arg]
-
-    def _switch(self, old: Image, design: Design) -> Image:
-        """A load in the middle of a stream, which the memtiles' data survives."""
-        kept = [[part.copy() for part in parts] for parts in old.memtile_contents()]
-        image = self._load(design)
-        for parts, saved in zip(image.memtile_contents(), kept, strict=False):
-            for part, contents in zip(parts, saved, strict=True):
-                part[:] = contents
-        image.write_initial_values()
-        return image
 
     def _advance(self, image: Image, instructions: bytes, position: int) -> None:
         """Runs the stream from `position` until the array rests, and raises any fault."""

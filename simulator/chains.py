@@ -1,16 +1,26 @@
 """Reads the static descriptor chains of core tiles and memtiles."""
 
-import re
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from npuc.dialect.target import MEMTILE_ROW, WORD, Direction
-from npuc.simulator.design import Buffer, Descriptor, Design, Lock, Port, Task, Tile
+from npuc.simulator.design import (
+    ACQUIRE_AT_LEAST,
+    RELEASE,
+    Buffer,
+    Descriptor,
+    Design,
+    Lock,
+    Port,
+    Task,
+    Tile,
+)
 from npuc.simulator.errors import DesignError
-from npuc.simulator.registers import LAYOUTS, Field, pack_descriptor
+from npuc.simulator.registers import LAYOUTS, pack_descriptor
 from npuc.simulator.text.tree import Block, Operation, Value
+from npuc.simulator.transfers import Transfer
 
-ACQUIRE_EQUAL, RELEASE, ACQUIRE_AT_LEAST = 0, 1, 2  # The actions of `aie.use_lock`.
 _IN_A_DESCRIPTOR = (
     "aie.use_lock",
     "aie.dma_bd",
@@ -19,7 +29,6 @@ _IN_A_DESCRIPTOR = (
     "aie.end",
     "arith.constant",
 )
-_Resource = TypeVar("_Resource", Buffer, Lock)
 
 
 def read_dma_programs(design: Design, programs: list[tuple[Tile, Operation]]) -> None:
@@ -34,15 +43,15 @@ def _transfer_in(block: Block) -> Operation | None:
     return next((op for op in block.operations if op.name == "aie.dma_bd"), None)
 
 
-def _constant(value: Value, op: Operation) -> int:
+def _constant(value: Value) -> int:
     if value.constant is None:
-        raise DesignError(f"in a static descriptor, {op.name} needs constants", op.line)
+        raise ValueError("a static descriptor needs constants")
     return value.constant
 
 
 class _Chains:
     def __init__(self, design: Design, tile: Tile) -> None:
-        self.design, self.tile, self.layout = design, tile, LAYOUTS[tile.kind]
+        self.design, self.tile = design, tile
         self.following: dict[Block, Block | None] = {}
         self.ports: dict[Block, Port] = {}
 
@@ -103,99 +112,66 @@ class _Chains:
                 half = len(allowed) // 2
                 allowed = allowed[half:] if self.ports[block].channel % 2 else allowed[:half]
             taken = [number for other, number in ids.items() if other is not block]
+            taken += [number for tile, number in self.design.descriptors if tile == self.tile]
             free = [number for number in allowed if number not in taken]
             if not free or ids.setdefault(block, free[0]) not in free:
                 raise DesignError(f"{self.ports[block]} has no such free descriptor", op.line)
         return ids
 
-    def resource(self, op: Operation, kind: type[_Resource]) -> tuple[_Resource, int]:
-        """The op's buffer or lock, and how many columns to the east of this tile it lies."""
-        resource = self.design.resources.get(op.operands[0])
-        if not isinstance(resource, kind):
-            raise DesignError(f"{op.name} needs an aie.{kind.__name__.lower()}", op.line)
-        distance = resource.tile.column - self.tile.column
-        if resource.tile.row != self.tile.row or abs(distance) > (self.tile.row == MEMTILE_ROW):
-            raise DesignError(f"the DMA of {self.tile} cannot reach {resource.tile}", op.line)
-        return resource, distance
-
     def descriptor(self, block: Block, following: int | None) -> Descriptor:
-        transfer = _transfer_in(block)
-        assert transfer is not None
-        parts: dict[str, Any] = {"next": following}
-        for op in block.operations:
-            if op.name == "aie.use_lock":
-                lock, distance = self.resource(op, Lock)
-                number = lock.id + self.layout.own_locks * (1 + distance)
-                action, value = op.attributes["action"], _constant(op.operands[1], op)
-                if action == RELEASE:
-                    parts["release"] = (number, value)
-                elif op.attributes.get("acq_en", True):
-                    parts["acquire"] = (number, -value if action == ACQUIRE_AT_LEAST else value)
-            elif op.name == "aie.dma_bd_packet":
-                parts["packet"] = (op.attributes["packet_id"], op.attributes["packet_type"])
-        descriptor = replace(self.transfer(transfer), **parts)
+        op = _transfer_in(block)
+        assert op is not None
+        buffer = self.design.resources.get(op.operands[0])
+        if not isinstance(buffer, Buffer):
+            raise DesignError("a static descriptor needs an aie.buffer", op.line)
         try:
+            transfer = Transfer.of(op, _constant)
+            parts = descriptor_parts(self.design, self.tile, block, _constant)
+            descriptor = replace(transfer.descriptor(self.tile.kind), next=following, **parts)
+            descriptor = place_in(buffer, self.tile, transfer, descriptor)
             pack_descriptor(descriptor, self.tile.kind)
         except ValueError as error:
-            raise DesignError(str(error), transfer.line) from None
+            raise DesignError(str(error), op.line) from None
         return descriptor
 
-    def transfer(self, op: Operation) -> Descriptor:
-        buffer, distance = self.resource(op, Buffer)
-        get = op.attributes.get
-        _, offsets, lengths, *dynamic = op.segments()
-        if any(dynamic) or get("offset_parameter") or get("offset_state_table_idx") is not None:
-            raise DesignError("a static descriptor cannot have run-time sizes or offsets", op.line)
 
-        def words(elements: int) -> int:
-            if elements * buffer.type.element_bytes % WORD:
-                raise DesignError(f"{elements} of {buffer.type.element} is no whole word", op.line)
-            return elements * buffer.type.element_bytes // WORD
+def _window(home: Tile, tile: Tile) -> int:
+    """How the DMA of `tile` numbers the tile `home`: 1 for itself, 0 and 2 for west and east."""
+    distance = home.column - tile.column
+    if home.row != tile.row or abs(distance) > (tile.row == MEMTILE_ROW):
+        raise ValueError(f"the DMA of {tile} cannot reach {home}")
+    return 1 + distance
 
-        offset = words(_constant(offsets[0], op) if offsets else get("static_offset", 0))
-        length = words(
-            _constant(lengths[0], op) if lengths else get("static_len", buffer.type.count)
+
+def descriptor_parts(
+    design: Design, tile: Tile, block: Block, value: Callable[[Value], int]
+) -> dict[str, Any]:
+    """The fields of a `Descriptor` that the ops around an `aie.dma_bd` give."""
+    parts: dict[str, Any] = {}
+    for op in block.operations:
+        if op.name == "aie.use_lock":
+            lock = design.resources.get(op.operands[0])
+            if not isinstance(lock, Lock):
+                raise DesignError("aie.use_lock needs an aie.lock", op.line)
+            number = lock.id + LAYOUTS[tile.kind].own_locks * _window(lock.tile, tile)
+            action, amount = op.attributes["action"], value(op.operands[1])
+            if action == RELEASE:
+                parts["release"] = (number, amount)
+            elif op.attributes.get("acq_en", True):
+                parts["acquire"] = (number, -amount if action == ACQUIRE_AT_LEAST else amount)
+        elif op.name == "aie.dma_bd_packet":
+            parts["packet"] = (op.attributes["packet_id"], op.attributes["packet_type"])
+        elif op.name not in _IN_A_DESCRIPTOR and not op.name.startswith("arith."):
+            raise DesignError(f"the simulator does not support {op.name} here", op.line)
+    return parts
+
+
+def place_in(buffer: Buffer, tile: Tile, transfer: Transfer, descriptor: Descriptor) -> Descriptor:
+    """The descriptor, with its offset into the buffer made an address for the DMA of `tile`."""
+    if transfer.offset < 0 or transfer.end > buffer.type.bytes:
+        raise ValueError(
+            f"the descriptor reaches byte {transfer.end} of buffer {buffer.name} in "
+            f"{buffer.tile}, which has {buffer.type.bytes}"
         )
-        dimensions: list[tuple[int, int]] = []
-        for size, stride in zip(
-            get("static_sizes", ())[::-1], get("static_strides", ())[::-1], strict=True
-        ):
-            if not dimensions and stride == 1:
-                dimensions.append((words(size), 1))
-            elif not dimensions and buffer.type.element_bytes != WORD:
-                raise DesignError("only 32-bit elements may have an inner stride", op.line)
-            else:
-                dimensions.append((size, words(stride) if size > 1 else 1))
-        padding = _padding(get("pad_dimensions"))
-        padding[:1] = [(words(before), words(after)) for before, after in padding[:1]]
-        iteration = get("iteration", {})
-        steps = (iteration.get("size", 1), words(iteration.get("stride", 0)) or 1)
-
-        reach = sum((size - 1) * stride for size, stride in [*dimensions, steps])
-        reach += 1 if dimensions else length
-        if (offset + reach) * WORD > buffer.type.bytes + WORD - 1:
-            raise DesignError(
-                f"the descriptor reaches byte {(offset + reach) * WORD} of buffer {buffer.name} "
-                f"in {buffer.tile}, which has {buffer.type.bytes}",
-                op.line,
-            )
-        if dimensions and (
-            not padding or Field.WRAP0 + len(dimensions) - 1 not in self.layout.fields
-        ):
-            dimensions[-1] = (0, dimensions[-1][1])
-        packet = get("packet")
-        return Descriptor(
-            length=length,
-            address=self.layout.own_memory * (1 + distance) + buffer.address // WORD + offset,
-            dimensions=tuple(dimensions) or ((0, 1),),
-            iteration=steps,
-            iteration_start=iteration.get("current", 0),
-            packet=(packet["pkt_id"], packet["pkt_type"]) if packet else None,
-            padding=tuple(padding),
-        )
-
-
-def _padding(attribute: str | None) -> list[tuple[int, int]]:
-    """(before, after) for each dimension, innermost first."""
-    numbers = [int(text) for text in re.findall(r"= (\d+)", attribute or "")]
-    return list(zip(numbers[::2], numbers[1::2], strict=True))[::-1]
+    base = LAYOUTS[tile.kind].own_memory * _window(buffer.tile, tile) + buffer.address // WORD
+    return replace(descriptor, address=base + descriptor.address)

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from npuc.dialect.target import Direction, Target, TileKind, tile_kind
 from npuc.simulator.text.tree import Operation, Type, Value
 
+ACQUIRE_EQUAL, RELEASE, ACQUIRE_AT_LEAST = 0, 1, 2  # The actions of `aie.use_lock`.
+CORE_REACH = ((0, 0), (0, 1), (0, -1), (-1, 0))  # A core's own tile, north, south and west.
+
 
 class Tile(NamedTuple):
     column: int
@@ -39,6 +42,7 @@ class Buffer:
     type: Type
     address: int
     initial: bytes | None = None
+    alignment: int = 32  # If the simulator places it. It is all that aiecc keeps, even on npu2.
 
     @property
     def end(self) -> int:
@@ -119,4 +123,8 @@ class Design:
     functions: dict[str, Operation] = field(default_factory=dict)
     globals: dict[str, Operation] = field(default_factory=dict)
     sequences: dict[str, Operation] = field(default_factory=dict)
+    # The shim channels that a sequence may name, and the packet id and type that each sends with.
+    allocations: dict[str, tuple[Port, tuple[int, int] | None]] = field(default_factory=dict)
+    has_object_fifos: bool = False
+    tiles: dict[Value, Tile] = field(default_factory=dict)
     resources: dict[Value, Buffer | Lock] = field(default_factory=dict)  # By their SSA values.

@@ -10,6 +10,10 @@ class DesignError(NpuError):
         super().__init__(message if line is None else f"aie.mlir line {line}: {message}")
 
 
+class UnloweredError(DesignError):
+    """The text needs `aie-opt` first: it is in custom syntax, or its tiles are not placed."""
+
+
 class SimulatorFault(NpuError):
     """A run did something that hardware would answer with a hang or with wrong data.
 

@@ -1,6 +1,7 @@
 """Lays a design out as the engine's records, ready to be loaded any number of times."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import permutations, product
 
 import numpy as np
@@ -10,6 +11,7 @@ from npuc.dialect.target import (
     CORE_ROWS,
     FIRST_CORE_ROW,
     MEMTILE,
+    MEMTILE_ROW,
     SHIM_ROW,
     WORD,
     Direction,
@@ -30,6 +32,20 @@ MAX_BUFFERS = 64
 # Accesses that a channel's log keeps. An older one can no longer be found in a race.
 _LOG_ENTRIES = {"shim": 1024, "memtile": 64, "core": 8}
 _BITS = 8 * WORD  # Bytes of memory for each byte of its shadow.
+
+
+def lay_layout(arena: Arena, kind: TileKind) -> state.Layout:
+    source, layout = LAYOUTS[kind], arena.new(state.Layout)
+    layout.descriptors, layout.descriptor_count = source.descriptors, kind.descriptors
+    layout.descriptor_words = source.descriptor_words
+    layout.receivers, layout.senders = source.channels
+    layout.channel_count = kind.channels
+    layout.locks, layout.lock_count = source.locks, kind.locks
+    layout.own_memory, layout.own_locks = source.own_memory, source.own_locks
+    places = [source.fields.get(name, (0, -1, 0)) for name in Field]
+    triples = [(word, low, (1 << high - low + 1) - 1) for word, high, low in places]
+    layout.fields = arena.numbers([number for triple in triples for number in triple])
+    return layout
 
 
 class Image:
@@ -58,7 +74,7 @@ class Image:
         self.machine.agents = arena.chain(state.Agent, self.agents)
         self.saved = arena.save()
 
-    def load(self) -> None:
+    def load(self, kept: Sequence[Array]) -> None:
         """Puts the array in the state that follows a load, before any task has started."""
         arena = self.arena
         arena.restore(self.saved)
@@ -66,10 +82,8 @@ class Image:
             arena.view(data, size).view(np.uint32)[:] = state.POISON
             arena.view(written, size // _BITS)[:] = 0
         self.clear_stamps()
-        self.write_initial_values()
-
-    def write_initial_values(self) -> None:
-        arena = self.arena
+        for part, contents in zip(self.memtile_contents(), kept, strict=False):
+            part[:] = contents
         for buffer in self.design.buffers:
             if buffer.initial:
                 tile = self.tiles[buffer.tile]
@@ -78,12 +92,13 @@ class Image:
                 shadow = arena.view(tile.written.address, tile.words // 8)
                 mark_bits(shadow, buffer.address // WORD, -(-buffer.end // WORD), True)
 
-    def memtile_contents(self) -> list[list[Array]]:
+    def memtile_contents(self) -> list[Array]:
         """Views of each memtile's data and shadow."""
         return [
-            [self.arena.view(data, size), self.arena.view(written, size // _BITS)]
+            part
             for data, written, size in self.memories
             if size == MEMTILE.memory_bytes
+            for part in (self.arena.view(data, size), self.arena.view(written, size // _BITS))
         ]
 
     def clear_stamps(self) -> None:
@@ -126,24 +141,11 @@ class Image:
         machine.staging_written = U8(arena.scratch(shadow_bytes))
         machine.all_written = U8(arena.numbers([-1] * (shadow_bytes // FIELD_BYTES)).address)
 
-    def _layout(self, kind: TileKind) -> state.Layout:
-        source, layout = LAYOUTS[kind], self.arena.new(state.Layout)
-        layout.descriptors, layout.descriptor_count = source.descriptors, kind.descriptors
-        layout.descriptor_words = source.descriptor_words
-        layout.receivers, layout.senders = source.channels
-        layout.channel_count = kind.channels
-        layout.locks, layout.lock_count = source.locks, kind.locks
-        layout.own_memory, layout.own_locks = source.own_memory, source.own_locks
-        places = [source.fields.get(name, (0, -1, 0)) for name in Field]
-        triples = [(word, low, (1 << high - low + 1) - 1) for word, high, low in places]
-        layout.fields = self.arena.numbers([number for triple in triples for number in triple])
-        return layout
-
     def _lay_tiles(self) -> None:
         arena, design = self.arena, self.design
         places = [Tile(*place) for place in product(range(design.columns), range(ROWS))]
         self.machine.tiles = tiles = arena.table(state.Tile, len(places))
-        layouts = {kind: self._layout(kind) for kind in LAYOUTS}
+        layouts = {kind: lay_layout(arena, kind) for kind in LAYOUTS}
         core_bytes = design.columns * CORE_ROWS * state.TILE_PITCH
         data, written = arena.scratch(core_bytes), arena.scratch(core_bytes // _BITS)
         self._idle_clock = U32(arena.state(self.clock_bytes))
@@ -167,6 +169,7 @@ class Image:
             tile.locks = self._locks(place.kind.locks)
             self._lay_descriptors(tile, place.kind.descriptors)
             self._lay_channels(tile, place)
+        self._lay_outside()
         for lock in design.locks:
             self.lock(lock).value = self.lock(lock).untracked = lock.initial
         for (place, number), descriptor in design.descriptors.items():
@@ -176,6 +179,22 @@ class Image:
         for task in design.tasks:
             self.channels[task.port].pad_value = task.pad_value
         self.machine.ready = I64(arena.state(FIELD_BYTES * (1 + len(self.channels) + len(places))))
+
+    def _lay_outside(self) -> None:
+        """A memtile to the west of the first, where aiecc's npu1 tasks put their data.
+
+        They leave out the base of the tile's own memory, and pass on hardware all the same.
+        """
+        arena, first = self.arena, self.tiles[Tile(0, MEMTILE_ROW)]
+        first.west = outside = arena.new(state.Tile)
+        outside.row, outside.layout, outside.words = first.row, first.layout, first.words
+        outside.data = U32(arena.scratch(MEMTILE.memory_bytes))
+        outside.written = U8(arena.scratch(MEMTILE.memory_bytes // _BITS + FIELD_BYTES))
+        outside.locks = self._locks(MEMTILE.locks)
+        self.memories.insert(
+            0, (outside.data.address, outside.written.address, MEMTILE.memory_bytes)
+        )
+        self.outside, outside.east = outside, first
 
     def _lay_descriptors(self, tile: state.Tile, count: int) -> None:
         arena, steps = self.arena, np.arange(count)

@@ -3,6 +3,7 @@
 from functools import cached_property
 from itertools import islice
 
+from npuc.dialect.target import MEMTILE_ROW
 from npuc.simulator.design import Buffer, Tile
 from npuc.simulator.engine import state
 from npuc.simulator.image import Image
@@ -14,12 +15,13 @@ class Names:
         self.ports = {channel: port for port, channel in image.channels.items()}
         self.cores = {record: core for core, record in image.cores.items()}
         self.places = {record: tile for tile, record in image.tiles.items()}
+        self.places[image.outside] = Tile(-1, MEMTILE_ROW)
 
     @cached_property
     def locks(self) -> dict[state.Lock, tuple[Tile, int]]:
         return {
             record.locks[number]: (tile, number)
-            for tile, record in self.image.tiles.items()
+            for record, tile in self.places.items()
             for number in range(tile.kind.locks)
         }
 

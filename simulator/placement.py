@@ -7,7 +7,6 @@ from npuc.simulator.design import Buffer, Design, Tile
 from npuc.simulator.errors import DesignError
 
 UNPLACED = -1
-_ALIGNMENT = 32  # All that aiecc keeps, even on npu2.
 _CORE_BANKS, _MEMTILE_BANKS = 4, 8
 
 
@@ -38,8 +37,8 @@ def place_buffers(design: Design, banks: dict[Buffer, int]) -> None:
         _check(tile, stack, buffers)
 
 
-def _aligned(address: int) -> int:
-    return -(-address // _ALIGNMENT) * _ALIGNMENT
+def _place(buffer: Buffer, lowest: int) -> None:
+    buffer.address = -(-lowest // buffer.alignment) * buffer.alignment
 
 
 def _deal(
@@ -55,7 +54,7 @@ def _deal(
     for buffer in loose:
         order = [banks[buffer] % count] if buffer in banks else range(turn, turn + count)
         for bank in (bank % count for bank in order):
-            buffer.address = _aligned(free[bank])
+            _place(buffer, free[bank])
             if buffer.end <= (bank + 1) * size:
                 free[bank] = buffer.end
                 turn = turn if buffer in banks else bank + 1
@@ -68,10 +67,10 @@ def _deal(
 def _pack(stack: int, fixed: list[Buffer], loose: list[Buffer]) -> None:
     address = stack
     for buffer in loose:
-        buffer.address = _aligned(address)
+        _place(buffer, address)
         for other in sorted(fixed, key=lambda other: other.address):
             if buffer.address < other.end and other.address < buffer.end:
-                buffer.address = _aligned(other.end)
+                _place(buffer, other.end)
         address = buffer.end
 
 

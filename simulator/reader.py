@@ -13,7 +13,8 @@ from npuc.dialect.target import (
 )
 from npuc.simulator.chains import read_dma_programs
 from npuc.simulator.design import Buffer, Core, Design, Flow, Lock, Port, Tile
-from npuc.simulator.errors import DesignError
+from npuc.simulator.errors import DesignError, UnloweredError
+from npuc.simulator.foreign.fifos import lower_fifos
 from npuc.simulator.placement import UNPLACED, number_locks, place_buffers
 from npuc.simulator.text.attributes import Dense
 from npuc.simulator.text.parser import parse
@@ -24,7 +25,7 @@ _BUNDLES = ("Core", "DMA", "FIFO", "South", "West", "North", "East", "PLIO", "NO
 _DMA, _TILE_CONTROL = 1, 10
 _DMA_PROGRAMS = ("aie.mem", "aie.memtile_dma")
 # These say nothing about what the array does.
-_INERT = ("aie.end", "aie.shim_dma_allocation", "aie.bd_chain", "arith.constant")
+_INERT = ("aie.tile", "aie.end", "aie.bd_chain", "arith.constant")
 
 
 def read_designs(text: str) -> list[Design]:
@@ -44,11 +45,21 @@ def read_design(text: str) -> Design:
     return main_design(read_designs(text))
 
 
-def main_design(designs: list[Design]) -> Design:
-    chosen = [design for design in designs if design.name == "main" or len(designs) == 1]
-    if not chosen:
-        raise DesignError("the text holds several devices, and none is named main")
-    return chosen[0]
+def main_design(designs: list[Design], name: str | None = None) -> Design:
+    if name is None and len(designs) == 1:
+        return designs[0]
+    for design in designs:
+        if design.name == (name or "main"):
+            return design
+    names = ", ".join(design.name for design in designs)
+    raise DesignError(f"no device is named {name or 'main'}; the text has {names}")
+
+
+def _apply(reader: Callable[[Operation], None], op: Operation) -> None:
+    try:
+        reader(op)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise DesignError(f"{op.name} is malformed ({error!r})", op.line) from None
 
 
 class _Reader:
@@ -62,13 +73,13 @@ class _Reader:
                 break
         else:
             raise DesignError(f"device {code} is neither npu1 nor npu2", device.line)
-        self.tiles: dict[Value, Tile] = {}
+        self.tiles = self.design.tiles
         self.banks: dict[Buffer, int] = {}
         self.programs: list[tuple[Tile, Operation]] = []
 
     def read(self, outside: list[Operation]) -> Design:
         readers: dict[str, Callable[[Operation], None]] = {
-            "aie.tile": self.tile,
+            "aie.shim_dma_allocation": self.allocation,
             "aie.buffer": self.buffer,
             "aie.lock": self.lock,
             "aie.flow": self.flow,
@@ -79,15 +90,17 @@ class _Reader:
             "memref.global": self.symbol,
             **dict.fromkeys(_DMA_PROGRAMS, self.dma_program),
         }
-        for op in sorted(outside + self.device.body, key=lambda op: op.name != "aie.tile"):
-            if op.name in _INERT:
-                continue
-            if op.name not in readers:
+        for op in self.device.body:
+            if op.name == "aie.tile":
+                _apply(self.tile, op)
+            elif op.name == "aie.logical_tile":
+                raise UnloweredError("aie.logical_tile needs to be placed first", op.line)
+        _apply(self.object_fifos, self.device)
+        for op in outside + self.device.body:
+            if op.name in readers:
+                _apply(readers[op.name], op)
+            elif op.name not in _INERT:
                 raise DesignError(f"the simulator does not support {op.name}", op.line)
-            try:
-                readers[op.name](op)
-            except (KeyError, IndexError, TypeError, ValueError) as error:
-                raise DesignError(f"{op.name} is malformed ({error!r})", op.line) from None
         number_locks(self.design)
         place_buffers(self.design, self.banks)
         read_dma_programs(self.design, self.programs)
@@ -113,6 +126,7 @@ class _Reader:
         name = op.attributes.get("sym_name", f"of line {op.line}")
         address = op.attributes.get("address", UNPLACED)
         buffer = Buffer(tile, name, type_, address, initial.to_bytes() if initial else None)
+        buffer.alignment = op.attributes.get("alignment", buffer.alignment)
         if "mem_bank" in op.attributes:
             self.banks[buffer] = op.attributes["mem_bank"]
         self.design.buffers.append(buffer)
@@ -174,6 +188,19 @@ class _Reader:
             raise DesignError("the simulator cannot run a core given as an ELF file", op.line)
         stack_bytes = op.attributes.get("stack_size", DEFAULT_STACK_BYTES)
         self.design.cores.append(Core(tile, op, stack_bytes))
+
+    def allocation(self, op: Operation) -> None:
+        attributes = op.attributes
+        direction = Direction(attributes["channel_dir"])
+        port = Port(self.tiles[op.operands[0]], direction, attributes["channel_index"])
+        info = attributes.get("packet")
+        packet = (info["pkt_id"], info["pkt_type"]) if info else None
+        self.design.allocations[attributes["sym_name"]] = port, packet
+
+    def object_fifos(self, device: Operation) -> None:
+        self.design.has_object_fifos = any(op.name == "aie.objectfifo" for op in device.body)
+        if self.design.has_object_fifos:
+            lower_fifos(device, self.tiles)
 
     def dma_program(self, op: Operation) -> None:
         self.programs.append((self.tiles[op.operands[0]], op))

@@ -12,6 +12,7 @@ from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.image import Image
 from npuc.simulator.names import Names
 from npuc.simulator.registers import Field
+from npuc.simulator.text.tree import parse_type
 
 
 def explain(image: Image, instructions: bytes) -> SimulatorFault:
@@ -151,6 +152,7 @@ def _core_fault(names: Names, fault: Fault) -> tuple[str, str]:
     who = f"{names.agent(core)}, at the {op.name} of aie.mlir line {op.line}{inside},"
     if fault == Fault.CORE_ACCESS:
         type_ = op.result.type if op.results else op.operands[0].type
+        type_ = parse_type(type_.element) if op.name == "memref.copy" else type_
         alignment = alignment_of(type_, image.design.target.vector_alignment)
         access = f"{who} {'reads' if op.results else 'writes'} {type_.bytes} bytes at"
         where = names.core_address(core, machine.third)

@@ -3,8 +3,7 @@
 from collections import deque
 
 from npuc.dialect.target import SHIM_ROW, Direction
-from npuc.simulator.chains import RELEASE
-from npuc.simulator.design import Lock
+from npuc.simulator.design import RELEASE, Lock
 from npuc.simulator.engine import state
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.image import Image
@@ -138,7 +137,7 @@ class _Waits:
                     resource = image.design.resources.get(op.operands[0])
                     if isinstance(resource, Lock) and image.lock(resource) == lock:
                         found.append(record)
-        record_of_tile = image.tiles[tile]
+        record_of_tile = image.tiles.get(tile, image.outside.east)
         for index in range(tile.kind.descriptors):
             descriptor = record_of_tile.descriptors[index]
             fields = descriptor.fields

@@ -5,10 +5,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from npuc.simulator.chains import ACQUIRE_AT_LEAST, RELEASE
 from npuc.simulator.cores import intrinsics, lanes
 from npuc.simulator.cores.analysis import is_leaf_loop, may_spin
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
+from npuc.simulator.design import ACQUIRE_AT_LEAST, RELEASE
 from npuc.simulator.engine.state import Agent, Fault, Machine, Pause
 from npuc.simulator.native.primitives import I64, VOID
 from npuc.simulator.native.records import field_offset

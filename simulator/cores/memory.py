@@ -22,10 +22,9 @@ from npuc.simulator.engine.state import (
     Fault,
 )
 from npuc.simulator.native.primitives import I8, I32, I64
-from npuc.simulator.text.tree import Operation, Type, Value
+from npuc.simulator.text.tree import DYNAMIC, Operation, Type, Value, parse_type
 
 LOWERINGS = Lowerings()
-_DYNAMIC = -(2**63)  # In a list of static numbers, the place of an operand.
 _STACK_ALIGNMENT = 64
 
 
@@ -86,9 +85,8 @@ def alignment_of(type_: Type, vector_alignment: int) -> int:
 
 def _access(e: Emitter, op: Operation, operands: Sequence[Value], type_: Type, writes: bool) -> Any:
     """A pointer to the bytes that a memref and its indices name."""
-    b, (source, *rest) = e.builder, operands
-    rank, size = len(source.type.shape), type_.bytes
-    inner = len(type_.shape) - 1
+    source, *rest = operands
+    rank, inner = len(source.type.shape), len(type_.shape) - 1
     if type_.bits % 8 and type_.kind == "vector":
         raise unsupported(op, f"an access of {type_}")
     if math.prod(type_.sizes[:-1]) > 1 and (
@@ -97,7 +95,13 @@ def _access(e: Emitter, op: Operation, operands: Sequence[Value], type_: Type, w
         raise unsupported(op, f"an access of {type_} whose rows are not adjacent")
     memref = unpack(e, source)
     address = _offset(e, memref, [e.value(i) for i in rest[:rank]], source.type.element_bytes)
+    return _checked(e, op, memref, address, type_, writes)
 
+
+def _checked(
+    e: Emitter, op: Operation, memref: MemRef, address: Any, type_: Type, writes: bool
+) -> Any:
+    b, size = e.builder, type_.bytes
     alignment = alignment_of(type_, e.mode.target.vector_alignment)
     last = b.sub(memref.high, I64(size))
     good = b.and_(b.icmp_signed(">=", address, memref.low), b.icmp_signed("<=", address, last))
@@ -162,6 +166,27 @@ def _store(e: Emitter, op: Operation) -> None:
     e.builder.store(e.value(value), _access(e, op, place, value.type, writes=True), align=1)
 
 
+@LOWERINGS.of("memref.copy")
+def _copy(e: Emitter, op: Operation) -> None:
+    type_ = op.operands[0].type
+    if any(None in v.type.shape or v.type.strides not in (None, (1,)) for v in op.operands):
+        raise unsupported(op, "memref.copy of a dynamic or strided memref")
+    b, element = e.builder, parse_type(type_.element)
+    memrefs = [unpack(e, operand) for operand in op.operands]
+    offset, head, inside, after = e.local(I64), e.block(), e.block(), e.block()
+    b.store(I64(0), offset)
+    e.jump(head)
+    b.cbranch(b.icmp_signed("<", b.load(offset), I64(type_.bytes)), inside, after)
+    b.position_at_end(inside)
+    source, target = (
+        _checked(e, op, memref, b.add(memref.address, b.load(offset)), element, writes)
+        for memref, writes in zip(memrefs, (False, True), strict=True)
+    )
+    b.store(b.load(source, typ=llvm_type(element), align=1), target, align=1)
+    e.add_to(offset, I64(element.bytes))
+    e.jump(head, after)
+
+
 def _sizes(type_: Type, dynamic: Sequence[Any]) -> list[Any]:
     rest = iter(dynamic)
     return [next(rest) if size is None else I64(size) for size in type_.shape]
@@ -169,7 +194,7 @@ def _sizes(type_: Type, dynamic: Sequence[Any]) -> list[Any]:
 
 def _mixed(e: Emitter, static: Sequence[int], dynamic: Sequence[Value]) -> list[Any]:
     rest = iter(dynamic)
-    return [e.value(next(rest)) if number == _DYNAMIC else I64(number) for number in static]
+    return [e.value(next(rest)) if number == DYNAMIC else I64(number) for number in static]
 
 
 @LOWERINGS.of("memref.view")

@@ -13,12 +13,10 @@ from typing import Any
 from npuc.simulator.cores import modules
 from npuc.simulator.cores.analysis import Outline, mode_of, outline
 from npuc.simulator.cores.emitter import Mode
-from npuc.simulator.design import Buffer, Core, Design, Lock
+from npuc.simulator.design import CORE_REACH, Buffer, Core, Design, Lock
 from npuc.simulator.errors import DesignError
 from npuc.simulator.native.jit import CodeCache, callable_at, link
 from npuc.simulator.text.tree import Operation
-
-_REACH = ((0, 0), (0, 1), (0, -1), (-1, 0))  # Its own tile, north, south and west.
 
 
 @dataclass(frozen=True)
@@ -157,7 +155,7 @@ class _Linker:
             if resource is None:
                 raise DesignError(f"the core uses {value.owner}", core.program.line)
             east, north = resource.tile.column - core.tile.column, resource.tile.row - core.tile.row
-            if (east, north) not in _REACH or resource.tile.kind != core.tile.kind:
+            if (east, north) not in CORE_REACH or resource.tile.kind != core.tile.kind:
                 raise DesignError(f"{core.tile} cannot reach {resource.tile}", core.program.line)
             found.append(resource)
         return found

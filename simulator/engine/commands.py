@@ -28,7 +28,7 @@ def step_stream(machine: Machine) -> None:
     """Runs commands until a sync has to wait."""
     while machine.position < machine.end:
         words = U32(machine.stream.address + machine.position)
-        size = _size_of(words, machine.end - machine.position)
+        size = command_size(words, machine.end - machine.position)
         if size == 0:
             fail(machine, Fault.MALFORMED_COMMAND, 0, 0, 0)
             return
@@ -51,7 +51,7 @@ def step_stream(machine: Machine) -> None:
         machine.idle_rounds = 0
 
 
-def _size_of(words: U32, room: int) -> int:
+def command_size(words: U32, room: int) -> int:
     """The command's bytes, or 0 if it is unknown, cut short or gives a wrong size."""
     opcode = words[0] & 0xFF
     if opcode == Opcode.PREEMPT:

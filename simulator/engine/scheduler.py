@@ -1,6 +1,6 @@
 """Runs the agents until none can go on. The entry points of the engine are all here."""
 
-from npuc.dialect.target import SHIM_ROW, WORD
+from npuc.dialect.target import MEMTILE_ROW, SHIM_ROW, WORD
 from npuc.simulator.engine.channels import push, step_channel
 from npuc.simulator.engine.commands import step_stream
 from npuc.simulator.engine.locks import acquire, epoch, forget_order, release
@@ -17,6 +17,7 @@ from npuc.simulator.engine.state import (
     Machine,
     Pause,
     Phase,
+    Tile,
     draw,
     fail,
     wake,
@@ -156,14 +157,10 @@ def restart_clocks(machine: Machine) -> None:
         core.stamp = 2
         for watch in core.watches:
             watch.checked = 0
+    _forget_accesses(machine.tiles[MEMTILE_ROW].west)
     for place in range(machine.columns * machine.rows):
         tile = machine.tiles[place]
-        log = tile.logs
-        while log:
-            log.count = 0
-            log = log.next
-        for number in range(tile.layout.lock_count):
-            forget_order(tile.locks[number])
+        _forget_accesses(tile)
         for number in range(tile.layout.descriptor_count):
             tile.descriptors[number].end = 0
         for number in range(2 * tile.layout.channel_count):
@@ -172,6 +169,15 @@ def restart_clocks(machine: Machine) -> None:
             forget_order(channel.tokens)
             for serial in range(TASK_RING):
                 channel.tasks[serial].end = 0
+
+
+def _forget_accesses(tile: Tile) -> None:
+    log = tile.logs
+    while log:
+        log.count = 0
+        log = log.next
+    for number in range(tile.layout.lock_count):
+        forget_order(tile.locks[number])
 
 
 def collect_counts(machine: Machine, totals: I64) -> None:

@@ -3,13 +3,9 @@
 import re
 from functools import lru_cache
 
-from npuc.simulator.errors import DesignError
+from npuc.simulator.errors import DesignError, UnloweredError
 from npuc.simulator.text.attributes import parse_entries, split_list
 from npuc.simulator.text.tree import Block, Operation, Region, Type, Value, parse_type
-
-
-class CustomSyntaxError(DesignError):
-    """The text holds an op in its dialect's own syntax."""
 
 
 def _balanced(opening: str, closing: str, depth: int = 8) -> str:
@@ -27,12 +23,14 @@ _HEAD = re.compile(
 )
 _TAIL = re.compile(
     rf"\s*({_BRACES})?\s*:\s*({_PARENTHESES})\s*->\s*({_PARENTHESES}|[!\w.]+(?:{_ANGLES})?)"
-    rf"(?:\s*loc{_PARENTHESES})?{_GAP}"
+    rf"(?:\s*loc({_PARENTHESES}))?{_GAP}"
 )
 _LABEL = re.compile(rf"(\^[\w.$-]+)\s*({_PARENTHESES})?\s*:{_GAP}")
 _ALIAS = re.compile(r"^(#[\w.$-]+) = (.*)$", re.M)
 _ALIAS_USE = re.compile(r"#[\w.$-]+")
 _LOCATION = re.compile(rf"\s*loc{_PARENTHESES}")
+# A design that went through aie-opt keeps the lines that it had before.
+_FORMER_LINE = re.compile(r'"aie\.mlir":(\d+)')
 _CUSTOM = re.compile(r"(?:%[^=\n]*=\s*)?([a-z_][\w.]*)")
 
 
@@ -97,13 +95,15 @@ class _Parser:
         head = self.take(_HEAD)
         if head is None:
             if custom := _CUSTOM.match(self.text, self.position):
-                raise CustomSyntaxError(f"`{custom[1]}` is not in MLIR's generic form", line)
+                raise UnloweredError(f"`{custom[1]}` is not in MLIR's generic form", line)
             raise self.error("an operation")
         results, name, operands, successors, properties = head.groups()
         regions = self.regions() if self.accept("(") else []
         tail = self.take(_TAIL)
         if tail is None:
             raise self.error(f"the type of {name}")
+        if tail[4] and (former := _FORMER_LINE.search(tail[4])):
+            line = int(former[1])
         text = ", ".join(part[1:-1] for part in (properties, tail[1]) if part and part != "{}")
         if self.aliases and "#" in text:
             text = _ALIAS_USE.sub(lambda use: self.aliases.get(use[0], use[0]), text)

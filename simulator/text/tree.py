@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
+DYNAMIC = -(2**63)  # In a list of static numbers, the place of an operand.
 FLOAT_BITS = {"bf16": 16, "f16": 16, "f32": 32, "f64": 64}
 
 _SHAPED = re.compile(r"(vector|memref|tensor)<((?:(?:\d+|\?)x)*)(\w+)(?:,\s*(.*))?>", re.S)
