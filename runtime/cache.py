@@ -130,3 +130,13 @@ def default_cache() -> DiskCache:
 def _seal(path: Path, data: bytes) -> bytes:
     """What an entry starts with. It covers the name too, so no entry can pass for another."""
     return MAGIC + bytes.fromhex(digest([path.name, data]))
+
+
+class DiskCodeCache:
+    """Keeps the simulator's machine code in npuc's disk cache."""
+
+    def get(self, key: str) -> bytes | None:
+        return default_cache().get("native", [key])
+
+    def put(self, key: str, data: bytes) -> None:
+        default_cache().put("native", [key], data)

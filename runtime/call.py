@@ -16,6 +16,7 @@ from npuc.runtime.plan.jobs import Job
 from npuc.runtime.plan.program import Program
 from npuc.runtime.plan.tracer import Tracer
 from npuc.runtime.plan.views import Storage, View, allocate
+from npuc.runtime.profile import calls_run, record_stream
 from npuc.runtime.tensor import DeviceTensor
 
 Argument = Array | DeviceTensor | int
@@ -77,6 +78,8 @@ class Call:
 
     def finish(self, recording: Recording) -> list[Array]:
         """Nothing reaches the caller's arrays unless all went well."""
+        if not calls_run():
+            return [np.zeros(view.shape, view.dtype.numpy) for view in recording.results]
         results = [self._result(view) for view in recording.results]
         changed = {i: self._result(recording.copied[i]) for i in recording.written}
         for index, contents in changed.items():
@@ -101,14 +104,16 @@ class Call:
     def _run(self, dispatches: Sequence[Dispatch]) -> None:
         assert self._scratch is not None
         for dispatch in dispatches:
-            buffers = [self._scratch, *dispatch.heaps]
+            buffers, stream = [self._scratch, *dispatch.heaps], dispatch.stream.tobytes()
             try:
-                self._device.run(dispatch.configuration, dispatch.stream.tobytes(), buffers)
+                if calls_run():
+                    self._device.run(dispatch.configuration, stream, buffers)
             except NpuError as error:
                 offset = getattr(error, "stream_offset", None)
                 if offset is None:
                     raise
                 raise error.at(dispatch.locations[dispatch.stream.launch_at(offset)]) from None
+            record_stream(dispatch, stream)
 
     def _buffer(self, view: View) -> Buffer:
         buffer = view.storage.root.buffer or self._scratch
@@ -136,7 +141,7 @@ class FirstCall(Call):
         check: bool,
     ) -> None:
         super().__init__(program, device, arguments)
-        self._check = check
+        self._check = check and calls_run()
         self._planner = Planner(program, device.dispatch_seconds)
         self._tracer = Tracer(program, self._element)
         self._contents: dict[Storage, Array] = {}  # Of storages whose elements the host has read.
@@ -177,6 +182,8 @@ class FirstCall(Call):
                 array = np.asarray(self._arguments[index])
                 self._contents[storage] = packed(array, self.recording.copied[index])
             else:
+                if not calls_run() and first_unwritten(self._buffer(view), view) is not None:
+                    return 0  # The device would have computed it.
                 self._contents[storage] = self._buffer(view).read(storage.start, storage.size)
         return int(elements(self._contents[storage], view, view.offset).item())
 

@@ -1,11 +1,17 @@
 """Counts what the calls inside a `with profile()` do."""
 
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import zip_longest
+
+from npuc.dialect.machines import Machine, machine_named
+from npuc.runtime.modelling import DispatchLog
+from npuc.runtime.plan.dispatch import Dispatch
+from npuc.simulator.timing import Timing, write_picture, write_trace
 
 
 @dataclass
@@ -20,7 +26,26 @@ class Profile:
     vector_elements: int = 0  # Of floating-point and tensor-integer arithmetic.
     scalar_elements: int = 0
     ddr_bytes_by_column: list[int] = field(default_factory=list)
-    modelled_seconds: float | None = None
+    runs: bool = True  # Otherwise the calls are only planned and modelled.
+    log: DispatchLog = field(default_factory=DispatchLog, repr=False, compare=False)
+
+    @property
+    def timing(self) -> Timing:
+        """The timing model's account of the dispatches so far. It is worked out when asked for."""
+        return self.log.timing()
+
+    @property
+    def modelled_seconds(self) -> float:
+        """Device time by the timing model, with the dispatches and the loads of the array."""
+        return self.timing.seconds
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the modelled timeline, for Perfetto."""
+        write_trace(self.log.timing(timeline=True), path)
+
+    def save_picture(self, path: str | os.PathLike[str]) -> None:
+        """Draws the array as SVG, in the configuration that is modelled to work longest."""
+        write_picture(self.timing, path)
 
     @property
     def ddr_bytes(self) -> int:
@@ -41,9 +66,8 @@ class Profile:
             "DDR bytes": f"{self.ddr_bytes:,}",
             "MACs": f"{self.macs:,}",
             "vector share": f"{self.vector_share:.2%}",
+            "modelled time": f"{self.modelled_seconds * 1e3:,.3f} ms",
         }
-        if self.modelled_seconds is not None:
-            rows["modelled time"] = f"{self.modelled_seconds * 1e3:,.3f} ms"
         width = max(map(len, rows.values()))
         return "\n".join(f"{name:<16}{value:>{width}}" for name, value in rows.items())
 
@@ -53,10 +77,16 @@ _adding = threading.Lock()  # Threads that run in copies of one context share it
 
 
 @contextmanager
-def profile() -> Iterator[Profile]:
-    """Counts the calls inside, in this thread. Profiles may nest, and each sees all its calls."""
-    counts = Profile()
-    token = _open.set((*_open.get(), counts))
+def profile(machine: Machine | str | None = None, run: bool = True) -> Iterator[Profile]:
+    """Counts the calls inside, in this thread. Profiles may nest, and each sees all its calls.
+
+    Times are modelled for `machine`, or else for the target's usual one. Without `run`, calls are
+    only planned and modelled: they write nothing and give zeros, and no outer profile sees them.
+    """
+    log = DispatchLog(None if machine is None else machine_named(machine))
+    counts = Profile(runs=run and calls_run(), log=log)
+    outer = () if calls_run() and not run else _open.get()
+    token = _open.set((*outer, counts))
     try:
         yield counts
     finally:
@@ -65,6 +95,20 @@ def profile() -> Iterator[Profile]:
 
 def open_profiles() -> tuple[Profile, ...]:
     return _open.get()
+
+
+def calls_run() -> bool:
+    profiles = _open.get()
+    return not profiles or profiles[-1].runs
+
+
+def record_stream(dispatch: Dispatch, stream: bytes) -> None:
+    """Keeps what the device was given, or would have been, for the timing model."""
+    for counts in _open.get():
+        if not counts.runs:
+            counts.dispatches += 1
+            counts.configurations += counts.log.would_load(dispatch.configuration)
+        counts.log.add(dispatch, stream, counts.configurations)
 
 
 def record(
@@ -77,7 +121,6 @@ def record(
     vector_elements: int = 0,
     scalar_elements: int = 0,
     ddr_bytes_by_column: Sequence[int] = (),
-    modelled_seconds: float | None = None,
 ) -> None:
     """Adds to every open profile. Of `cores`, each keeps the largest."""
     with _adding:
@@ -91,5 +134,3 @@ def record(
             counts.scalar_elements += scalar_elements
             columns = zip_longest(counts.ddr_bytes_by_column, ddr_bytes_by_column, fillvalue=0)
             counts.ddr_bytes_by_column = [sum(pair) for pair in columns]
-            if modelled_seconds is not None:
-                counts.modelled_seconds = (counts.modelled_seconds or 0.0) + modelled_seconds

@@ -23,6 +23,7 @@ from npuc.runtime.plan.views import Storage
 
 MOST_WAVES = 4000  # Of one dispatch: about half of the memory that the driver has for streams.
 SLOWEST_CLOCK = 0.8e9  # Hertz, in the lowest power mode.
+WORTH_A_PLAN = 100_000  # Cycles. Skipping fewer does not pay for planning again as integers change.
 SPLIT_GAIN = 0.9  # Splitting a reduction has to save at least a tenth.
 
 
@@ -34,7 +35,8 @@ class Dispatch:
     stream: Stream
     heaps: tuple[Buffer, ...]
     buffer_sizes: tuple[int, ...]  # As far as the stream reaches into each.
-    locations: tuple[SourceLocation | None, ...]  # Of each launch.
+    locations: tuple[SourceLocation | None, ...]  # Of each launch,
+    names: tuple[str, ...]  # as are these.
 
     @property
     def commands(self) -> list[Command]:
@@ -46,13 +48,24 @@ class Guard(NamedTuple):
 
     schedule: Schedule
     scalars: tuple[tuple[int, Scalar], ...]
+    cycles: float  # Of the launch.
     spans: tuple[Span, ...] | None
 
     def holds(self, integers: Mapping[int, int]) -> bool:
         values = {
             i: s.value if s.variable is None else integers[s.variable] for i, s in self.scalars
         }
-        return self.schedule.spans(values) == self.spans
+        return _if_worthwhile(self.schedule.spans(values), self.schedule, self.cycles) == self.spans
+
+
+def _if_worthwhile(
+    spans: tuple[Span, ...] | None, schedule: Schedule, cycles: float
+) -> tuple[Span, ...] | None:
+    """Masked tiles change no result, so a few are better computed than planned around."""
+    if spans is None:
+        return None
+    kept = sum(end - first for first, end in spans) / (len(spans) * schedule.all_tiles[1])
+    return spans if (1 - kept) * cycles > WORTH_A_PLAN else None
 
 
 class _Scheduled(NamedTuple):
@@ -128,7 +141,8 @@ class Planner:
             scalars = tuple((argument, launch.scalars[argument]) for argument in sorted(used))
             spans = schedule.spans({argument: scalar.value for argument, scalar in scalars})
             if any(scalar.variable is not None for _, scalar in scalars):
-                self.guards.add(Guard(schedule, scalars, spans))
+                spans = _if_worthwhile(spans, schedule, cycles)
+                self.guards.add(Guard(schedule, scalars, cycles, spans))
             seconds = cycles / SLOWEST_CLOCK
             yield _Scheduled(
                 launch, self._configuration, schedule.waves(spans), seconds, job.location
@@ -176,4 +190,5 @@ class Planner:
             tuple(buffer for buffer in numbers if buffer is not None),
             tuple(reach.values()),
             tuple(part.location for part in parts),
+            tuple(part.launch.routine.name for part in parts),
         )

@@ -194,6 +194,12 @@ class Stream:
         fragment = int(np.searchsorted(self._positions, offset // 4, side="right")) - 1
         return self._fragments[max(fragment, 0)][1]
 
+    def launch_ends(self) -> list[int]:
+        """For each launch, the byte that follows its last command."""
+        ends = [*(4 * self._positions[1:]).tolist(), self._words.nbytes]
+        last = {number: end for (_, number), end in zip(self._fragments, ends, strict=True)}
+        return [last.get(number, 0) for number in range(max(last, default=-1) + 1)]
+
     def commands(self) -> Iterator[Command]:
         """The same stream as commands."""
         for (fragment, _), position in zip(self._fragments, self._positions.tolist(), strict=True):

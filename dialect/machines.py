@@ -1,0 +1,156 @@
+"""How fast the NPUs are: the timing model's parameters, and a profile for each kind of machine.
+
+Names such as `ddr-05` are rows of benchmarks/published/hardware-results.csv, which gives their
+sources. Figures marked *fitted* come from `benchmarks/fit_timing.py`. The core's are those of the
+AIE-ML architecture manual (AM020) and of Peano's scheduling tables (llvm-aie, AIE2Schedule.td);
+AIE2P is taken to have the same latencies.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from npuc.dialect.errors import NpuError
+from npuc.dialect.target import NPU1, NPU2, Target
+
+# A core issues, in one cycle: two loads, a store, a scalar op, a move and a vector op. Integer
+# vector arithmetic and shuffles take the move slot; products and f32 sums take the vector slot.
+LOAD_UNITS = 2
+REGISTER_BITS = 512
+LOAD_LATENCY = 7  # Cycles, as are the next six.
+VECTOR_LATENCY = 6
+FLOAT_ACCUMULATE_LATENCY = 4  # From one product to the next on the same accumulator.
+INTEGER_ACCUMULATE_LATENCY = 2
+CONVERT_LATENCY = 2  # Into or out of an accumulator. Other moves are bypassed, and take 1.
+BRANCH_CYCLES = 6  # A jump and its five delay slots.
+LOCK_CYCLES = 4  # Assumed, as are the next two. No published row is sensitive to them.
+DESCRIPTOR_CYCLES = 8  # For a DMA channel to go from one descriptor to the next.
+EMULATED_CYCLES = 40  # A scalar division or floating-point op, for which there is no hardware.
+
+# DDR is read and written in whole lines, in bursts that end at a multiple of DDR_BURST_BYTES.
+# Successive bursts go to the memory's channels in turn, and one channel gives only a part of the
+# bandwidth, so a stride that always meets the same one is slow (ddr-08 to -11, -14, -15).
+DDR_LINE_BYTES = 64
+DDR_BURST_BYTES = 256
+DDR_CHANNELS = 4
+DDR_CHANNEL_SHARE = 0.28
+
+
+class Product(NamedTuple):
+    """What mlir-aie makes of a `vector.contract`. A shared operand is prepared only once."""
+
+    steps: int  # Vector instructions, one after the other on the accumulator.
+    left_moves: int = 0
+    right_moves: int = 0
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What all NPUs of one target have in common."""
+
+    target: Target
+    memory_port_bits: int  # Of each load and store unit.
+    accumulator_bytes: int
+    lanes_multiplied: int  # In one cycle, of bf16 taken lane by lane.
+    products: Mapping[tuple[int, int, int, int], Product]  # By operand bits, M, K and N.
+    stream_bytes: int  # In one cycle.
+    shortest_burst_bytes: float  # A shorter DDR burst takes as long as one of this size.
+    write_seconds: float  # For the firmware to run one command of the instruction stream,
+    word_seconds: float  # each further word of a block write,
+    patch_seconds: float  # and an address patch.
+    configuration_seconds: float
+    read_latency_seconds: float = 1.3e-6  # Before a shim task's first word (stream-01, -02).
+    write_latency_seconds: float = 0.17e-6  # (stream-03, -04)
+
+
+AIE2 = Generation(
+    NPU1,
+    memory_port_bits=256,
+    accumulator_bytes=1152,
+    lanes_multiplied=16,
+    products={(16, 4, 8, 4): Product(1), (8, 4, 8, 8): Product(1), (16, 4, 2, 8): Product(1)},
+    stream_bytes=4,  # stream-02, -04, -05
+    shortest_burst_bytes=180,  # fitted
+    write_seconds=100e-9,  # dispatch-07
+    word_seconds=14.6e-9,  # dispatch-07
+    patch_seconds=2.3e-6,  # What is left of dispatch-08.
+    configuration_seconds=3.4e-3,  # reconfigure-01
+)
+AIE2P = Generation(
+    NPU2,
+    memory_port_bits=512,
+    accumulator_bytes=1280,
+    lanes_multiplied=32,
+    products={
+        # Exact bf16 is eight lane-by-lane products of shuffled and broadcast operands.
+        (16, 8, 8, 4): Product(8, 18, 8),
+        (16, 4, 8, 4): Product(8, 18, 8),
+        # With these conversions to BFP16, a 2 by 2 block runs about as fast as core_kernel-10.
+        (16, 8, 8, 8): Product(1, 3, 3),
+        (16, 4, 8, 8): Product(1, 3, 3),
+        (8, 8, 8, 8): Product(1),
+        (16, 8, 2, 8): Product(1),
+    },
+    stream_bytes=8,  # stream-06
+    shortest_burst_bytes=64,  # fitted
+    write_seconds=64e-9,  # dispatch-09
+    word_seconds=9.3e-9,  # npu1's, scaled like the write.
+    patch_seconds=64e-9,  # Taken to be one write.
+    configuration_seconds=4.9e-3,  # reconfigure-02
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """One kind of computer: its NPU's clock, its path to DDR, and its driver's round trip."""
+
+    name: str
+    generation: Generation
+    clock_hertz: float
+    ddr_bandwidth: float  # Bytes a second in one direction,
+    ddr_combined_bandwidth: float  # and in both together.
+    dispatch_seconds: float
+
+    @property
+    def target(self) -> Target:
+        return self.generation.target
+
+
+MACHINES = {
+    machine.name: machine
+    for machine in (
+        # Strix Point and Strix Halo: clock-05, ddr-05, ddr-07, dispatch-01.
+        Machine("strix", AIE2P, 1.8e9, 57e9, 76e9, 60e-6),
+        # Krackan Point with DDR5-5600: clock-04, ddr-02.
+        Machine("krackan", AIE2P, 1.8e9, 50e9, 68e9, 100e-6),
+        # Krackan Point with LPDDR5X-7500: ddr-13, dispatch-02.
+        Machine("krackan-lpddr5x", AIE2P, 1.8e9, 98e9, 98e9, 56e-6),
+        # Phoenix laptops: clock-01, ddr-01, dispatch-05.
+        Machine("phoenix", AIE2, 1.0e9, 18e9, 36e9, 108e-6),
+        # A Phoenix desktop (Ryzen 7 8700G): clock-02, ddr-03, dispatch-05.
+        Machine("phoenix-desktop", AIE2, 1.8e9, 29e9, 58e9, 108e-6),
+    )
+}
+DEFAULT_MACHINES = {NPU1.name: "phoenix", NPU2.name: "strix"}
+
+
+def machine_named(machine: Machine | str) -> Machine:
+    """One of `MACHINES`, or the caller's own if its figures make sense."""
+    if not isinstance(machine, Machine):
+        if not isinstance(machine, str) or machine not in MACHINES:
+            raise NpuError(f"unknown machine {machine!r}; the machines are {', '.join(MACHINES)}")
+        return MACHINES[machine]
+    rates = (machine.clock_hertz, machine.ddr_bandwidth, machine.ddr_combined_bandwidth)
+    if not all(1e7 <= rate <= 1e13 for rate in rates) or not 0 <= machine.dispatch_seconds <= 1:
+        raise NpuError(f"the clock, a bandwidth or the dispatch time of {machine.name} is absurd")
+    return machine
+
+
+def machine_for(target: Target, machine: Machine | str | None = None) -> Machine:
+    """The profile given or named, or else the target's default."""
+    found = machine_named(DEFAULT_MACHINES[target.name] if machine is None else machine)
+    if found.target != target:
+        raise NpuError(
+            f"{found.name} has an {found.target.name}, but the design is for {target.name}"
+        )
+    return found

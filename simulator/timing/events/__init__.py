@@ -1,0 +1,1 @@
+"""The discrete-event engine, in the subset of Python that `native.translate` compiles."""

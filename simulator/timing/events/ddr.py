@@ -1,0 +1,49 @@
+"""The path to DDR, which all columns share."""
+
+from npuc.dialect.machines import DDR_BURST_BYTES, DDR_CHANNELS, DDR_LINE_BYTES
+from npuc.dialect.target import WORD
+from npuc.simulator.engine.patterns import locate, run_left
+from npuc.simulator.timing.events.state import Channel, Model, Server
+
+SERVERS_EACH_WAY = 1 + DDR_CHANNELS
+SERVERS = 1 + 2 * SERVERS_EACH_WAY
+
+
+def request(channel: Channel, words: int) -> int:
+    """Asks for the next words of a shim's transfer, and gives the time when they are through."""
+    model = channel.model
+    port = 1 + channel.sends * SERVERS_EACH_WAY
+    position = channel.position
+    end = position + words
+    while position < end:
+        run = run_left(channel.descriptor, position, end)
+        address = (channel.first + locate(channel.descriptor, position)) * WORD
+        _add_run(model, port, address, address + run * WORD)
+        position += run
+    model.ddr_bytes[channel.sends] += words * WORD
+    done = _serve(model, model.ddr[0])
+    for server in range(port, port + SERVERS_EACH_WAY):
+        done = max(done, _serve(model, model.ddr[server]))
+    return done
+
+
+def _add_run(model: Model, port: int, start: int, stop: int) -> None:
+    address = start // DDR_LINE_BYTES * DDR_LINE_BYTES
+    stop = (stop + DDR_LINE_BYTES - 1) // DDR_LINE_BYTES * DDR_LINE_BYTES
+    while address < stop:
+        burst = address // DDR_BURST_BYTES
+        size = min((burst + 1) * DDR_BURST_BYTES, stop) - address
+        model.ddr[0].load += size
+        model.ddr[port].load += max(size, model.shortest_burst)
+        model.ddr[port + 1 + burst % DDR_CHANNELS].load += size
+        address += size
+
+
+def _serve(model: Model, server: Server) -> int:
+    if not server.load:
+        return 0
+    duration = server.load * server.byte_time
+    server.load = 0
+    server.busy += duration
+    server.free_at = max(server.free_at, model.now) + duration
+    return server.free_at
