@@ -69,10 +69,8 @@ class BlockFormat(DType):
                 *values.shape[:-1], -1, self.block
             )
             if not np.isfinite(blocks).all():
-                raise NpuError(
-                    f"the weights are not finite in f32 (one is {blocks[~np.isfinite(blocks)][0]}), "
-                    f"and {self} has no infinity or NaN"
-                )
+                found = blocks[~np.isfinite(blocks)][0]
+                raise NpuError(f"{self} cannot hold non-finite weights, and one is {found} in f32")
             codes, scales = self.choose(blocks)
             if self.scale == "f16":
                 scales = scales.astype(np.float16).astype(np.float32)

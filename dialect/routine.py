@@ -128,6 +128,11 @@ class Routine:
         return bool(self.of_kind("contract"))
 
     @cached_property
+    def has_large_tiles(self) -> bool:
+        """Whether a result's tile may take several slots, as products and micro-tiles need."""
+        return self.contracts or any(node.tiled_loops for node in self.nodes)
+
+    @cached_property
     def varying(self) -> frozenset[Node]:
         """The nodes that have a value for each iteration of the sequential loop."""
         found: set[Node] = set()

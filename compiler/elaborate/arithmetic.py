@@ -213,7 +213,7 @@ def _product_dtype(lhs: DType, rhs: DType) -> DType:
         return floats.pop() if len(floats) == 1 else f32
     if others == {i8}:
         return i32
-    if all(is_packed(dtype) for dtype in others):
+    if all(dtype == i8 or is_packed(dtype) for dtype in others):
         return f32
     raise NpuError(
         f"cannot multiply {lhs} by {rhs}: a product takes floats, i8 or block formats; "

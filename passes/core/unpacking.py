@@ -26,7 +26,7 @@ _Factors = tuple[Lanes, Lanes]  # Each has 32 numbers in bf16.
 
 
 class _Block(NamedTuple):
-    """Columns that share their scales: `panels` of 8, the `first` counted from the matrix's start."""
+    """Columns that share their scales: `panels` of 8, from the matrix's `first` on."""
 
     codes: Index
     scales: Index

@@ -33,7 +33,7 @@ def gemv_of(nest: Nest, contraction: Node) -> str | None:
 
 
 def stays_packed(nest: Nest, load: Node) -> bool:
-    return all(gemv_of(nest, user) for user in nest.routine.users(load))
+    return all(gemv_of(nest, u) and u.operands[1] is load for u in nest.routine.users(load))
 
 
 def moved_to_work_area(work: Workspace, source: MicroTiles) -> MicroTiles:
@@ -55,7 +55,7 @@ def multiply(work: Workspace, function: str, result: Tile, a: Panels, b: MicroTi
 
 
 def unpack(work: Workspace, function: str, source: MicroTiles, tile: Tile, turned: bool) -> None:
-    """Widens into `tile`, which unless `turned` has the matrix's own rows. Turned is the fast way."""
+    """Widens into `tile`. It is fast if that is `turned`: if its rows are the matrix's columns."""
     groups, depth = ceil_div(source.rows, TILE), ceil_div(source.columns, BLOCK)
     pitch = groups * TILE * WORD
     if turned and tile.row == pitch and tile.step and tile.rows == depth * BLOCK:

@@ -147,7 +147,7 @@ def _longest_step(tiling: Tiling) -> int:
     nest, k, longest = tiling.nest, tiling.nest.axis("k"), LONGEST_STEP
     for index, node in enumerate(nest.routine.transfers):
         layout, ring = nest.layouts[index], tiling.ring(index)
-        if node.op == "store" and nest.routine.contracts:
+        if node.op == "store" and nest.routine.has_large_tiles:
             continue
         size = node.dtype.size if layout.dense else WORD
         if ring is COLUMN_RING and tiling.share(index) != "whole":

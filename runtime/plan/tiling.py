@@ -151,4 +151,4 @@ class Tiling:
     def _can_strip(self, index: int) -> bool:
         """A product's result leaves in strips of rows, since it is far larger than a slot."""
         layout = self.nest.layouts[index]
-        return self.nest.routine.contracts and layout.rows == self.nest.axis("m")
+        return self.nest.routine.has_large_tiles and layout.rows == self.nest.axis("m")
