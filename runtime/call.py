@@ -11,6 +11,7 @@ from npuc.runtime import checking
 from npuc.runtime.device import Buffer, Device
 from npuc.runtime.interpreter.evaluator import Evaluator
 from npuc.runtime.memory import elements, first_unwritten, memory_of, packed, read_view
+from npuc.runtime.options import Options
 from npuc.runtime.plan.dispatch import Dispatch, Guard, Planner
 from npuc.runtime.plan.jobs import Job
 from npuc.runtime.plan.program import Program
@@ -138,15 +139,15 @@ class FirstCall(Call):
         program: Program,
         device: Device,
         arguments: Sequence[Argument],
-        check: bool,
+        options: Options,
     ) -> None:
         super().__init__(program, device, arguments)
-        self._check = check and calls_run()
-        self._planner = Planner(program, device.dispatch_seconds)
+        self._check = options.check and calls_run()
+        self._planner = Planner(program, device.dispatch_seconds, options.prefetch)
         self._tracer = Tracer(program, self._element)
         self._contents: dict[Storage, Array] = {}  # Of storages whose elements the host has read.
         self._values: list[View | int] = []
-        self.recording = Recording({}, reusable=not check)
+        self.recording = Recording({}, reusable=not options.check)
         for index, argument in enumerate(arguments):
             dtype = program.kernel.argument_types[index]
             if isinstance(argument, DeviceTensor):

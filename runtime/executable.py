@@ -46,18 +46,19 @@ class Executable:
         return tuple(self._runner.program.configurations.values())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """An `npu.options` block can still choose the device, or turn checking on."""
+        """An `npu.options` block can still choose the device, check, or stop prefetching."""
         call, settings = self.signature.bind(args, kwargs), active_settings()
         options = replace(
             self.options,
             device=self.options.device or settings.get("device"),
             check=self.options.check or settings.get("check", False),
+            prefetch=self.options.prefetch and settings.get("prefetch", True),
         )
         return call.finish(self.run(call.arguments, options))
 
     def run(self, arguments: Sequence[Argument], options: Options) -> list[Array]:
         """Runs on the flat arguments that the signature gives."""
-        return self._runner.run(arguments, self._device(options), options.check)
+        return self._runner.run(arguments, self._device(options), options)
 
     def dispatches(self, /, *args: Any, **kwargs: Any) -> list[Dispatch]:
         """What a call would give the device. Only those whose results the host reads are run."""
@@ -65,7 +66,7 @@ class Executable:
 
     def plan(self, arguments: Sequence[Argument], options: Options) -> list[Dispatch]:
         """The same for flat arguments."""
-        return self._runner.dispatches(arguments, self._device(options))
+        return self._runner.dispatches(arguments, self._device(options), options)
 
     def save(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Writes `aie.mlir`, with the runtime sequence for these arguments, and `insts.bin`.

@@ -15,6 +15,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "device": ("sim", "xrt", None),
     "check": (False, True),
     "precision": ("exact", "fast"),
+    "prefetch": (False, True),
 }
 
 _active: ContextVar[Mapping[str, Any]] = ContextVar("npuc.options", default=MappingProxyType({}))
@@ -28,6 +29,7 @@ class Options:
     device: str | None = None
     check: bool = False
     precision: Literal["exact", "fast"] = "exact"
+    prefetch: bool = True  # Whether a wave's reads may start while the wave before computes.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -57,7 +59,7 @@ def current_options(defaults: Mapping[str, Any] | None = None, **overrides: Any)
 
 @contextmanager
 def options(**settings: Any) -> Iterator[None]:
-    """Set `target`, `device`, `check` or `precision` for the calls inside, in this thread."""
+    """Set any of the fields of `Options` for the calls inside, in this thread."""
     token = _active.set({**_active.get(), **validate(settings)})
     try:
         yield

@@ -3,6 +3,7 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from npuc.dialect.dtypes import Array
 from npuc.runtime.call import Argument, Call, FirstCall, Recording
 from npuc.runtime.device import Device
 from npuc.runtime.memory import memory_of
+from npuc.runtime.options import Options
 from npuc.runtime.plan.dispatch import Dispatch
 from npuc.runtime.plan.program import Program
 from npuc.runtime.tensor import DeviceTensor
@@ -25,34 +27,39 @@ class Runner:
         self.program = program
         self._plans: weakref.WeakKeyDictionary[Device, _Plans] = weakref.WeakKeyDictionary()
 
-    def run(
-        self, arguments: Sequence[Argument], device: Device, check: bool = False
-    ) -> list[Array]:
+    def run(self, arguments: Sequence[Argument], device: Device, options: Options) -> list[Array]:
         with memory_of(device).lock:
-            recordings = self._recordings(arguments, device)
-            for recording in () if check else recordings:
+            recordings = self._recordings(arguments, device, options.prefetch)
+            for recording in () if options.check else recordings:
                 if recording.adapt(self.program, arguments):
                     return Call(self.program, device, arguments).replay(recording)
-            call = FirstCall(self.program, device, arguments, check)
+            call = FirstCall(self.program, device, arguments, options)
             recording = call.plan(run=True)
             if recording.reusable:
                 recordings[:] = [recording, *recordings[: KEPT_PLANS - 1]]
             return call.finish(recording)
 
-    def dispatches(self, arguments: Sequence[Argument], device: Device) -> list[Dispatch]:
+    def dispatches(
+        self, arguments: Sequence[Argument], device: Device, options: Options
+    ) -> list[Dispatch]:
         """What a call would give the device. Dispatches whose results the host reads do run."""
         with memory_of(device).lock:
-            call = FirstCall(self.program, device, arguments, check=False)
+            call = FirstCall(self.program, device, arguments, replace(options, check=False))
             return call.plan(run=False).dispatches
 
-    def _recordings(self, arguments: Sequence[Argument], device: Device) -> list[Recording]:
-        key = tuple(
-            argument.key_on(device)
-            if isinstance(argument, DeviceTensor)
-            else argument.shape
-            if isinstance(argument, np.ndarray)
-            else None
-            for argument in arguments
+    def _recordings(
+        self, arguments: Sequence[Argument], device: Device, prefetch: bool
+    ) -> list[Recording]:
+        key = (
+            prefetch,
+            *(
+                argument.key_on(device)
+                if isinstance(argument, DeviceTensor)
+                else argument.shape
+                if isinstance(argument, np.ndarray)
+                else None
+                for argument in arguments
+            ),
         )
         plans = self._plans.setdefault(device, OrderedDict())
         recordings = plans.setdefault(key, [])

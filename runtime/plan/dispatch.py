@@ -79,7 +79,8 @@ class _Scheduled(NamedTuple):
 class Planner:
     """Plans the jobs of one call, a batch at a time, in one scratch buffer."""
 
-    def __init__(self, program: Program, dispatch_seconds: float | None) -> None:
+    def __init__(self, program: Program, dispatch_seconds: float | None, prefetch: bool) -> None:
+        self._prefetch = prefetch
         self._program, self._dispatch_seconds = program, dispatch_seconds
         self._configuration = next(iter(program.configurations.values()))
         self._arena = Arena(MAX_BUFFER_BYTES)
@@ -186,7 +187,7 @@ class Planner:
             work.append((Work(part.launch, part.waves), places))
         return Dispatch(
             parts[0].configuration,
-            Stream(self._program.target, work, Place(0, self._dump.address)),
+            Stream(self._program.target, work, Place(0, self._dump.address), self._prefetch),
             tuple(buffer for buffer in numbers if buffer is not None),
             tuple(reach.values()),
             tuple(part.location for part in parts),

@@ -2,7 +2,7 @@
 
 For each wave the stream writes the descriptors and starts the tasks, waits for the wave before it,
 and only then starts the shim tasks that touch what that wave touched. So the next weights load
-while this step still computes.
+while this step still computes. Without `prefetch`, the wait comes first.
 """
 
 from collections.abc import Iterator, Sequence
@@ -100,7 +100,11 @@ class Stream:
     """The stream of a dispatch. `patch` moves what follows the call's integers."""
 
     def __init__(
-        self, target: Target, work: Sequence[tuple[Work, Sequence[Place]]], dump: Place
+        self,
+        target: Target,
+        work: Sequence[tuple[Work, Sequence[Place]]],
+        dump: Place,
+        prefetch: bool,
     ) -> None:
         self._fragments: list[tuple[_Fragment, int]] = []  # Each with the number of its launch.
         places: list[tuple[int, int, int]] = []  # Rows of (buffer, offset, launch's transfer).
@@ -117,7 +121,7 @@ class Stream:
                 )
                 end = 0 if previous is None else 1 - previous.usage.end
                 parts = _parts(wave, end, held)
-                if previous and not parts.usage.can_follow(previous.usage):
+                if previous and not (prefetch and parts.usage.can_follow(previous.usage)):
                     parts = _parts(wave, end, frozenset())
                     order = [previous.wait, parts.before]
                 else:
