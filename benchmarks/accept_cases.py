@@ -31,12 +31,31 @@ def beam_attention() -> None:
     kernels.beam_attention(data(1, 3, 4, 64), prefix, prefix, own, own)
 
 
+def grouped_matmul() -> None:
+    counts = np.array([1, 0, 33, 2])
+    kernels.grouped_matmul(data(40, 100), data(4, 100, 70), counts)
+    for format in ("q4_0", "q8_0"):
+        experts = npu.quantize(data(4, 70, 100), format)
+        kernels.grouped_matmul(data(40, 100), experts, counts, layout="EID")
+
+
+def lm_head() -> None:
+    head = kernels.LMHead(data(1031, 100), "bfloat8_b", max_columns=256, activations="bfloat8_b")
+    head(data(32, 100))
+    head.argmax(data(1, 100))
+
+
 CASES: dict[str, Callable[[], object]] = {
     "matmul": matmul,
     "softmax": lambda: kernels.softmax(data(37, 1031)),
     "rms_norm": lambda: kernels.rms_norm(data(37, 576), data(576)),
     "attention": attention,
     "beam_attention": beam_attention,
+    "grouped_matmul": lambda: kernels.grouped_matmul(
+        data(40, 96), data(3, 96, 70), np.array([7, 0, 30], np.int32)
+    ),
+    "grouped_matmul": grouped_matmul,
+    "LMHead": lm_head,
     "rope": lambda: kernels.rope(data(1, 3, 5, 64), data(40, 32), data(40, 32), 7),
     "append_kv": lambda: kernels.append_kv(data(1, 2, 40, 64), data(1, 2, 3, 64), 7),
 }

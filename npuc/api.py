@@ -45,6 +45,7 @@ from npuc.dialect.formats import bfloat8_b, q4_0, q8_0
 from npuc.kernel import Kernel, jit, load
 from npuc.lowering import load_executable
 from npuc.runtime.executable import Executable
+from npuc.runtime.mesh import Mesh, Sharded
 from npuc.runtime.options import options
 from npuc.runtime.profile import Profile, profile
 from npuc.runtime.simulation import Simulation
@@ -59,9 +60,11 @@ __all__ = [
     "Executable",
     "Index",
     "Kernel",
+    "Mesh",
     "NpuError",
     "Profile",
     "Simulation",
+    "Sharded",
     "Tensor",
     "abs",
     "arange",

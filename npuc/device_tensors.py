@@ -1,15 +1,17 @@
 """Putting tensors on the device."""
 
+import os
 from typing import Any
 
 import numpy as np
 
-from npuc.dialect.dtypes import DTYPES, DType, bf16
+from npuc.dialect.dtypes import DTYPES, DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import weight_format
 from npuc.runtime import host_arrays
 from npuc.runtime.devices import resolve
 from npuc.runtime.options import current_options
+from npuc.runtime.packed_weights import pack_weights, weight_cache
 from npuc.runtime.tensor import DeviceTensor
 
 
@@ -27,12 +29,15 @@ def to_device(array: Any) -> DeviceTensor:
     return DeviceTensor(host_arrays.narrowed("array", array, dtype), dtype, device)
 
 
-def quantize(array: Any, format: str | DType) -> DeviceTensor:
+def quantize(
+    array: Any, format: str | DType, cache: str | os.PathLike[str] | bool = False
+) -> DeviceTensor:
     """Weights on the device in "bfloat8_b", "q8_0" or "q4_0", or rounded to plain "bf16".
 
     Blocks run along the last axis, so `x @ w.T` is the fast way round. `.numpy()` gives the values
-    that the result stands for.
+    that the result stands for. `cache` is a folder that keeps the packed bytes, or True for npuc's.
     """
     dtype, values = weight_format(format), host_arrays.as_weights("array", array)
     device, _ = resolve(current_options())
-    return DeviceTensor(values.astype(bf16.numpy) if dtype == bf16 else values, dtype, device)
+    data = pack_weights(values, dtype, weight_cache(cache))
+    return DeviceTensor.from_bytes(data, values.shape, dtype, device)

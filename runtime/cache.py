@@ -60,6 +60,7 @@ class DiskCache:
 
     folder: Path
     max_bytes: int = MAX_BYTES
+    marks_use: bool = True  # Otherwise a hit writes nothing, and the oldest entries go first.
 
     def fetch(self, kind: str, key: Key, build: Callable[[], bytes]) -> bytes:
         """The entry, built and stored first if it is absent or damaged."""
@@ -79,8 +80,9 @@ class DiskCache:
         data = stored[len(MAGIC) + _DIGEST_BYTES :]
         if not stored.startswith(_seal(path, data)):
             return None
-        with suppress(OSError):
-            os.utime(path)
+        if self.marks_use:
+            with suppress(OSError):
+                os.utime(path)
         return data
 
     def put(self, kind: str, key: Key, data: bytes) -> None:

@@ -19,6 +19,7 @@ class Profile:
     """Device figures are counted by the simulator as it runs. A real NPU gives none of them."""
 
     compilations: int = 0
+    packed_bytes: int = 0  # Of weights that the host had to pack.
     dispatches: int = 0
     configurations: int = 0  # Loads of the array.
     cores: int = 0  # The most that computed in one dispatch.
@@ -114,6 +115,7 @@ def record_stream(dispatch: Dispatch, stream: bytes) -> None:
 def record(
     *,
     compilations: int = 0,
+    packed_bytes: int = 0,
     dispatches: int = 0,
     configurations: int = 0,
     cores: int = 0,
@@ -126,6 +128,7 @@ def record(
     with _adding:
         for counts in _open.get():
             counts.compilations += compilations
+            counts.packed_bytes += packed_bytes
             counts.dispatches += dispatches
             counts.configurations += configurations
             counts.cores = max(counts.cores, cores)

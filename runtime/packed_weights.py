@@ -1,0 +1,56 @@
+"""Packs weights into the bytes of their device tensor, at most once if there is a cache."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array, DType
+from npuc.dialect.errors import NpuError
+from npuc.dialect.formats import LAYOUT_VERSION
+from npuc.runtime.cache import DiskCache, cache_folder
+from npuc.runtime.memory import packed
+from npuc.runtime.plan.views import allocate
+from npuc.runtime.profile import record
+
+MAX_CACHE_BYTES = 2**34
+_HASHED_AT_ONCE = 2**22  # Elements, so that a strided array is never copied whole.
+
+
+def weight_cache(folder: str | os.PathLike[str] | bool) -> DiskCache | None:
+    """The cache in a folder, in npuc's own folder for True, or none for False."""
+    if isinstance(folder, bool):
+        return _cache_in(cache_folder()) if folder else None
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except (OSError, TypeError, ValueError) as error:
+        raise NpuError(f"cannot keep packed weights in {folder!r}: {error}") from None
+    return _cache_in(Path(folder))
+
+
+def pack_weights(values: Array, dtype: DType, cache: DiskCache | None) -> Array:
+    """The key holds every byte of the values, so a changed weight never meets an old entry."""
+
+    def pack() -> Array:
+        data = packed(values, allocate(values.shape, dtype))
+        record(packed_bytes=data.size)
+        return data
+
+    if cache is None:
+        return pack()
+    key = [f"{LAYOUT_VERSION} {dtype} {values.dtype} {values.shape}", _digest(values)]
+    return np.frombuffer(cache.fetch("weights", key, lambda: pack().tobytes()), np.uint8)
+
+
+def _cache_in(folder: Path) -> DiskCache:
+    return DiskCache(folder / "weights", MAX_CACHE_BYTES, marks_use=False)
+
+
+def _digest(values: Array) -> bytes:
+    state = hashlib.sha256()
+    bits = values.view(f"V{values.itemsize}")
+    flags = ("external_loop", "buffered", "zerosize_ok")
+    for chunk in np.nditer(bits, flags, order="C", buffersize=_HASHED_AT_ONCE):
+        state.update(np.ascontiguousarray(chunk).view(np.uint8).data)
+    return state.digest()
