@@ -31,7 +31,11 @@ class SimDevice:
         own = [buffer for buffer in buffers if isinstance(buffer, HostBuffer)]
         if len(own) != len(buffers):
             raise NpuError("the simulator was given a buffer of another device")
-        record_dispatch(self._array.run(configuration.text, stream, own))
+        counts = self._array.run(configuration.text, stream, own)
+        if counts.warnings:
+            self._array.unload()
+            raise counts.warnings[0]
+        record_dispatch(counts)
 
 
 def record_dispatch(counts: Counts) -> None:

@@ -98,14 +98,16 @@ class Simulation:
         except SimulatorFault as fault:
             raise _with_line(fault, program) from None
         record_dispatch(counts)
-        faults = [*counts.warnings]
-        for position, each in enumerate(arguments):
-            if isinstance(each, np.ndarray):
-                faults += _unwritten(position, buffers[id(each)])
-        for fault in faults:
-            if self._strict:
-                raise fault
-            warnings.warn(str(_with_line(fault, program)), RuntimeWarning, stacklevel=2)
+        unwritten = [
+            fault
+            for position, each in enumerate(arguments)
+            if isinstance(each, np.ndarray)
+            for fault in _unwritten(position, buffers[id(each)])
+        ]
+        if unwritten and self._strict:
+            raise unwritten[0]
+        for fault in (*counts.warnings, *unwritten):
+            warnings.warn(str(fault), RuntimeWarning, stacklevel=2)
         for each in arrays:
             _download(each, buffers[id(each)])
 

@@ -61,8 +61,9 @@ class Array:
     """One NPU of either generation. Threads may share it: their dispatches take turns.
 
     `seed` shuffles the order in which cores and DMAs act. `stand_ins` gives Python functions for
-    the kernels that a design only declares. With `strict` off, races are not looked for, and data
-    left in flight is a warning.
+    the kernels that a design only declares. With `strict` off the array is as forgiving as hardware
+    usually is: it comes to rest before each command, races are not looked for, and data left in
+    flight is a warning, as tokens that no sync takes always are.
     """
 
     def __init__(
@@ -100,6 +101,10 @@ class Array:
         signals.run_handlers, signals.fetch_error = addresses[2:]
         signals.error = I64(self._scratch[4:].ctypes.data)
         return signals
+
+    def unload(self) -> None:
+        with self._lock:
+            self._loaded = None
 
     def designs(self, text: str) -> list[Design]:
         with self._lock:
@@ -150,7 +155,7 @@ class Array:
             self._images[design] = Image(self._arena, design, program)
         image = self._images[design]
         image.load(kept)
-        image.machine.finds_races = self._strict
+        image.machine.strict = self._strict
         image.machine.stand_in = self._stand_ins.attach(image)
         for task in design.tasks:
             engine.call(scheduler.start_task, image.channels[task.port], task.descriptor, task.runs)
@@ -229,12 +234,13 @@ class Array:
         machine = image.machine
         if machine.position < machine.end:
             raise stalls.deadlock(image)
-        if not self._engine.call(scheduler.is_at_rest, machine):
+        rest = self._engine.call(scheduler.left_behind, machine)
+        warnings = (stalls.leftovers(image),) if rest else ()
+        if rest == state.Rest.DATA:
             if self._strict:
-                raise stalls.leftovers(image)
+                raise warnings[0]
             self._loaded = None  # Its tasks point into buffers that may not outlive this call.
-            return (stalls.leftovers(image),)
-        if self._engine.call(scheduler.end_dispatch, machine) > _MAX_EPOCH:
+        elif self._engine.call(scheduler.end_dispatch, machine) > _MAX_EPOCH:
             self._engine.call(scheduler.restart_clocks, machine)
             image.clear_stamps()
-        return ()
+        return warnings

@@ -23,6 +23,7 @@ from npuc.simulator.text.tree import Operation, Value
 DEFAULT_STACK_BYTES = 1024
 _BUNDLES = ("Core", "DMA", "FIFO", "South", "West", "North", "East", "PLIO", "NOC", "Trace")
 _DMA, _TILE_CONTROL = 1, 10
+_DECLARATIONS = ("aie.buffer", "aie.lock")
 _DMA_PROGRAMS = ("aie.mem", "aie.memtile_dma")
 # These say nothing about what the array does.
 _INERT = ("aie.tile", "aie.end", "aie.bd_chain", "arith.constant")
@@ -51,8 +52,21 @@ def main_design(designs: list[Design], name: str | None = None) -> Design:
     for design in designs:
         if design.name == (name or "main"):
             return design
+    callable_ones = [design for design in designs if design.sequences]
+    if name is None and len(callable_ones) == 1:
+        return callable_ones[0]
     names = ", ".join(design.name for design in designs)
     raise DesignError(f"no device is named {name or 'main'}; the text has {names}")
+
+
+def _hoist_declarations(device: Operation) -> None:
+    """Buffers and locks may be declared inside a DMA program or a core."""
+    declarations = []
+    for op in device.body:
+        for block in op.regions[0] if op.name in (*_DMA_PROGRAMS, "aie.core") else ():
+            declarations += [inner for inner in block.operations if inner.name in _DECLARATIONS]
+            block.operations = [inner for inner in block.operations if inner not in declarations]
+    device.body.extend(declarations)
 
 
 def _apply(reader: Callable[[Operation], None], op: Operation) -> None:
@@ -96,6 +110,7 @@ class _Reader:
             elif op.name == "aie.logical_tile":
                 raise UnloweredError("aie.logical_tile needs to be placed first", op.line)
         _apply(self.object_fifos, self.device)
+        _apply(_hoist_declarations, self.device)
         for op in outside + self.device.body:
             if op.name in readers:
                 _apply(readers[op.name], op)

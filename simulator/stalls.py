@@ -2,9 +2,9 @@
 
 from collections import deque
 
-from npuc.dialect.target import SHIM_ROW, Direction
 from npuc.simulator.design import RELEASE, Lock
 from npuc.simulator.engine import state
+from npuc.simulator.engine.scheduler import is_stuck, is_unsynced
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.image import Image
 from npuc.simulator.names import Names
@@ -26,21 +26,14 @@ def leftovers(image: Image) -> SimulatorFault:
     lines, stuck, offsets = [], [], []
     for port, channel in image.channels.items():
         task = names.current_task(channel)
-        started = channel.phase == state.Phase.MOVING and (channel.sends or channel.access)
-        if started or (channel.finished < channel.pushed and task.stream_offset >= 0):
+        if is_stuck(channel):
             stuck.append(channel)
             offsets += [task.stream_offset] if task.stream_offset >= 0 else []
         if channel.fifo_count:
             lines.append(f"{channel.fifo_count} words wait in the route to {port}")
         if channel.tokens.value:
             lines.append(f"no sync takes the token of {port}")
-        unsynced = channel.clock[channel.index] > machine.clock[channel.index]
-        if (
-            unsynced
-            and port.tile.row == SHIM_ROW
-            and port.direction == Direction.S2MM
-            and channel not in stuck
-        ):
+        if is_unsynced(channel) and channel not in stuck:
             last = channel.tasks[(channel.finished - 1) % state.TASK_RING]
             lines.append(f"no sync waits for {port} to finish {names.task(last)}")
             offsets.append(last.stream_offset)
@@ -72,10 +65,10 @@ class _Waits:
         names = self.names
         if agent.kind == state.Kind.STREAM:
             channel = next(c for c in names.ports if c.tokens == agent.awaited)
-            route = "" if channel.token_route else ", whose tile has no packet flow for tokens"
-            return f"{names.doing(agent)} waits for a token from {names.agent(channel)}{route}", [
-                channel
-            ]
+            line = f"{names.doing(agent)} waits for a token from {names.agent(channel)}"
+            if not channel.token_route:
+                line += ", whose tile has no packet flow for tokens"
+            return line, [channel]
         if agent.kind == state.Kind.CHANNEL:
             channel = state.Channel(agent.address)
             if channel.phase == state.Phase.IDLE:
@@ -92,12 +85,11 @@ class _Waits:
         if not lock:
             return f"{names.doing(agent)} runs without end", []
         givers = [giver for giver in self.givers(lock) if giver != agent]
-        who = " or ".join(map(names.agent, givers))
-        return (
-            f"{names.doing(agent)} waits for {names.lock(lock)} to "
-            f"{f'reach {-wanted}' if wanted < 0 else f'equal {wanted}'}; it holds {lock.value}, and "
-            f"{f'{who} would release it' if givers else 'nothing else releases it'}"
-        ), givers or self.takers(lock, agent)
+        goal = f"reach {-wanted}" if wanted < 0 else f"equal {wanted}"
+        line = f"{names.doing(agent)} waits for {names.lock(lock)} to {goal}; it holds {lock.value}"
+        if not givers:
+            return f"{line}, and nothing else releases it", self.suspects(lock, agent)
+        return f"{line}, and {' or '.join(map(names.agent, givers))} would release it", givers
 
     def transfer_wait(self, channel: state.Channel) -> tuple[str, list[state.Agent]]:
         names, port = self.names, self.names.ports[channel]
@@ -118,8 +110,8 @@ class _Waits:
             return f"{names.doing(channel)} has {amount} to send, and waits for {who}", peers
         return f"{names.doing(channel)} starves: it lacks {amount}, from {who}", peers
 
-    def takers(self, lock: state.Lock, waiter: state.Agent) -> list[state.Agent]:
-        """With nobody to release a lock, the likely culprit is whoever takes what the waiter gives."""
+    def suspects(self, lock: state.Lock, waiter: state.Agent) -> list[state.Agent]:
+        """With nobody to release a lock, the likely culprit is the core of its tile."""
         tile = self.names.locks[lock][0]
         return [
             record

@@ -1,6 +1,6 @@
 """A DMA channel: its queue of tasks, and each descriptor's acquire, transfer and release."""
 
-from npuc.dialect.target import MEMTILE, MEMTILE_ROW, QUEUE_DEPTH
+from npuc.dialect.target import MEMTILE, MEMTILE_ROW, QUEUE_DEPTH, SHIM_ROW
 from npuc.simulator.engine.descriptors import decode, find_lock, find_memory
 from npuc.simulator.engine.locks import acquire, epoch, give, release
 from npuc.simulator.engine.state import (
@@ -27,7 +27,7 @@ def push(channel: Channel, first: int, runs: int, token: bool, stream_offset: in
     machine = channel.machine
     oldest = channel.tasks[(channel.pushed + TASK_RING - QUEUE_DEPTH) % TASK_RING]
     if channel.pushed - channel.finished >= QUEUE_DEPTH or (
-        machine.finds_races and machine.clock[channel.index] < oldest.end
+        machine.strict and machine.clock[channel.index] < oldest.end
     ):
         fail(channel, Fault.QUEUE_OVERFLOW, oldest.address, 0, 0)
         return
@@ -36,6 +36,7 @@ def push(channel: Channel, first: int, runs: int, token: bool, stream_offset: in
     task.runs = runs
     task.token = token
     task.stream_offset = stream_offset
+    task.endless = channel.tile.row != SHIM_ROW
     number = first
     for _ in range(channel.tile.layout.descriptor_count):
         if number >= channel.tile.layout.descriptor_count:
@@ -44,6 +45,7 @@ def push(channel: Channel, first: int, runs: int, token: bool, stream_offset: in
         descriptor.channel = channel
         descriptor.task = channel.pushed
         number = descriptor.fields[Field.NEXT]
+        task.endless &= descriptor.fields[Field.USE_NEXT]
         if not descriptor.fields[Field.USE_NEXT] or number == first:
             break
     channel.pushed += 1
@@ -58,7 +60,7 @@ def in_flight(descriptor: Descriptor) -> bool:
         return False
     machine = channel.machine
     return channel.finished <= descriptor.task or (
-        machine.finds_races != 0 and machine.clock[channel.index] < descriptor.end
+        machine.strict != 0 and machine.clock[channel.index] < descriptor.end
     )
 
 
@@ -73,6 +75,8 @@ def step_channel(channel: Channel) -> None:
             moved = _finish_descriptor(channel)
         elif channel.sends:
             moved = send(channel)
+            if moved and channel.remaining == 0 and not channel.header and not machine.fault:
+                moved = _finish_descriptor(channel)  # Its last word cannot outrun its end.
         else:
             moved = receive(channel)
         if not moved or machine.fault:

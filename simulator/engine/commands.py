@@ -25,7 +25,7 @@ _CONTROLLER_ID = 0xFF00  # The only bits of a channel's control register that we
 
 
 def step_stream(machine: Machine) -> None:
-    """Runs commands until a sync has to wait."""
+    """Runs commands until a sync has to wait, or if the machine is not strict, just one."""
     while machine.position < machine.end:
         words = U32(machine.stream.address + machine.position)
         size = command_size(words, machine.end - machine.position)
@@ -49,6 +49,8 @@ def step_stream(machine: Machine) -> None:
             return
         machine.position += size
         machine.idle_rounds = 0
+        if not machine.strict:
+            return
 
 
 def command_size(words: U32, room: int) -> int:

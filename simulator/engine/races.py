@@ -56,7 +56,7 @@ def open_access(
     access.suspect = False
     for watch in log.watches:
         watch.known[entry] = agent.clock[watch.core.index]
-    if agent.machine.finds_races:
+    if agent.machine.strict:
         compare(owner, access, 0)
     return access
 
@@ -142,7 +142,7 @@ def _shared_word(access: Access, count: int, low: int, high: int) -> int:
 
 def end_epoch(core: Core) -> None:
     """Closes the stretch of a core's work that lies between two lock operations."""
-    if core.machine.finds_races:
+    if core.machine.strict:
         for sharing in core.sharings:
             _check_sharing(core, sharing)
     core.clock[core.index] += 1
@@ -152,7 +152,7 @@ def end_epoch(core: Core) -> None:
 
 def check_transfers(core: Core, everything: bool) -> None:
     """Checks the core against the transfers that it knows to have ended, or against all."""
-    if not core.machine.finds_races:
+    if not core.machine.strict:
         return
     for watch in core.watches:
         log = watch.log

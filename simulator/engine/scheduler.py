@@ -17,6 +17,7 @@ from npuc.simulator.engine.state import (
     Machine,
     Pause,
     Phase,
+    Rest,
     Tile,
     draw,
     fail,
@@ -91,6 +92,8 @@ def _unstick(machine: Machine) -> bool:
     for channel in machine.channels:
         if channel.sends and channel.phase == Phase.MOVING:
             spill(channel)
+    if machine.ready_count == 0 and not machine.awaited and machine.position < machine.end:
+        wake(machine)
     machine.idle_rounds += 1
     if machine.idle_rounds < (_PATIENT_ROUNDS if machine.position < machine.end else _LAST_ROUNDS):
         for core in machine.cores:
@@ -117,24 +120,33 @@ def check_cores(machine: Machine) -> None:
         check_transfers(core, True)
 
 
-def is_at_rest(machine: Machine) -> bool:
-    """Whether the dispatch has left nothing behind. `stalls.leftovers` says what it has."""
+def left_behind(machine: Machine) -> int:
+    """A `Rest`, of which `stalls.leftovers` gives the details."""
+    rest = Rest.NOTHING
     for place in range(machine.columns * machine.rows):
         tile = machine.tiles[place]
         for number in range(2 * tile.layout.channel_count):
             channel = tile.channels[number]
-            task = channel.tasks[channel.finished % TASK_RING]
-            if (
-                (channel.phase == Phase.MOVING and (channel.sends or channel.access))
-                or (channel.finished < channel.pushed and task.stream_offset >= 0)
-                or channel.fifo_count
-                or channel.tokens.value
-            ):
-                return False
-            unsynced = epoch(channel) > machine.clock[channel.index]
-            if unsynced and tile.row == SHIM_ROW and not channel.sends:
-                return False
-    return True
+            if is_stuck(channel) or is_unsynced(channel) or channel.fifo_count:
+                return Rest.DATA
+            if channel.tokens.value:
+                rest = Rest.TOKENS
+    return rest
+
+
+def is_stuck(channel: Channel) -> bool:
+    """Whether it is part-way through a transfer, or has a task that should have ended."""
+    if channel.phase == Phase.MOVING and (channel.sends or channel.access):
+        return True
+    task = channel.tasks[channel.finished % TASK_RING]
+    waiting = channel.pushed - channel.finished
+    return waiting > (task.stream_offset < 0 or task.endless != 0)
+
+
+def is_unsynced(channel: Channel) -> bool:
+    """Whether the host could read its results before they are written."""
+    writes_to_host = channel.tile.row == SHIM_ROW and not channel.sends
+    return writes_to_host and channel.clock[channel.index] > channel.machine.clock[channel.index]
 
 
 def end_dispatch(machine: Machine) -> int:
@@ -233,7 +245,7 @@ def core_fail(core: Core, fault: int, function: int, site: int, address: int) ->
 ENTRIES = (
     run,
     check_cores,
-    is_at_rest,
+    left_behind,
     end_dispatch,
     restart_clocks,
     collect_counts,

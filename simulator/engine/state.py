@@ -73,6 +73,14 @@ class Phase(IntEnum):
     MOVING = 2
 
 
+class Rest(IntEnum):
+    """What a dispatch has left behind."""
+
+    NOTHING = 0
+    TOKENS = 1
+    DATA = 2
+
+
 class Pause(IntEnum):
     """Why a core's code returned."""
 
@@ -222,6 +230,7 @@ class Task(Record):
     runs: int
     token: int
     stream_offset: int  # -1 for a task of the configuration.
+    endless: int  # Its chain is a ring in a tile, so it may outlast the dispatch.
     end: int  # The channel's epoch when it finished.
 
 
@@ -316,7 +325,7 @@ class Machine(Agent):
     cores: Chain[Core]
     channels: Chain[Channel]  # Those with a flow.
     clock_words: int
-    finds_races: int
+    strict: int  # Or else races are not looked for, and the stream is slower than all the rest.
     ready: I64
     ready_count: int
     random: int  # 0 unless the schedule is shuffled.

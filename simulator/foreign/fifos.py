@@ -28,7 +28,7 @@ _PRODUCER = 0  # Ends are numbered from the producer, through the consumers.
 
 @dataclass
 class _Ring:
-    """The objects at one end. A join or a distribution cuts each into parts with their own locks."""
+    """The objects at one end. A join or a split cuts each into parts with their own locks."""
 
     buffer: Value
     depth: int
