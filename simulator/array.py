@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from npuc.simulator.stand_ins import StandIn, StandIns
 
 KEPT_CONFIGURATIONS = 16
 _MAX_EPOCH = 1 << 29  # Past this the clocks start again, well before they could wrap.
+
+_shared_designs = lru_cache(maxsize=4)(read_designs)  # The arrays of a mesh load the same text.
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ class Array:
 
     def _read(self, text: str) -> list[Design]:
         if text not in self._designs:
-            self._designs[text] = read_designs(text)
+            self._designs[text] = _shared_designs(text)
             if len(self._designs) > KEPT_CONFIGURATIONS:
                 for design in self._designs.popitem(last=False)[1]:
                     self._images.pop(design, None)
