@@ -8,7 +8,7 @@ import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Optional, overload
+from typing import Any, Optional, cast, overload
 
 from npuc.compiler.elaborate.environment import Captures, Function, Inlinable
 from npuc.compiler.elaborate.program import elaborate
@@ -17,13 +17,13 @@ from npuc.compiler.source_file import SourceFile
 from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.mlir import ir as mlir
+from npuc.lowering import executable, lowered
 from npuc.runtime import annotations, patterns
+from npuc.runtime.devices import resolve
+from npuc.runtime.executable import Executable
 from npuc.runtime.interpreter import interpret
 from npuc.runtime.options import Options, current_options, validate
 from npuc.runtime.signature import Call, Signature, by_parameter
-
-if TYPE_CHECKING:
-    from npuc.runtime.executable import Executable
 
 _MAX_SPECIALISATIONS = 256  # Of one kernel. The one made longest ago is dropped first.
 _OPTION_NAMES = frozenset(option.name for option in fields(Options))
@@ -37,17 +37,15 @@ class _Specialisation:
     signature: Signature
     captures: Captures
     lowered: dict[tuple[str, str], str] = field(default_factory=dict)  # By target and precision.
-    executables: dict[Options, "Executable"] = field(default_factory=dict)
+    executables: dict[Options, Executable] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @functools.cached_property
     def module(self) -> mlir.Module:
         return parse_module(self.text)
 
-    def executable(self, options: Options) -> "Executable":
+    def executable(self, options: Options) -> Executable:
         """`options` names the target."""
-        from npuc.lowering import executable, lowered
-
         assert options.target is not None
         with self.lock:
             key = options.target, options.precision
@@ -94,7 +92,7 @@ class Kernel(Inlinable):
         specialisation, call = self._specialise(args, kwargs)
         return call.finish(interpret(specialisation.module, call.arguments))
 
-    def compile(self, /, *args: Any, **kwargs: Any) -> "Executable":
+    def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """An executable for arguments like these. Keywords that name no parameter are options."""
         settings = {n: v for n, v in kwargs.items() if self._is_option(n)}
         options = self._options(settings)
@@ -132,8 +130,6 @@ class Kernel(Inlinable):
 
     def _options(self, overrides: Mapping[str, Any]) -> Options:
         """A kernel's own options win over an `npu.options` block, as the nearer ones."""
-        from npuc.runtime.devices import resolve
-
         options = current_options(**{**self._settings, **overrides})
         return replace(options, target=resolve(options)[1].name)
 
@@ -212,17 +208,18 @@ def _whole_annotation(parameter: inspect.Parameter) -> Any:
 class BoundKernel(functools.partial[Any]):
     """A kernel that is a method, with its `self`."""
 
-    func: Kernel
+    def _kernel(self) -> Kernel:
+        return cast(Kernel, self.func)
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.func.reference(*self.args, *args, **kwargs)
+        return self._kernel().reference(*self.args, *args, **kwargs)
 
-    def compile(self, /, *args: Any, **kwargs: Any) -> "Executable":
+    def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """The executable takes `self` as its first argument."""
-        return self.func.compile(*self.args, *args, **kwargs)
+        return self._kernel().compile(*self.args, *args, **kwargs)
 
     def ir(self, /, *args: Any, **kwargs: Any) -> str:
-        return str(self.func.ir(*self.args, *args, **kwargs))
+        return self._kernel().ir(*self.args, *args, **kwargs)
 
 
 @overload

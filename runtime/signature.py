@@ -14,6 +14,7 @@ from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import map_leaves
 from npuc.runtime import host_arrays
+from npuc.runtime.frozen_arguments import FrozenArguments
 from npuc.runtime.patterns import (
     AS_COMPILED,
     Group,
@@ -40,6 +41,10 @@ class Signature:
     def slots(self) -> tuple[TensorSlot | IndexSlot, ...]:
         """The entries of the flat list."""
         return tuple(slot for pattern in self.patterns for slot in _slots(pattern))
+
+    @cached_property
+    def frozen(self) -> FrozenArguments:
+        return FrozenArguments()
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> "Call":
         """Check a call's arguments, and flatten them."""
@@ -94,13 +99,7 @@ class Call:
         if isinstance(pattern, TensorSlot):
             self._bind_tensor(pattern, value)
         elif isinstance(pattern, Group):
-            items = contents(pattern.name, value)
-            kind = pattern.kind
-            same_kind = type(value) is kind or type(value).__name__ == kind
-            if items is None or not same_kind or tuple(items) != pattern.keys:
-                raise _other_group(pattern, value)
-            for inner, item in zip(pattern.items, items.values(), strict=True):
-                self._bind(inner, item)
+            self._bind_group(pattern, value)
         elif isinstance(pattern, IndexSlot):
             if not isinstance(value, int | np.integer) or isinstance(value, bool):
                 raise mismatch(pattern.name, "an integer", value)
@@ -110,8 +109,20 @@ class Call:
         elif value is not AS_COMPILED and constant_text(value) != pattern.text:
             raise mismatch(pattern.name, f"{pattern.text}, for which this was compiled", value)
 
+    def _bind_group(self, group: Group, value: Any) -> None:
+        if (flat := self.signature.frozen.flat(group, value)) is not None:
+            self.arguments += flat
+            return
+        items, first = contents(group.name, value), len(self.arguments)
+        same_kind = type(value) is group.kind or type(value).__name__ == group.kind
+        if items is None or not same_kind or tuple(items) != group.keys:
+            raise _other_group(group, value)
+        for inner, item in zip(group.items, items.values(), strict=True):
+            self._bind(inner, item)
+        self.signature.frozen.remember(group, value, self.arguments[first:])
+
     def _bind_tensor(self, slot: TensorSlot, value: Any) -> None:
-        if getattr(value, "dtype", None) is slot.dtype or host_arrays.is_device_tensor(value):
+        if host_arrays.is_device_tensor(value):
             argument, dtype = value, value.dtype
         elif host_arrays.is_tensor(value):
             self._torch = self._torch or not isinstance(value, np.ndarray)

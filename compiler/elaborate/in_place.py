@@ -1,26 +1,36 @@
 """Whether a kernel may be given one array both to read and to write."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from npuc.compiler.elaborate.builder import Scope
 from npuc.compiler.elaborate.integers import Polynomial
 from npuc.compiler.elaborate.solver import Solver
-from npuc.compiler.elaborate.tensor import Access, Window
+from npuc.compiler.elaborate.tensor import Access, Storage, Window
 
 
 def in_place_pairs(solver: Solver, accesses: Sequence[Access]) -> frozenset[tuple[int, int]]:
     """The pairs (read, written) of arguments for which no read could see one of the writes."""
-    writes: dict[int, list[tuple[int, Access]]] = {}
+    writes: dict[Storage, list[tuple[int, Access]]] = {}
     for time, access in enumerate(accesses):
         if access.writes:
-            writes.setdefault(access.argument, []).append((time, access))
-    pairs, races = set(), set()
+            writes.setdefault(access.storage, []).append((time, access))
+    safe: dict[tuple[Any, Any], bool] = {}
     for now, read in enumerate(accesses):
-        for written, made in writes.items() if read.argument not in writes else ():
-            pairs.add((read.argument, written))
-            if any(time < now or not _apart(solver, read, write) for time, write in made):
-                races.add((read.argument, written))
-    return frozenset(pairs - races)
+        for written, made in writes.items():
+            if not read.storage.written and _alike(read.storage, written):
+                pair = read.storage.argument, written.argument
+                apart = all(time > now and _apart(solver, read, write) for time, write in made)
+                safe[pair] = safe.get(pair, True) and apart
+    return frozenset(pair for pair in safe if safe[pair])
+
+
+def _alike(first: Storage, second: Storage) -> bool:
+    """Whether one array can have the types of both."""
+    if first.dtype.name != second.dtype.name or len(first.shape) != len(second.shape):
+        return False
+    pairs = zip(first.shape, second.shape, strict=True)
+    return all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
 
 
 def _apart(solver: Solver, read: Access, write: Access) -> bool:

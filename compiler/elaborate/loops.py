@@ -16,13 +16,16 @@ from npuc.compiler.elaborate.environment import Unavailable
 from npuc.compiler.elaborate.integers import Condition, Polynomial, newest_order
 from npuc.compiler.elaborate.scalars import describe, is_integer
 from npuc.compiler.elaborate.statements import Jump, Returned, Statements
-from npuc.compiler.elaborate.tensor import Tensor, load, wrap
+from npuc.compiler.elaborate.tensor import Tensor, load, store, wrap
 from npuc.compiler.language.tiles import LoopRange
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import f32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
 from npuc.dialect.structures import leaves, map_leaves
+
+Key = tuple[str, int]  # A variable, and the position of a value among the leaves that it holds.
+Entry = tuple[Any, Any]  # A carried value as an iteration starts, and its IR value if a tensor.
 
 _MAX_ATTEMPTS = 12
 _LOCAL = Unavailable("has a value only inside the npu.loop above; give it one before the loop")
@@ -49,7 +52,7 @@ class RunTimeLoop:
             if name in live and name != self.induction and _carries(self.before.get(name), ways)
             if name in self.before
         ]
-        self.firsts: dict[tuple[str, int], Any] = {
+        self.firsts: dict[Key, Any] = {
             (name, position): leaf
             for name in self.names
             for position, leaf in enumerate(leaves(self.before[name]))
@@ -80,7 +83,11 @@ class RunTimeLoop:
             self.variables[self.induction] = index
             self._run_body()
             nexts = dict(self._nexts())
-            unchanged = [key for key in entries if _is_unchanged(entries[key], nexts[key])]
+            unchanged = [
+                key
+                for key in entries
+                if _needs_no_carrying(key[0], self.firsts[key], entries[key], nexts[key])
+            ]
             changed = [
                 key
                 for key in entries
@@ -108,9 +115,9 @@ class RunTimeLoop:
             word = "break" if outcome is Jump.BREAK else "return"
             raise NpuError(f"npu.loop cannot be left by `{word}`; give it the right bounds")
 
-    def _install(self, values: Sequence[ir.Value]) -> dict[tuple[str, int], tuple[Any, Any]]:
+    def _install(self, values: Sequence[ir.Value]) -> dict[Key, Entry]:
         """Put IR values into the carried variables. Gives each as it is now, and its contents."""
-        entries: dict[tuple[str, int], tuple[Any, Any]] = {}
+        entries: dict[Key, Entry] = {}
         for (key, first), value in zip(self.firsts.items(), values, strict=True):
             if is_integer(first):
                 entries[key] = self.b.adopt(value, key[0]), None
@@ -127,7 +134,7 @@ class RunTimeLoop:
             self.variables[name] = self.elaborator.made(rebuilt)
         return entries
 
-    def _nexts(self) -> Iterator[tuple[tuple[str, int], Any]]:
+    def _nexts(self) -> Iterator[tuple[Key, Any]]:
         for name in self.names:
             old, new = list(leaves(self.before[name])), list(leaves(self.variables[name]))
             if len(old) != len(new):
@@ -144,6 +151,9 @@ class RunTimeLoop:
             old = self.before.get(name, _LOCAL)
             if name not in self.names:
                 self.variables[name] = _LOCAL if "name" in ways or _carries(old, ways) else old
+            elif ways == {"augmented"} and _is_update(old, self.variables[name]):
+                store(self.b, old, load(self.b, self.variables[name]))  # For its other names.
+                self.variables[name] = old
             elif ways == {"item"}:  # The list or dict may have other names too.
                 self.elaborator.check_mutable(old)
                 new, self.variables[name] = self.variables[name], old
@@ -159,8 +169,15 @@ def _carries(value: object, ways: set[str]) -> bool:
     if "name" in ways:
         return True
     if isinstance(value, Tensor):
-        return ways == {"augmented"} and value.is_whole and value.storage.buffer is None
+        return ways == {"augmented"} and _is_plain(value)
     return "augmented" in ways or isinstance(value, list | dict)
+
+
+def _is_update(old: object, new: object) -> bool:
+    """Whether `+=` left the tensor's type as it was, and so wrote in place."""
+    if not (isinstance(old, Tensor) and isinstance(new, Tensor)) or old.storage.read_only:
+        return False
+    return old.rank > 0 and (old.dtype, old.valid) == (new.dtype, new.valid)
 
 
 def _to_ir(b: Builder, value: Any, like: Any = None) -> ir.Value:
@@ -173,9 +190,23 @@ def _to_ir(b: Builder, value: Any, like: Any = None) -> ir.Value:
     return load(b, arithmetic.as_tensor(b, value))
 
 
-def _is_unchanged(entry: tuple[Any, Any], following: Any) -> bool:
+def _needs_no_carrying(name: str, first: Any, entry: Entry, following: Any) -> bool:
+    """Whether the variable stays the same value, or the same memory, through an iteration."""
     value, contents = entry
-    return following is value and (contents is None or value.storage.value is contents)
+    if contents is None:
+        return following is value
+    written = value.storage.value is not contents
+    in_memory = isinstance(first, Tensor) and not _is_plain(first)
+    if following is value:
+        return not written or in_memory or not _is_plain(value)
+    if written and in_memory:
+        raise NpuError(f"this loop both writes into {name} and rebinds it; use two names")
+    return False
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether it is a value by itself, and neither in a buffer nor part of another tensor."""
+    return tensor.is_whole and tensor.storage.buffer is None
 
 
 def _fits(b: Builder, entry: Any, following: Any) -> bool:

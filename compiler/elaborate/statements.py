@@ -5,6 +5,7 @@ import enum
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from npuc.compiler import limits
@@ -34,6 +35,8 @@ Exit = Jump | Returned | None
 
 
 class Statements(Expressions):
+    _copies = 1  # How often the unrolled loops around this point repeat it.
+
     @abstractmethod
     def run_time_loop(self, node: ast.For, bounds: LoopRange) -> None: ...
 
@@ -65,7 +68,7 @@ class Statements(Expressions):
             case ast.For(iter=source):
                 items = self.evaluate(source)
                 if not isinstance(items, LoopRange):
-                    return self._unroll(node, self._bindings(node, items))
+                    return self._unroll_over(node, items)
                 self.run_time_loop(node, items)
                 return self.execute(node.orelse)
             case ast.While():
@@ -177,12 +180,19 @@ class Statements(Expressions):
             return Text.format("{}", self.evaluate(node.exc.args[0]))
         return ast.unparse(node)
 
-    def _bindings(self, node: ast.For, values: object) -> Iterator[None]:
+    def _unroll_over(self, node: ast.For, values: object) -> Exit:
+        outer = self._copies
         with self.at(node.iter):
             items = items_of(self.b, values)
-        for item in items:
-            self.bind(node.target, item)
-            yield
+            self._copies *= len(items)
+            if self._copies > limits.MAX_ITEMS:
+                raise NpuError(
+                    f"cannot unroll more than {limits.MAX_ITEMS} iterations, counting those of the "
+                    "loops around; use npu.loop"
+                )
+        outcome = self._unroll(node, map(partial(self.bind, node.target), items))
+        self._copies = outer
+        return outcome
 
     def _repetitions(self, node: ast.While) -> Iterator[None]:
         for _ in range(limits.MAX_ITEMS):

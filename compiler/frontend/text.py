@@ -76,11 +76,7 @@ class _Blocks(Indenter):
     NL_type, INDENT_type, DEDENT_type, tab_len = "_NEWLINE", "_INDENT", "_DEDENT", 8
     OPEN_PAREN_types = ["LPAR", "LSQB", "LBRACE"]  # noqa: RUF012
     CLOSE_PAREN_types = ["RPAR", "RSQB", "RBRACE"]  # noqa: RUF012
-
-    @property
-    def always_accept(self) -> tuple[str, ...]:
-        """Were names not lexed everywhere, `x order` would be read as `x or der`."""
-        return self.NL_type, "NAME"
+    always_accept = ("_NEWLINE", "NAME")  # Or else `x order` would be read as `x or der`.
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         self.open: list[Token] = []

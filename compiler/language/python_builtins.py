@@ -57,6 +57,8 @@ def _extreme(b: Builder, name: str, values: tuple[Any, ...]) -> Any:
             f"Python's {name} takes numbers; npu.{name} reduces a tensor, and npu.{name}imum "
             "compares two"
         )
+    if not items:
+        raise NpuError(f"{name} needs at least one value")
     function = elementwise.maximum if name == "max" else elementwise.minimum
     return reduce(lambda left, right: function.build(b, left, right), items)
 

@@ -154,6 +154,26 @@ def test_a_signature_binds_the_same_after_json() -> None:
         from_json(stored | {"version": 0})
 
 
+def test_a_kernel_compiles_once_for_each_target_and_an_executable_checks_its_arguments() -> None:
+    kernel = python_kernel("x: npu.Tensor[[B]], by: float", "return x * by + 0.375")
+    with npu.profile() as counted:
+        for size in (3, 40, 3):
+            np.testing.assert_array_equal(kernel(ramp(size), 2.0), ramp(size) * 2 + 0.375)
+        executable = kernel.compile(ramp(1), by=2.0, target="npu1")
+    assert counted.compilations == 2
+    assert executable(ramp(2), 2.0).tolist() == [0.375, 2.375]
+    with pytest.raises(npu.NpuError, match=r"argument by: expected 2\.0, .* but got 3\.0"):
+        executable(ramp(2), 3.0)
+
+
+def test_a_device_tensor_follows_the_same_rule_of_overlap() -> None:
+    x = npu.to_device(ramp(2, 2))
+    python_kernel("x, out", "out[...] = x.T").reference(x, x)
+    np.testing.assert_array_equal(x.numpy(), ramp(2, 2).T)
+    with pytest.raises(npu.NpuError, match="argument out, which overlaps argument x"):
+        python_kernel("x, out", "out[0] = 1\nreturn x + 1").reference(x, x)
+
+
 def test_options_nest_and_are_checked() -> None:
     with npu.options(target="npu1", check=True), npu.options(check=False):
         assert current_options(precision="fast") == Options("npu1", None, False, "fast")

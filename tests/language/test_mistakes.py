@@ -59,6 +59,7 @@ AT_COMPILE_TIME = {
     f"‸{LOOP}break": "cannot be left by `break`",
     f"‸{LOOP}w = npu.concatenate([w, w])": "a carried value keeps its shape",
     f"s = w\n‸{LOOP}s = s + npu.view(w, [3, 4], [0, 0], [i, 4])": "valid shape of s changes",
+    f"‸{LOOP}w[0] = 1\n    w = w * 2": "both writes into w and rebinds it",
     "‸a, b, c = x.shape": "cannot unpack 2 values into 3 names",
     "‸w[0] = x.T[:3, :1]": "cannot assign a value of shape",
     "‸w[2:] = w": "reaches past the end",
@@ -76,6 +77,7 @@ AT_COMPILE_TIME = {
     # The limits.
     "return ‸x[None, None, None, None, None, None, None]": "at most 8 axes",
     "for i in ‸range(10**12):\n    pass": "cannot unroll more than 65536",
+    "for i in range(999):\n    for j in ‸range(999):\n        pass": "counting those of the loops",
     "return ‸10**10**10": "at most 4096 bits",
     "return ‸[0] * 10**10": "at most 65536 items",
     "return ‸npu.zeros([2**40, 2**40])": "elements",

@@ -112,6 +112,21 @@ def test_a_loop_carries_values(body: str, expected: object) -> None:
     np.testing.assert_array_equal(result, expected(ramp(4, 6)))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"def put(t, i):\n    t[i] = i\n    return t\n{LOOP}x = put(x, i)",
+        f"state = {{'x': x, 'n': 0}}\n{LOOP}state['x'][i] = state['n']\n    state['n'] += 1",
+        "def add(t):\n    for _ in npu.loop(x.shape[0]):\n        t += 0.25\n"
+        f"y = x[0] * 0\n{LOOP}x[i] = y\n    add(y)",
+    ],
+)
+def test_a_write_through_a_carried_name_is_not_lost(body: str) -> None:
+    x = ramp(4, 6)
+    python_kernel(ROWS, body).reference(x)
+    assert x.tolist() == [[row] * 6 for row in range(4)]
+
+
 def test_a_loop_carries_only_what_is_read_again() -> None:
     body = f"t, n = x[0], 2\n{LOOP}t = x[i] * n\n    x[i] = t\n    if False:\n        n = 3"
     assert '"npu.yield"() ' in python_kernel(ROWS, body).ir(ramp(4, 6))
