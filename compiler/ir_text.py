@@ -41,6 +41,8 @@ def _check_nesting(text: str) -> None:
         if token["defined"]:
             defining = token["alias"]
             aliases.setdefault(defining, 0)
+        elif token[0].startswith("affine_map") and depth == 0:
+            defining = ""
         elif token["open"] or token["close"] or token["alias"]:
             depth = max(0, depth + bool(token["open"]) - bool(token["close"]))
             reached = depth + (aliases.get(token["alias"], 0) if token["alias"] else 0)
