@@ -92,7 +92,9 @@ class _Fusion:
             if space.matrix
             else hints[0][-2:]
         )
-        return self._outliner.call(root, space.members[::-1], list(space.leaves)[::-1], hint)
+        members = space.members[::-1]
+        used = [value for op in members for value in op.operands if value in space.leaves]
+        return self._outliner.call(root, members, list(dict.fromkeys(used)), hint)
 
 
 def _ends_at(value: ir.Value, user: ir.OpView) -> bool:
