@@ -50,13 +50,15 @@ class _Ranking:
         best = tensors.reduce("max", candidates, self.axis)
         ties = _apply("eq", self.values, expand(best, self.shape))
         below = _apply("lt", self.values, expand(best, self.shape))
+        tied = _apply("where", ties, self.positions, tensors.full(self.shape, _NO_INDEX, i32))
         if self.has_nan:
+            # With no `ne` and no `or` here, an argmax adds little to a core's program.
+            tied = _apply("where", _apply("eq", self.values, self.values), tied, self.positions)
             is_nan = _apply("ne", self.values, self.values)
             if self.remaining is not None:  # A NaN that is gone already ties with no number.
                 is_nan = _apply("and", is_nan, expand(_apply("ne", best, best), self.shape))
             ties = _apply("or", ties, is_nan)
             below = _apply("or", below, expand(_apply("ne", best, best), self.shape))
-        tied = _apply("where", ties, self.positions, tensors.full(self.shape, _NO_INDEX, i32))
         first = tensors.reduce("min", self._among_remaining(tied, _NO_INDEX), self.axis)
         later = _apply("gt", self.positions, expand(first, self.shape))
         self.remaining = _apply("where", ties, later, below)
