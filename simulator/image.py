@@ -25,7 +25,7 @@ from npuc.simulator.engine.descriptors import FIELDS
 from npuc.simulator.host import mark_bits
 from npuc.simulator.native.primitives import MERGE_WORDS
 from npuc.simulator.native.records import FIELD_BYTES, I64, U8, U32, Table
-from npuc.simulator.registers import DESCRIPTOR_PITCH, LAYOUTS, Field, pack_descriptor
+from npuc.simulator.registers import DESCRIPTOR_PITCH, ENABLE, LAYOUTS, Field, pack_descriptor
 
 ROWS = FIRST_CORE_ROW + CORE_ROWS
 MAX_BUFFERS = 64
@@ -301,6 +301,7 @@ class Image:
         below = state.VIEW_BELOW // state.GRANULE
         entries = 2 * state.VIEW_BYTES // state.GRANULE + 2 * state.VIEW_BYTES // WORD + below
         record.stamps = U32(arena.scratch(entries * WORD)).at(below)
+        tile.core, record.control = record, ENABLE
         record.stamp, record.stack_limit = 2, core.stack_bytes
         record.sites = arena.numbers([0] * state.SITE_RING)
         return record

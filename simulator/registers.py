@@ -14,6 +14,8 @@ from npuc.simulator.design import Descriptor
 HEADER_BYTES = 16
 COLUMN_SHIFT, ROW_SHIFT = 25, 20
 DESCRIPTOR_PITCH, CHANNEL_PITCH, LOCK_PITCH = 0x20, 8, 0x10
+CORE_CONTROL = 0x32000
+ENABLE, RESET = 1, 2  # Bits of a core's control register. A channel's has the second too.
 TRANSLATED_OFFSET = 0x80000000  # Added to offsets into buffers that firmware does not translate.
 
 

@@ -2,7 +2,7 @@
 
 from npuc.dialect.target import MEMTILE, MEMTILE_ROW, QUEUE_DEPTH, SHIM_ROW
 from npuc.simulator.engine.descriptors import decode, find_lock, find_memory
-from npuc.simulator.engine.locks import acquire, epoch, give, release
+from npuc.simulator.engine.locks import acquire, epoch, forget_order, give, release, stop_waiting
 from npuc.simulator.engine.state import (
     CIRCUIT,
     TASK_RING,
@@ -15,7 +15,7 @@ from npuc.simulator.engine.state import (
     fail,
     wake,
 )
-from npuc.simulator.engine.streams import receive, send
+from npuc.simulator.engine.streams import hold_routes, receive, send
 from npuc.simulator.registers import Field
 
 _STEPS_AT_ONCE = 256
@@ -51,6 +51,22 @@ def push(channel: Channel, first: int, runs: int, token: bool, stream_offset: in
     channel.pushed += 1
     give(machine, channel.queue, 1)
     wake(channel)
+
+
+def reset(channel: Channel) -> None:
+    """Drops all its tasks. Words that have left it stay in their routes."""
+    stop_waiting(channel)
+    if channel.phase == Phase.MOVING:
+        if channel.access:
+            channel.access.length = channel.access.done
+        channel.remaining = 0
+        if channel.sends and channel.packet and not channel.header:
+            hold_routes(channel)
+    channel.header = 0
+    channel.phase = Phase.IDLE
+    channel.finished = channel.pushed
+    channel.queue.value = 0
+    forget_order(channel.queue)
 
 
 def in_flight(descriptor: Descriptor) -> bool:

@@ -1,18 +1,32 @@
 """The instruction processor: decodes the stream and writes the array's registers."""
 
 from npuc.dialect.target import MAX_HOST_BUFFERS, SHIM_ROW, WORD
-from npuc.simulator.engine.channels import in_flight, push
-from npuc.simulator.engine.locks import acquire, overwrite
+from npuc.simulator.engine.channels import in_flight, push, reset
+from npuc.simulator.engine.locks import acquire, learn, overwrite, stop_waiting
 from npuc.simulator.engine.patterns import add_dimension, copy_bits, start_pattern
-from npuc.simulator.engine.races import compare, open_access
-from npuc.simulator.engine.state import Channel, Descriptor, Fault, Machine, Pattern, Tile, fail
+from npuc.simulator.engine.races import check_transfers, compare, open_access
+from npuc.simulator.engine.state import (
+    Channel,
+    Core,
+    Descriptor,
+    Fault,
+    Machine,
+    Pattern,
+    Pause,
+    Tile,
+    fail,
+    wake,
+)
 from npuc.simulator.native.primitives import copy_bytes
 from npuc.simulator.native.records import U32
 from npuc.simulator.registers import (
     CHANNEL_PITCH,
     COLUMN_SHIFT,
+    CORE_CONTROL,
     DESCRIPTOR_PITCH,
+    ENABLE,
     LOCK_PITCH,
+    RESET,
     ROW_SHIFT,
     TRANSLATED_OFFSET,
     Opcode,
@@ -21,7 +35,7 @@ from npuc.simulator.registers import (
 _OFFSET_MASK = (1 << ROW_SHIFT) - 1
 _ROW_MASK = (1 << COLUMN_SHIFT - ROW_SHIFT) - 1
 _WHOLE_WORD = 0xFFFFFFFF
-_CONTROLLER_ID = 0xFF00  # The only bits of a channel's control register that we know.
+_CONTROLLER_ID = 0xFF00  # In a channel's control register.
 
 
 def step_stream(machine: Machine) -> None:
@@ -161,6 +175,8 @@ def _write_register(machine: Machine, address: int, value: int, mask: int) -> No
             descriptor.buffer = 0
     elif lock >= 0 and offset % LOCK_PITCH == 0:
         overwrite(machine, tile.locks[lock], tile.locks[lock].value & ~mask | value)
+    elif offset == CORE_CONTROL and tile.core:
+        _control_core(tile.core, tile.core.control & ~mask | value)
     elif offset // WORD < tile.words:
         machine.staging[0] = tile.data[offset // WORD] & ~mask | value
         _write_memory(machine, tile, offset // WORD, machine.staging, 1)
@@ -175,8 +191,22 @@ def _write_channel(channel: Channel, address: int, value: int, mask: int) -> Non
         push(channel, value & ids, (value >> 16 & 0xFF) + 1, value >> 31 != 0, machine.position)
         return
     channel.control = channel.control & ~mask | value
-    if channel.control & ~_CONTROLLER_ID:
+    if channel.control & ~(_CONTROLLER_ID | RESET):
         fail(machine, Fault.UNKNOWN_REGISTER, address, 0, 0)
+    elif channel.control & RESET:
+        reset(channel)
+
+
+def _control_core(core: Core, value: int) -> None:
+    core.control = value & (ENABLE | RESET)
+    if core.control & RESET:
+        stop_waiting(core)
+        core.resume_at = 0
+        core.pause = Pause.BLOCKED
+    elif core.control:
+        learn(core, core.machine.clock)
+        check_transfers(core, False)
+        wake(core)
 
 
 def _patch(machine: Machine, address: int, buffer: int, offset: int) -> None:

@@ -112,3 +112,17 @@ def forget_order(lock: Lock) -> None:
     lock.untracked = lock.value
     lock.count = 0
     lock.used = False
+
+
+def stop_waiting(agent: Agent) -> None:
+    lock = agent.awaited
+    if not lock:
+        return
+    agent.awaited = Lock(0)
+    if lock.waiters == agent:
+        lock.waiters = agent.next_waiter
+        return
+    earlier = lock.waiters
+    while earlier.next_waiter != agent:
+        earlier = earlier.next_waiter
+    earlier.next_waiter = agent.next_waiter

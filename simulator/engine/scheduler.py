@@ -33,6 +33,7 @@ from npuc.simulator.native.primitives import (
     set_float_control,
 )
 from npuc.simulator.native.records import I64
+from npuc.simulator.registers import ENABLE
 
 _STEP_FUEL = 32
 # When only spinning cores are left, they get so many turns: many while the stream waits for them,
@@ -79,6 +80,8 @@ def _step(agent: Agent) -> None:
         step_channel(Channel(agent.address))
     elif agent.kind == Kind.CORE:
         core = Core(agent.address)
+        if core.control != ENABLE:
+            return
         core.fuel = machine.fuel
         core.pause = call_address(core.code, core)
         machine.fuel = core.fuel

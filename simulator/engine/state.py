@@ -221,6 +221,7 @@ class Tile(Memory):
     channels: Table[Channel]  # Receivers, then senders.
     logs: Log  # The first shim's stand for the host's memory.
     stream_log: Log
+    core: Core
     west: Tile
     east: Tile
 
@@ -282,6 +283,7 @@ class Channel(Agent):
 class Core(Agent):
     code: int
     frame: I64  # Parameters, then all values that outlive a pause.
+    control: int  # The register.
     resume_at: int
     pause: int
     memory: U8

@@ -122,7 +122,7 @@ def _is_free(receiver: Channel, sender: Channel) -> bool:
     return not receiver.owner or receiver.owner == sender
 
 
-def _hold(sender: Channel) -> None:
+def hold_routes(sender: Channel) -> None:
     """A packet keeps its route to itself until its last word."""
     for route in sender.current:
         receiver = route.receiver
@@ -143,7 +143,7 @@ def _send_header(sender: Channel) -> bool:
     for route in sender.current:
         if route.keeps_header:
             _enqueue(route.receiver, sender, 1)
-    _hold(sender)
+    hold_routes(sender)
     return True
 
 
@@ -169,7 +169,7 @@ def send(sender: Channel) -> bool:
         learn(route.receiver, sender.clock)
         _write(route.receiver, count)
     if sender.packet:
-        _hold(sender)
+        hold_routes(sender)
     return True
 
 
@@ -187,7 +187,7 @@ def spill(sender: Channel) -> bool:
     for route in sender.current:
         _enqueue(route.receiver, sender, count)
     if sender.packet:
-        _hold(sender)
+        hold_routes(sender)
     wake(sender)
     return True
 

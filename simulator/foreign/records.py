@@ -11,6 +11,7 @@ from npuc.simulator.registers import (
     DESCRIPTOR_PITCH,
     HEADER_BYTES,
     LAYOUTS,
+    RESET,
     ROW_SHIFT,
     TRANSLATED_OFFSET,
     Opcode,
@@ -25,6 +26,13 @@ def descriptor_address(tile: Tile, number: int) -> int:
     if not 0 <= number < tile.kind.descriptors:
         raise ValueError(f"{tile} has no descriptor {number}")
     return address_in(tile, LAYOUTS[tile.kind].descriptors + number * DESCRIPTOR_PITCH)
+
+
+def control_address(port: Port) -> int:
+    if not 0 <= port.channel < port.tile.kind.channels:
+        raise ValueError(f"there is no {port}")
+    first = LAYOUTS[port.tile.kind].channels[port.direction]
+    return address_in(port.tile, first + port.channel * CHANNEL_PITCH)
 
 
 class Records:
@@ -55,10 +63,13 @@ class Records:
         self._add(Opcode.ADDRESS_PATCH, 48, 0, 0, 0, 0, address, 0, buffer, 0, offset, 0)
 
     def push(self, port: Port, descriptor: int, runs: int, token: bool) -> None:
-        if not 1 <= runs <= MAX_RUNS or not 0 <= port.channel < port.tile.kind.channels:
-            raise ValueError(f"{port} cannot take a task of {runs} runs")
-        control = LAYOUTS[port.tile.kind].channels[port.direction] + port.channel * CHANNEL_PITCH
-        self.write(address_in(port.tile, control + WORD), descriptor | runs - 1 << 16 | token << 31)
+        if not 1 <= runs <= MAX_RUNS:
+            raise ValueError(f"a task cannot have {runs} runs")
+        self.write(control_address(port) + WORD, descriptor | runs - 1 << 16 | token << 31)
+
+    def pulse_reset(self, address: int) -> None:
+        self.write(address, RESET, RESET)
+        self.write(address, 0, RESET)
 
     def sync(self, port: Port, columns: int = 1, rows: int = 1) -> None:
         place = Direction(port.direction) | port.tile.row << 8 | port.tile.column << 16

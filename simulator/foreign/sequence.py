@@ -12,8 +12,8 @@ from npuc.dialect.target import MEMTILE_ROW, SHIM_ROW, WORD, Direction
 from npuc.simulator.chains import descriptor_parts, place_in
 from npuc.simulator.design import Buffer, Design, Lock, Port, Tile
 from npuc.simulator.errors import DesignError
-from npuc.simulator.foreign.records import Records, address_in, descriptor_address
-from npuc.simulator.registers import LAYOUTS, LOCK_PITCH, Field, pack_descriptor
+from npuc.simulator.foreign.records import Records, address_in, control_address, descriptor_address
+from npuc.simulator.registers import CORE_CONTROL, LAYOUTS, LOCK_PITCH, Field, pack_descriptor
 from npuc.simulator.text.tree import Block, Operation, Value
 from npuc.simulator.transfers import Transfer, mixed
 
@@ -265,6 +265,13 @@ class _Assembler:
 
     def on_sync(self, op: Operation, column: int, row: int, direction: int, *rest: int) -> None:
         self.records.sync(Port(Tile(column, row), Direction(direction), rest[0]), *rest[1:])
+
+    def on_core_reset(self, op: Operation, tile: Tile) -> None:
+        self.records.pulse_reset(address_in(tile, CORE_CONTROL))
+
+    def on_dma_channel_reset(self, op: Operation, tile: Tile) -> None:
+        port = Port(tile, Direction(op.attributes["direction"]), op.attributes["channel"])
+        self.records.pulse_reset(control_address(port))
 
     def on_preempt(self, op: Operation) -> None:
         """Nothing else wants the simulated array."""
