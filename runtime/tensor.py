@@ -61,8 +61,9 @@ class DeviceTensor:
 
     @property
     def nbytes(self) -> int:
-        """The bytes that it takes on the device."""
-        return self._view.storage.size
+        """The bytes that it takes on the device, without the gaps between its rows."""
+        storage = self._view.storage
+        return storage.size and storage.size // storage.pitch * storage.row_bytes
 
     def numpy(self) -> Array:
         """A copy on the host. A block format gives its exact values, as f32."""

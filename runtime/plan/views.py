@@ -6,8 +6,14 @@ from dataclasses import dataclass, replace
 
 from npuc.dialect.dtypes import DType, i8
 from npuc.dialect.formats import TILE, BlockFormat
+from npuc.dialect.machines import DDR_BURST_BYTES
 from npuc.dialect.target import WORD
 from npuc.runtime.device import Buffer
+
+MANY_ROWS, LONG_ROW_BYTES = (
+    64,
+    2048,
+)  # From here on, spacing the rows is worth an eighth more memory.
 
 # How an offset moves with the call's integers: (variable, bytes for each unit of it).
 Terms = tuple[tuple[int, int], ...]
@@ -114,6 +120,14 @@ class View:
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
 
+def _pitch(row_bytes: int, rows: int) -> int:
+    """Rows an even number of bursts apart would meet in the same few channels of the DDR."""
+    collide = (
+        rows >= MANY_ROWS and row_bytes >= LONG_ROW_BYTES and row_bytes % (2 * DDR_BURST_BYTES) == 0
+    )
+    return row_bytes + DDR_BURST_BYTES if collide else round_up(row_bytes, WORD)
+
+
 def allocate(shape: Sequence[int], dtype: DType, padded: bool = True) -> View:
     """A new row-major tensor. Unless `padded`, its rows may start inside a word."""
     if isinstance(dtype, BlockFormat):
@@ -123,7 +137,7 @@ def allocate(shape: Sequence[int], dtype: DType, padded: bool = True) -> View:
         return View(tiles.storage, 0, tuple(shape), steps, dtype)
     row_bytes = dtype.size * (shape[-1] if shape else 1)
     rows = math.prod(shape[:-1])
-    pitch = round_up(row_bytes, WORD) if padded else row_bytes
+    pitch = _pitch(row_bytes, rows) if padded else row_bytes
     strides, stride = [dtype.size] * len(shape), pitch
     for axis in reversed(range(len(shape) - 1)):
         strides[axis], stride = stride, stride * shape[axis]
