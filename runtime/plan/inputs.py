@@ -114,7 +114,7 @@ def _patterns(
 def _send_walk(image: Image) -> Walk:
     """A whole slot, since a core's descriptors are fixed. Panels are cut on the way."""
     length = image.ring.slot_bytes // WORD
-    if not image.panel:
+    if image.panel in (0, image.slot_pitch):  # One panel lies in order as it is.
         return Walk(length, ())
     width = image.panel // WORD
     panels = Dimension(ceil_div(length, width * image.slot_rows), width)
