@@ -20,6 +20,7 @@ import npuc.dialect
 
 MAGIC = b"npuc cache 1\n"
 MAX_BYTES = 2**30
+TRIMS_PER_FILL = 64  # So the cache overshoots by about that part of its size.
 ABANDONED_SECONDS = 3600  # A partial file this old has lost its writer.
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _PARTIAL = ".partial"
@@ -97,7 +98,9 @@ class DiskCache:
                 os.replace(partial, path)
             finally:
                 Path(partial).unlink(missing_ok=True)
-            self._trim()
+            # Trimming looks at every entry, so it is done by lot, as often as the bytes call for.
+            if int(path.stem, 16) % max(self.max_bytes, 1) < len(data) * TRIMS_PER_FILL:
+                self._trim()
 
     def size(self) -> int:
         return sum(status.st_size for _, status in self._files())

@@ -72,7 +72,7 @@ def test_only_abandoned_partial_files_are_removed(tmp_path: Path) -> None:
     old.touch()
     fresh.touch()
     os.utime(old, (0, 0))
-    DiskCache(tmp_path).put("k", ["a"], b"")
+    DiskCache(tmp_path, max_bytes=3500).put("k", ["a"], bytes(1000))
     assert (old.exists(), fresh.exists()) == (False, True)
 
 
