@@ -68,7 +68,7 @@ class _Folder:
         self.replaced: set[ir.Value] = set()
 
     def run(self, block: ir.Block) -> bool:
-        pending = [op for op in walk(block) if isinstance(op, _LAYOUT | ops.CastOp)][::-1]
+        pending: list[ir.OpView] = list(walk(block))[::-1]
         while pending:
             op = pending.pop()
             if not isinstance(op, _LAYOUT | ops.CastOp) or op.output in self.replaced:

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
-from npuc.dialect.dtypes import Array, DType, f32
+from npuc.dialect.dtypes import Array, DType, bf16, f16, f32
 from npuc.runtime.interpreter.functions import narrow
 
 SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 LARGEST = float(np.finfo(np.float32).max)
+_SIGNIFICANT_BITS = {bf16: 8, f16: 11, f32: 24}
 
 
 def roundoff(dtype: DType) -> float:
     """The largest relative error of rounding to a float type."""
-    return float(ml_dtypes.finfo(dtype.numpy).eps) / 2
+    return 2.0 ** -_SIGNIFICANT_BITS[dtype]
 
 
 def accumulated(roundings: int) -> float:

@@ -31,7 +31,7 @@ def window(node: Node, whole: Shape, offsets: Sequence[int], shape: Shape) -> tu
 def _view(node: Node, shape: Shape, source: Array, *offsets: int) -> Array:
     if 0 in shape:
         return np.empty(shape, source.dtype)
-    return source[(*window(node, source.shape, offsets, shape), ...)]
+    return np.asarray(source[window(node, source.shape, offsets, shape)])
 
 
 def _reshape(node: Node, shape: Shape, source: Array) -> Array:

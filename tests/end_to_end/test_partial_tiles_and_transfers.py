@@ -127,6 +127,13 @@ def test_an_odd_number_of_tiles_keeps_the_double_buffers_in_step() -> None:
         np.testing.assert_array_equal(two_steps(x, np.zeros_like(x)), 2 * x.T + 1)
 
 
+def test_a_tensor_beyond_32_bit_addresses_is_refused() -> None:
+    x = np.broadcast_to(np.zeros((), npu.bf16), (196608, 16384))
+    executable = npu.jit(lambda v: npu.softmax(v)).compile(x)
+    with pytest.raises(npu.NpuError, match=str(x.nbytes)):
+        executable.dispatches(x)
+
+
 def test_the_best_logit_in_the_last_piece_of_a_head() -> None:
     @npu.jit
     def head(x, weight):
