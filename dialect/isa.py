@@ -95,6 +95,7 @@ FAMILIES = {
         # work tile of `rows` (a multiple of 8) by `groups` * 32. Variants: `round` (to nearest
         # even); `high`, `middle` and `low`, three parts that sum to the value, the last two being
         # 0 where it is not finite; and `finite`, which is `high` with 0 in those places.
+        # `head` and `tail` are two cheaper parts of a finite value, good for 16 bits.
         _family("panels", "dst src", "rows groups src_row src_step"),
         # Reorders, in place, `outer` runs of `inner` adjacent blocks for `mma`. Variants name the
         # operand and the type: `at_bf16` (a left operand stored as [k, m]), `b_bf16` (a right one

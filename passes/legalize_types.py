@@ -5,6 +5,7 @@ only where a cast or a store demands it. The array multiplies only bf16 and i8 m
 operand is cut into bf16 parts whose products are summed.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -153,28 +154,33 @@ class _Legalizer:
         types = [operand.dtype for operand in old.operands]
         operands = list(node.operands)
         gemv = self._gemv(old)
-        if gemv and all(loop.argument is None for loop in self._routine.loops_with(node.frame[0])):
-            return self._only_gemv(old, node, gemv)
+        # With few rows in every call, the functions for many are left out of the program.
+        few = all(loop.argument is None for loop in self._routine.loops_with(node.frame[0]))
+        only_gemv = bool(gemv) and few
         if all(dtype.kind in ("int", "bool") for dtype in types):
             kind, counts = "i8", [1, 1]
         else:
             operands = [self._as_float(v, t) for v, t in zip(operands, types, strict=True)]
             counts = [self._part_count(v, t, node) for v, t in zip(operands, types, strict=True)]
-            kind = "bfp16" if self._fast and counts == [1, 1] else "bf16"
-        terms = _terms(*counts)
-        if len(terms) > 1:  # Parts are cut, not rounded, so a single part must be all there is.
-            narrow = [bf16 if count == 1 else f32 for count in counts]
-            operands = [self._rounded(v, t) for v, t in zip(operands, narrow, strict=True)]
-        functions = [f"mma.{kind}", f"unblock.{kind}", *gemv]
+            counts[1] = 1 if only_gemv else counts[1]
+            kind = "bfp16" if self._fast and counts == [1, 1] and not only_gemv else "bf16"
+        terms = _terms(counts, [dtype.kind == "block" for dtype in types])
+        functions = [*gemv] if only_gemv else [f"mma.{kind}", f"unblock.{kind}", *gemv]
         for position, operand in enumerate(operands):
-            side = node.side_of(position)
+            side, parts = node.side_of(position), dict.fromkeys(term[position] for term in terms)
             arrange = tuple(filter(None, [arrange_function(side, kind, self._target)]))
-            if len(terms) == 1 and self._arrives_in_panels(operand, kind, old.operands[position]):
+            rounded = list(parts) == ["round"]
+            if only_gemv and position == 1:
+                operands[position] = replace(operand, functions=())
+            elif rounded and self._arrives_in_panels(operand, kind, old.operands[position]):
                 direct = replace(operand, side=side, functions=arrange)
                 operands[position] = self._panels.setdefault((operand, kind), direct)
             else:
-                operands[position] = _unrounded(operand, bf16) if len(terms) == 1 else operand
-                functions += [*arrange, *(f"panels.{term[position]}" for term in terms)]
+                if rounded:
+                    operands[position] = _unrounded(operand, bf16)
+                elif counts[position] == 1:  # Parts are cut, so this one must be all there is.
+                    operands[position] = self._rounded(operand, bf16)
+                functions += [*arrange, *(f"panels.{part}" for part in parts)]
         return replace(
             node, operands=tuple(operands), terms=terms, functions=tuple(dict.fromkeys(functions))
         )
@@ -188,22 +194,6 @@ class _Legalizer:
         summed = right.tiled_loops[1] == self._routine.sequential
         alone = len(self._routine.users(right)) == 1 and node.operands[0] is not right
         return (f"gemv.{right.dtype.name}",) if summed and alone else ()
-
-    def _only_gemv(self, old: Node, node: Node, functions: tuple[str, ...]) -> Node:
-        """With few rows in every call, the functions for many are left out of the program."""
-        (left, right), original = node.operands, old.operands[0]
-        left, side = self._as_float(left, original.dtype), node.side_of(0)
-        count = self._part_count(left, original.dtype, node)
-        arrange = tuple(filter(None, [arrange_function(side, "bf16", self._target)]))
-        terms = _terms(count, 1)
-        if count == 1 and self._arrives_in_panels(left, "bf16", original):
-            direct = replace(left, side=side, functions=arrange)
-            left = self._panels.setdefault((left, "bf16"), direct)
-        else:
-            left = _unrounded(left, bf16) if count == 1 else left
-            functions += (*arrange, *(f"panels.{part}" for part, _ in terms))
-        operands = (left, replace(right, functions=()))
-        return replace(node, operands=operands, terms=terms, functions=functions)
 
     def _part_count(self, value: Node, dtype: DType, product: Node) -> int:
         if dtype == bf16 or self._holds(value, bf16):
@@ -236,17 +226,22 @@ def _unrounded(value: Node, dtype: DType) -> Node:
     return value.operands[0] if dtype != f32 and value.functions == (narrowing,) else value
 
 
-def _terms(left: int, right: int) -> tuple[tuple[str, str], ...]:
+def _terms(counts: Sequence[int], packed: Sequence[bool]) -> tuple[tuple[str, str], ...]:
     """The pairs of parts whose products matter in f32, the smallest first.
 
     Only the two high parts may meet as they are: an infinity times a part that is 0 would be NaN.
+    Block formats, which hold no infinity, give that up for cheaper parts.
     """
-    if left == right == 1:
-        return (("round", "round"),)
-    pairs = [(i, j) for i, j in product(range(left), range(right)) if 0 < i + j < len(PARTS)]
+    pairs = [(i, j) for i, j in product(*map(range, counts)) if 0 < i + j < len(PARTS)]
+    pairs.sort(reverse=True)
+    if any(packed) or not pairs:
+        left, right = (
+            ("round",) if count == 1 else ("head", "tail") if is_packed else PARTS
+            for count, is_packed in zip(counts, packed, strict=True)
+        )
+        return tuple((left[i], right[j]) for i, j in [*pairs, (0, 0)])
     names = ("finite", *PARTS[1:])
-    small = [(names[i], names[j]) for i, j in sorted(pairs, reverse=True)]
-    return (*small, ("high", "high"))
+    return (*((names[i], names[j]) for i, j in pairs), ("high", "high"))
 
 
 def _rough_nodes(routine: Routine) -> set[Node]:

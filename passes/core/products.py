@@ -11,7 +11,7 @@ from npuc.dialect.mlir import ir, vector
 from npuc.dialect.vector_unit import PRODUCT_SHAPES, ProductShape
 from npuc.passes.core import conversions
 from npuc.passes.core.emitter import integer, vector_of
-from npuc.passes.core.lanes import Floats, Ints
+from npuc.passes.core.lanes import HIGH_HALF, Floats, Ints
 from npuc.passes.core.memory import Index
 
 _PIECE_BYTES = BLOCK * VECTOR_BYTES
@@ -23,6 +23,8 @@ PANEL_PARTS: dict[str, Callable[[Floats], Floats]] = {
     "middle": conversions.middle_part,
     "low": conversions.low_part,
     "finite": conversions.finite_part,
+    "head": lambda x: (x.bits & HIGH_HALF).floats,
+    "tail": lambda x: x - x.head(),
 }
 
 

@@ -11,10 +11,9 @@ from npuc.dialect.isa import BLOCK, LANES, VECTOR_BYTES
 from npuc.dialect.mlir import arith, ir, vector
 from npuc.dialect.target import NPU1, WORD
 from npuc.dialect.vector_unit import ELEMENTWISE_BF16
-from npuc.passes.core.arithmetic import fma
 from npuc.passes.core.conversions import from_f16
 from npuc.passes.core.emitter import Code, integer, vector_of
-from npuc.passes.core.lanes import FRACTION_BITS, Floats, Ints, Lanes, Product, subroutine
+from npuc.passes.core.lanes import FRACTION_BITS, Floats, Ints, Lanes, Product
 from npuc.passes.core.memory import Index
 
 _BF16_BYTES = 2
@@ -71,10 +70,21 @@ def gemv(
             for block in _blocks(format_, b + group * b_n, k):
                 activations = a + row * (BLOCK * _BF16_BYTES) + block.first * a_k
                 sums = _block_sums(format_, block, activations, a_k)
-                place = c + row * VECTOR_BYTES + group * c_step * (TILE // LANES)
-                for total, scale in zip(sums, _scales(format_, block), strict=True):
-                    place.store(fma(total, scale, place.load().floats))
-                    place += c_step
+                upper = c + row * VECTOR_BYTES + group * c_step * (TILE // LANES)
+                places = upper, upper + c_step
+                halves = zip(places, sums, _scales(format_, block), strict=True)
+                totals = [_add_scaled(format_, at.load().floats, *pair) for at, *pair in halves]
+                for place, total in zip(places, totals, strict=True):
+                    place.store(total)
+
+
+def _add_scaled(format_: BlockFormat, total: Floats, value: Floats, scale: Floats) -> Floats:
+    """A power of two is one bf16 part, and an f16 two. The smallest of six products is left out."""
+    values, scales = value.parts(3), scale.parts(2 if format_.scale == "f16" else 1)
+    pairs = [(i, j) for i in range(len(values)) for j in range(len(scales)) if i + j < 3]
+    for i, j in reversed(pairs):
+        total += values[i] * scales[j]
+    return total
 
 
 def _block_sums(format_: BlockFormat, block: _Block, a: Index, a_k: Index) -> list[Floats]:
@@ -137,18 +147,13 @@ def _codes(format_: BlockFormat, at: Index) -> list[Lanes]:
     return [Lanes(at.code, arith.subf(*pair)) for pair in zip(values, biases, strict=True)]
 
 
-@subroutine
-def _scale_from_f16(bits: Floats) -> Floats:
-    return from_f16(bits.bits)
-
-
 def _scales(format_: BlockFormat, block: _Block) -> list[Floats]:
     """Those of the upper and of the lower 16 rows."""
     code = block.scales.code
     if format_.scale == "f16":
         stored = block.scales.load_vectors(vector_of(LANES, integer(16)), TILE // LANES)
         wide = [arith.extsi(vector_of(LANES, integer(32)), half) for half in stored]
-        return [_scale_from_f16(Floats(code, half)) for half in wide]
+        return [from_f16(Ints(code, half)) for half in wide]
     (stored,) = block.scales.load_vectors(vector_of(TILE, integer(8)), 1)
     exponents = _halves(code, [arith.extsi(vector_of(TILE, integer(32)), stored)])
     return [((half.bits & 0xFF) << FRACTION_BITS).floats for half in exponents]

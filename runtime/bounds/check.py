@@ -113,7 +113,7 @@ class _IntervalEvaluator(Evaluator):
         types = self.types[node.inputs[0]], self.types[node.inputs[1]]
         integers = all(dtype.kind == "int" for dtype in types)
         a, b = map(self._unnormalised, node.inputs, inputs)
-        result = product(a, b, types, self.lossy and not integers)
+        result = product(a, b, types, self.lossy and not integers, node.type == bf16)
         if node.type.kind == "float":
             return result.perhaps_rounded(node.type)
         return elementwise.cast(result, types[0] if integers else bf16, node.type)

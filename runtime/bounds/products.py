@@ -11,13 +11,15 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from npuc.dialect.dtypes import Array, DType, bf16, f16, f32, i32
+from npuc.dialect.formats import FORMATS
 from npuc.dialect.isa import BLOCK
 from npuc.runtime.bounds.interval import LARGEST, SMALLEST_NORMAL, Interval, accumulated, roundoff
 
-_PARTS = {f32: 3, i32: 3, f16: 2}
+_PARTS = {f32: 3, i32: 3, f16: 2, **dict.fromkeys(FORMATS.values(), 2)}
 _PARTIAL_PRODUCTS = 6
 _LEFT_OUT = 2.0**-21 + 2.0**-30
 _BEYOND_TWO_PARTS = 2.0**-15
+_BEYOND_HEAD_AND_TAIL = 2.0**-15
 _BFP16_ERROR = 2.0**-7 + 2.0**-13  # Of the block's largest: half a step, or a whole one at the top.
 _CHUNK = 1 << 21  # Elements of a right operand that are held in f64 at once.
 
@@ -36,23 +38,30 @@ class _Ball:
 
 
 def product(
-    a: Array | Interval, b: Array | Interval, types: tuple[DType, DType], lossy: bool
+    a: Array | Interval,
+    b: Array | Interval,
+    types: tuple[DType, DType],
+    lossy: bool,
+    rough: bool = False,
 ) -> Interval:
-    """`lossy` allows BFP16, in which each 8 elements along the summed axis share an exponent."""
-    left = _ball(a, types[0], -1, lossy)
+    """`lossy` allows BFP16, in which each 8 elements along the summed axis share an exponent.
+
+    A `rough` product, one that gives bf16, may round the values of a block format to that.
+    """
+    left = _ball(a, types[0], -1, lossy, rough)
     *others, columns = (b.low if isinstance(b, Interval) else b).shape
     width = max(1, _CHUNK // max(1, int(np.prod(others))))
     pieces = []
     for start in range(0, max(columns, 1), width):
         cut = itemgetter((..., slice(start, start + width)))
         piece = b.map(cut) if isinstance(b, Interval) else cut(b)
-        right = _ball(piece, types[1], -2, lossy)
+        right = _ball(piece, types[1], -2, lossy, rough)
         pieces.append(_with_specials(_finite_product(left, right, types), a, piece, left, right))
     fields = zip(*((piece.low, piece.high, piece.nan) for piece in pieces), strict=True)
     return Interval(*(np.concatenate(field, -1) for field in fields))
 
 
-def _ball(x: Array | Interval, dtype: DType, axis: int, lossy: bool) -> _Ball:
+def _ball(x: Array | Interval, dtype: DType, axis: int, lossy: bool, rough: bool) -> _Ball:
     radius: Array | None = None
     if isinstance(x, Interval):
         low, high = (np.nan_to_num(end, posinf=0, neginf=0) for end in (x.low, x.high))
@@ -64,8 +73,11 @@ def _ball(x: Array | Interval, dtype: DType, axis: int, lossy: bool) -> _Ball:
         centre[special] = 0
     ball = _Ball(centre, radius, special)
     error: Array | None = None
-    if dtype.kind not in ("float", "int") or (lossy and dtype in _PARTS):
+    packed = dtype.kind == "block"
+    if (packed and rough) or (lossy and dtype in _PARTS):
         error = roundoff(bf16) * ball.magnitude  # It is made a bf16 first.
+    elif packed:
+        error = _BEYOND_HEAD_AND_TAIL * ball.magnitude
     elif dtype == f16 and radius is not None:
         error = _BEYOND_TWO_PARTS * ball.magnitude  # It may have been kept wider than f16.
     if lossy and centre.size:

@@ -377,7 +377,7 @@ class _Emitter:
 
     def _gemv(self, node: Node, function: str) -> None:
         left, right = node.operands
-        for part in dict.fromkeys(part for part, _ in node.terms if part != "finite"):
+        for part in dict.fromkeys(part for part, _ in node.terms):
             panels = self._panels(node, 0, part)
             packing.multiply(self.work, function, self.tiles[node], panels, self.packed[right])
             if not left.side:
