@@ -37,7 +37,7 @@ def resident_operand(tiling: Tiling, candidates: Sequence[int]) -> int | None:
     if len(on_row) != 1 or not 1 < tiling.steps[0] <= MAX_ITERATIONS:
         return None
     size = tiling.steps[0] * tiling.images[on_row[0]].size + ROW_RING.slot_bytes
-    reused = tiling.rounds(tiling.across) > 1
+    reused = bool(tiling.loops_reusing(on_row[0]))
     return (
         on_row[0] if reused and size <= RESIDENT_BYTES and not tiling.nest.routine.bands else None
     )
@@ -58,7 +58,8 @@ class Schedule:
         # Rounds follow each other along one loop, and can share a wave only along that.
         self.inner = max(repeated, key=tiling.rounds) if repeated else tiling.across
         if self.resident:
-            self.inner = tiling.across
+            reusing = tiling.loops_reusing(self.resident.index)
+            self.inner = next(i for i in (tiling.across, tiling.down, *reusing) if i in reusing)
         self.outer = [loop for loop in repeated if loop != self.inner]
         self._pack = lru_cache(maxsize=None)(self._pack_uncached)
         self._place = lru_cache(maxsize=64)(self._place_uncached)

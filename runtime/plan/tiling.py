@@ -83,6 +83,11 @@ class Tiling:
     def rounds(self, loop: int) -> int:
         return ceil_div(self.tile_count(loop), self.spread(loop))
 
+    def loops_reusing(self, index: int) -> list[int]:
+        """The loops whose rounds all read the same part of an operand."""
+        strides = self.nest.strides[index]
+        return [loop for loop in self.nest.parallel if not strides[loop] and self.rounds(loop) > 1]
+
     @property
     def steps(self) -> tuple[int, int]:
         """The sequential loop's number of whole tiles, and the size of the partial one."""
