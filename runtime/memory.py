@@ -105,7 +105,7 @@ def packed(array: Array, view: View) -> Array:
     """The bytes of a storage that holds just `view`, with this array in it."""
     storage = view.storage
     if isinstance(view.dtype, BlockFormat):
-        return view.dtype.pack(array).reshape(-1)
+        return packed(view.dtype.pack(array).view(np.int8), view.stored_bytes())
     if (
         array.flags.c_contiguous
         and array.dtype == view.dtype.numpy

@@ -31,15 +31,16 @@ def weight_cache(folder: str | os.PathLike[str] | bool) -> DiskCache | None:
 
 def pack_weights(values: Array, dtype: DType, cache: DiskCache | None) -> Array:
     """The key holds every byte of the values, so a changed weight never meets an old entry."""
+    view = allocate(values.shape, dtype)
 
     def pack() -> Array:
-        data = packed(values, allocate(values.shape, dtype))
+        data = packed(values, view)
         record(packed_bytes=data.size)
         return data
 
     if cache is None:
         return pack()
-    key = [f"{LAYOUT_VERSION} {dtype} {values.dtype} {values.shape}", _digest(values)]
+    key = [f"{LAYOUT_VERSION} {dtype} {values.dtype} {view.shape} {view.strides}", _digest(values)]
     return np.frombuffer(cache.fetch("weights", key, lambda: pack().tobytes()), np.uint8)
 
 

@@ -131,10 +131,11 @@ def _pitch(row_bytes: int, rows: int) -> int:
 def allocate(shape: Sequence[int], dtype: DType, padded: bool = True) -> View:
     """A new row-major tensor. Unless `padded`, its rows may start inside a word."""
     if isinstance(dtype, BlockFormat):
-        tiles = allocate(dtype.tiled_shape(shape), i8)
-        *outer, down, across, _ = tiles.strides
-        steps = (*outer, down // TILE, across // TILE)[-len(shape) :]
-        return View(tiles.storage, 0, tuple(shape), steps, dtype)
+        *strips, across, tile_bytes = dtype.tiled_shape(shape)
+        stored = allocate((*strips, across * tile_bytes), i8)
+        *outer, down, _ = stored.strides
+        steps = (*outer, down // TILE, dtype.size)[-len(shape) :]
+        return View(stored.storage, 0, tuple(shape), steps, dtype)
     row_bytes = dtype.size * (shape[-1] if shape else 1)
     rows = math.prod(shape[:-1])
     pitch = _pitch(row_bytes, rows) if padded else row_bytes
