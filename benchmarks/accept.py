@@ -43,8 +43,7 @@ DISPATCHES = 3  # Of one call. Later ones, such as the rest of a long loop, add 
 class Design(NamedTuple):
     name: str
     target: Target
-    configuration: str
-    text: str | None = None  # With the runtime sequence.
+    text: str
     stream: bytes = b""
 
 
@@ -57,7 +56,7 @@ def programs() -> Iterator[tuple[str, Callable[[], object]]]:
         yield path.name, partial(_run_script, path)
     for path in sorted(EXAMPLES.rglob("*.npu")):
         for kernel in vars(npu.load(path)):
-            yield f"{path.name}:{kernel}", partial(_compile_file, path, kernel)
+            yield f"{path.name}:{kernel}", partial(_run_file, path, kernel)
 
 
 def _no_case() -> None:
@@ -73,9 +72,8 @@ def _run_script(path: Path) -> None:
                 raise npu.NpuError(f"it ended with {ended.code}") from None
 
 
-def _compile_file(path: Path, kernel: str) -> None:
-    target = current_options().target
-    if cli.main(["run", str(path), "--kernel", kernel, "--target", str(target)]):
+def _run_file(path: Path, kernel: str) -> None:
+    if cli.main(["run", str(path), "--kernel", kernel]):
         raise npu.NpuError("`npuc run` fails on it")
 
 
@@ -88,15 +86,19 @@ def designs_of(name: str, program: Callable[[], object], target: Target) -> list
             dispatches = self.plan(arguments, options)
             label = f"{name} {self.signature.kernel}"
             designs[self.text] = [
-                Design(label, self.target, d.configuration.text, design_text(d), d.stream.tobytes())
+                Design(label, self.target, design_text(d), d.stream.tobytes())
                 for number, d in enumerate(dispatches)
                 if number < DISPATCHES
                 or d.configuration is not dispatches[number - 1].configuration
             ]
         return run(self, arguments, options)
 
+    def on_target(**chosen: Any) -> Options:
+        return current_options(**chosen | {"target": target.name, "device": "sim"})
+
     with (
         mock.patch.object(Executable, "run", recording),
+        mock.patch("npuc.kernel.current_options", on_target),  # Whatever the program asks for.
         npu.options(target=target.name, device="sim"),
         contextlib.redirect_stdout(io.StringIO()),
     ):
@@ -117,18 +119,19 @@ def whole_library(target: Target) -> Design:
 
 def judge(design: Design, aiecc: Tool, opt: Path | None) -> bool:
     try:
-        llvm_ir = acceptance.real_llvm_ir(design.configuration, aiecc)
+        llvm_ir, stream = acceptance.real_outputs(design.text, aiecc)
         problems = list(acceptance.core_problems(llvm_ir, design.target))
         if opt:
             after = acceptance.core_problems(acceptance.optimised(llvm_ir, opt), design.target)
             problems += (f"after opt -O1, {problem}" for problem in after)
-        if design.text:
-            real = acceptance.real_stream(design.text, aiecc)
-            problems += filter(None, [acceptance.stream_difference(design.stream, real)])
+        problems += filter(None, [acceptance.stream_difference(design.stream, stream)])
     except npu.NpuError as error:
         problems = [str(error)]
     report(
-        design.name, design.target, problems, f", {len(design.stream):,} bytes" * bool(design.text)
+        design.name,
+        design.target,
+        problems,
+        f", {len(design.stream):,} bytes" * bool(design.stream),
     )
     return not problems
 

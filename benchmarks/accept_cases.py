@@ -51,9 +51,6 @@ CASES: dict[str, Callable[[], object]] = {
     "rms_norm": lambda: kernels.rms_norm(data(37, 576), data(576)),
     "attention": attention,
     "beam_attention": beam_attention,
-    "grouped_matmul": lambda: kernels.grouped_matmul(
-        data(40, 96), data(3, 96, 70), np.array([7, 0, 30], np.int32)
-    ),
     "grouped_matmul": grouped_matmul,
     "LMHead": lm_head,
     "rope": lambda: kernels.rope(data(1, 3, 5, 64), data(40, 32), data(40, 32), 7),

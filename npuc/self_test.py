@@ -11,7 +11,19 @@ import npuc as npu
 from npuc.dialect.dtypes import Array, DType
 
 ROWS = npu.Dim("ROWS")
-FUNCTIONS = ("exp", "log", "sin", "cos", "tanh", "sqrt", "rsqrt", "round", "sigmoid", "gelu")
+FUNCTIONS = (
+    "exp",
+    "log",
+    "sin",
+    "cos",
+    "tanh",
+    "sqrt",
+    "rsqrt",
+    "round",
+    "sigmoid",
+    "silu",
+    "gelu",
+)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ no rule for, and the instruction stream is npuc's own, byte for byte.
 import json
 import re
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from npuc.runtime.toolchain.sizes import function_bodies
 from npuc.runtime.toolchain.tools import Tool
 from npuc.runtime.toolchain.xclbin import core_names
 
-_COMMON = ("--no-progress", "--output-dir=out", "--tmpdir=work")
+FLAGS = ("--no-progress", "--unified", "--get=llvmIR_{0}.ll", "--output-dir=out", "--tmpdir=work")
 _SYSTEM_INTRINSICS = ("acquire", "release", "set.ctrl.reg")
 _PEANO_LAYOUT = (
     "e-m:e-p:20:32-i1:8:32-i8:8:32-i16:16:32-i32:32:32-f32:32:32-i64:32-f64:32-a:0:32-n32"
@@ -35,27 +36,20 @@ _NO_RULE = (
 _VECTOR_INSTRUCTION = re.compile(r"^\s*%\S+ = (\w+) (?:[a-z]+ )*<\d+ x ", re.MULTILINE)
 
 
-def real_stream(design: str, aiecc: Tool) -> bytes:
-    """The `insts.bin` that aiecc makes of a design's runtime sequence, after routing it."""
+def real_outputs(design: str, aiecc: Tool) -> tuple[str, bytes]:
+    """The LLVM IR of all cores, and the stream of the design's runtime sequence if it has one."""
 
     def build() -> bytes:
+        has_sequence = '"aie.runtime_sequence"' in design
         with workspace(design) as folder:
-            run_tool([aiecc.require(), *_COMMON, "--get-npu-insts", DESIGN], folder)
-            return read_output(folder / "out" / f"insts_main_{SEQUENCE_NAME}.bin")
+            run_tool([aiecc.require(), *FLAGS, *["--get-npu-insts"] * has_sequence, DESIGN], folder)
+            insts = folder / "out" / f"insts_main_{SEQUENCE_NAME}.bin"
+            llvm_ir = read_output(folder / "out" / "llvmIR_main.ll")
+            return zlib.compress(llvm_ir + b"\0" + (read_output(insts) if has_sequence else b""))
 
-    return default_cache().fetch("insts", (design, aiecc.version), build)
-
-
-def real_llvm_ir(configuration: str, aiecc: Tool) -> str:
-    """The LLVM IR of all cores."""
-
-    def build() -> bytes:
-        with workspace(configuration) as folder:
-            flags = (*_COMMON, "--unified", "--get=llvmIR_{0}.ll")
-            run_tool([aiecc.require(), *flags, DESIGN], folder)
-            return read_output(folder / "out" / "llvmIR_main.ll")
-
-    return default_cache().fetch("ll", (configuration, aiecc.version), build).decode()
+    entry = default_cache().fetch("accept", (design, aiecc.version, *FLAGS), build)
+    llvm_ir, _, stream = zlib.decompress(entry).partition(b"\0")
+    return llvm_ir.decode(), stream
 
 
 def find_opt() -> Path | None:

@@ -24,7 +24,7 @@ from npuc.runtime.commands import (
     WriteDescriptor,
     WriteMemory,
 )
-from npuc.runtime.toolchain.acceptance import real_stream
+from npuc.runtime.toolchain.acceptance import real_outputs
 from npuc.runtime.toolchain.tools import find_aiecc
 
 FOLDER = Path(__file__).parent / "golden"
@@ -32,7 +32,7 @@ NAMES = sorted(path.name.removesuffix(".mlir.gz") for path in FOLDER.glob("*.mli
 
 
 def record(name: str, design: str) -> None:
-    words = np.frombuffer(real_stream(design, find_aiecc()), np.uint32)
+    words = np.frombuffer(real_outputs(design, find_aiecc())[1], np.uint32)
     (FOLDER / f"{name}.mlir.gz").write_bytes(gzip.compress(design.encode(), mtime=0))
     lines = (" ".join(f"{word:08x}" for word in words[n : n + 8]) for n in range(0, len(words), 8))
     (FOLDER / f"{name}.insts.txt").write_text("\n".join(lines) + "\n")
