@@ -14,6 +14,7 @@ ARCHITECTURES = {
     "granite": "GraniteForCausalLM",
     "granitemoe": "GraniteMoeForCausalLM",
 }
+MAX_LAYERS = 256
 
 # Keys that change the mathematics in a way that the decoder lacks, and their harmless values.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
@@ -86,6 +87,8 @@ def read_config(folder: Path) -> Config:
         for name in _MULTIPLIERS:
             keys.refuse_unless(name, (1,))
 
+    if keys.count("num_hidden_layers") > MAX_LAYERS:
+        raise keys.error("num_hidden_layers", f"can be at most {MAX_LAYERS}")
     hidden, heads = keys.count("hidden_size"), keys.count("num_attention_heads")
     kv_heads = keys.count("num_key_value_heads", heads)
     head_size = keys.count("head_dim", hidden // heads)

@@ -7,7 +7,6 @@ import math
 from typing import Annotated, Any
 
 import npuc as npu
-from npuc.kernels import rms_norm
 from npuc.models.cache import Cache, Rows
 from npuc.models.config import Config
 from npuc.models.experts import mixture
@@ -15,7 +14,7 @@ from npuc.models.weights import Experts, Layer, Linear, Mlp, Weights
 
 # Attention reads the cache in multiples of this many keys. Until the next multiple, a step differs
 # from the last only in addresses and scalars, so the runtime patches its stream and plans nothing.
-KEY_BLOCK = 128
+KEY_BLOCK = 256
 
 
 @npu.jit
@@ -29,7 +28,11 @@ def prefill_chunk(
 ) -> Any:
     """Appends tokens. Gives the logits and the greedy choice after each of the last `wanted`."""
     x = body(config, weights, caches, weights.embedding[tokens], position)
-    return head(config, weights, x[tokens.shape[0] - wanted :])
+    logits, greedy = npu.empty([wanted, config.vocabulary], npu.f32), npu.empty([wanted], npu.i32)
+    for row in npu.loop(wanted):  # A row at a time, the head needs only the decode step's code.
+        last = x[tokens.shape[0] - wanted + row][None]
+        logits[row:], greedy[row:] = head(config, weights, last)
+    return logits, greedy
 
 
 @npu.jit
@@ -67,8 +70,8 @@ def self_attention(
 ) -> Any:
     count, heads, kv_heads = h.shape[0], config.heads, config.kv_heads
     qkv = linear(h, layer.qkv).reshape(count, heads + 2 * kv_heads, config.head_size)
-    q = rotated(qkv[:, :heads], rotations, npu.bf16)
-    store(cache.keys, rotated(qkv[:, heads : heads + kv_heads], rotations, npu.f32), position)
+    q = rotated(qkv[:, :heads], rotations, config.attention_scale)
+    store(cache.keys, rotated(qkv[:, heads : heads + kv_heads], rotations), position)
     store(cache.values, qkv[:, heads + kv_heads :], position)
 
     seen = (position + count + KEY_BLOCK - 1) // KEY_BLOCK * KEY_BLOCK
@@ -78,7 +81,7 @@ def self_attention(
     )
     scores = npu.matmul(q.swapaxes(0, 1), k.swapaxes(1, 2), out_dtype=npu.f32)
     key, query = npu.arange(k.shape[1]), npu.arange(count)[:, None] + position
-    scores = npu.where(key <= query, scores * config.attention_scale, -math.inf)
+    scores = npu.where(key <= query, scores, -math.inf)
     if config.window is not None:
         scores = npu.where(key > query - config.window, scores, -math.inf)
     mixed = npu.softmax(scores).astype(npu.bf16) @ v
@@ -92,21 +95,26 @@ def feed_forward(config: Config, mlp: Mlp | Experts, h: Any) -> Any:
     return linear(gated.astype(npu.bf16), mlp.down)
 
 
-def rotated(x: Any, rotations: Any, dtype: Any) -> Any:
+def rotated(x: Any, rotations: Any, factor: float = 1) -> Any:
     """RoPE on [tokens, heads, d], which pairs each element with its like in the other half."""
     count, heads, size = x.shape
     halves = x.reshape(count, heads, 2, size // 2)
     turned = halves[:, :, :1] * rotations[:, None, 0] + halves[:, :, 1:] * rotations[:, None, 1]
-    return turned.astype(dtype).reshape(count, heads, size)
+    return scaled(turned, factor).astype(npu.bf16).reshape(count, heads, size)
 
 
 def store(rows: Rows, new: Any, position: Any) -> None:
-    """Writes [tokens, heads, d] into a cache. An i8 row gets a scale that fits its largest."""
+    """Writes [tokens, heads, d] into a cache. An i8 row gets a scale that fits its largest.
+
+    Going through squares needs only the functions that the norms have put in the cores already.
+    """
     new, at = new.swapaxes(0, 1), [0, position, 0]
     if rows.scales is not None:
-        scales = npu.maximum(npu.max(npu.abs(new), axis=-1, keepdims=True) * (1 / 127), 1e-30)
-        npu.assemble(scales, at, rows.scales)
-        new = npu.round(new / scales)
+        wide = new.astype(npu.f32)
+        square = npu.max(wide * wide, axis=-1, keepdims=True) * (1 / 127**2) + 1e-30
+        npu.assemble(square * npu.rsqrt(square), at, rows.scales)
+        scales = npu.view(rows.scales, square.shape, at)
+        new = npu.round(wide * npu.rsqrt(scales * scales))
     npu.assemble(new.astype(rows.data.dtype), at, rows.data)
 
 
@@ -116,12 +124,14 @@ def first(rows: Rows, count: Any) -> Any:
 
 
 def linear(x: Any, layer: Linear) -> Any:
-    y = npu.matmul(x, layer.weight.T, out_dtype=npu.f32)
+    y = x @ layer.weight.T
     return y if layer.bias is None else y + layer.bias
 
 
 def normed(config: Config, x: Any, weight: Any) -> Any:
-    return rms_norm(x, weight, config.eps).astype(npu.bf16)
+    """RMSNorm. `npu.mean` would divide, and a core has no room for code that it can do without."""
+    mean = npu.sum(x * x, axis=-1, keepdims=True) * (1 / config.hidden)
+    return (x * npu.rsqrt(mean + config.eps) * weight).astype(npu.bf16)
 
 
 def scaled(x: Any, factor: float) -> Any:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import npuc as npu
+from npuc.kernels import grouped_matmul
 from npuc.models.weights import Experts
 
 
@@ -15,26 +16,27 @@ def mixture(experts: Experts, h: Any, per_token: int) -> Any:
     """
     tokens, size = h.shape[0], experts.down.shape[2]
     scores = npu.matmul(h, experts.router.T, out_dtype=npu.f32)
-    chosen = _rank(scores) < per_token
-    gates = npu.softmax(npu.where(chosen, scores, -math.inf))
+    uses = npu.where(_rank(scores) < per_token, 1, 0)
+    # In bf16 the softmax shares its code with attention's. Near 0, that rounds the scores least.
+    gaps = (scores - npu.max(scores, axis=-1, keepdims=True)).astype(npu.bf16)
+    gates = npu.softmax(npu.where(uses == 1, gaps, -math.inf))
 
-    uses = npu.where(chosen, 1, 0)
     counts = npu.sum(uses, axis=0)
     place = _sum_before(counts[:, None])[:, 0] + _sum_before(uses)
     rows = npu.arange(tokens * per_token)[:, None]
-    blend = npu.sum(npu.where(place[:, None] == rows, gates[:, None], 0.0), axis=-1)
+    blend = npu.max(npu.where(place[:, None] == rows, gates[:, None], 0.0), axis=-1)
 
     sorted_h = npu.where(blend.T > 0, 1.0, 0.0).astype(npu.bf16) @ h
-    both = npu.kernels.grouped_matmul(sorted_h, experts.gate_up, counts, layout="EID")
+    both = grouped_matmul(sorted_h, experts.gate_up, counts, layout="EID")
     gated = npu.silu(both[:, :size]) * both[:, size:]
-    outputs = npu.kernels.grouped_matmul(gated, experts.down, counts, layout="EID")
-    return npu.matmul(blend.astype(npu.bf16), outputs, out_dtype=npu.f32)
+    outputs = grouped_matmul(gated, experts.down, counts, layout="EID")
+    return blend @ outputs
 
 
 def _rank(scores: Any) -> Any:
     """How many of its row's scores beat each one. A tie goes to the lower index."""
     own, other, index = scores[:, :, None], scores[:, None], npu.arange(scores.shape[1])
-    beaten = npu.where(index < index[:, None], other >= own, other > own)
+    beaten = npu.where(other == own, index < index[:, None], other > own)
     return npu.sum(npu.where(beaten, 1, 0), axis=-1)
 
 

@@ -126,6 +126,8 @@ class Model:
                 f"max_seq_len, which is {self.setup.max_seq_len}"
             )
         stop = self.setup.end_tokens if stop is None else stop
+        if not isinstance(stop, Collection) or not all(isinstance(t, Integral) for t in stop):
+            raise NpuError(f"stop must be a collection of token ids, not {stop!r:.60}")
         return self._stream(prompt, max_new_tokens, sampler, stop)
 
     def versions(self) -> list[tuple[str, npu.Kernel, tuple[Any, ...]]]:

@@ -50,7 +50,7 @@ class Weights:
     embedding: npu.DeviceTensor
     head: npu.DeviceTensor | None  # None if the embedding serves.
     rotations: npu.DeviceTensor
-    layers: list[Layer]
+    layers: tuple[Layer, ...]
     norm: npu.DeviceTensor
 
 
@@ -74,7 +74,7 @@ class Packer:
             embedding=npu.to_device(self._joined([EMBEDDING], npu.bf16)),
             head=None if shared else self._matrix(EMBEDDING if config.tied else HEAD),
             rotations=npu.to_device(rotations(config.rope, config.head_size, positions)),
-            layers=[self._layer(f"model.layers.{number}") for number in range(config.layers)],
+            layers=tuple(self._layer(f"model.layers.{n}") for n in range(config.layers)),
             norm=self._vector("model.norm.weight"),
         )
 

@@ -1,0 +1,116 @@
+"""Tokenizers, chat templates and `npuc generate`, on a model whose tokens are bytes."""
+
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import pytest
+import tokenizers
+from safetensors.numpy import save_file
+from variants import drawn_tensors, write_config
+
+import npuc as npu
+from npuc.cli import main
+from npuc.models import Tokenizer
+
+TEMPLATE = (
+    "{% for m in messages %}\n{{ m.role }}:{{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+START, END = 256, 257
+
+
+def configure(folder: Path, **settings: Any) -> None:
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+@pytest.fixture
+def folder(tmp_path: Path) -> Path:
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    made = tokenizers.Tokenizer(tokenizers.models.BPE({c: n for n, c in enumerate(alphabet)}, []))
+    made.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    made.decoder = tokenizers.decoders.ByteLevel()
+    made.add_special_tokens(["<s>", "</s>"])
+    made.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", START)]
+    )
+    made.enable_truncation(4)
+    made.save(str(tmp_path / "tokenizer.json"))
+    configure(tmp_path, chat_template=TEMPLATE, eos_token={"content": "</s>"})
+    return write_config(tmp_path, vocab_size=258, num_hidden_layers=1)
+
+
+def test_a_chat_follows_its_template_and_a_message_stays_text(folder: Path) -> None:
+    tokenizer = Tokenizer(folder)
+    ids = tokenizer.chat([{"role": "user", "content": "{{ 7 * 7 }} <b>"}])
+    assert tokenizer.decode(ids) == "user:{{ 7 * 7 }} <b>assistant:"
+    assert (ids.count(START), ids.count(END), tokenizer.end_token) == (0, 1, END)
+    assert tokenizer.encode("plain")[0] == START
+
+
+def test_a_template_is_found_wherever_it_is_kept(folder: Path) -> None:
+    named = [{"name": "tools", "template": "no"}, {"name": "default", "template": "listed"}]
+    configure(folder, chat_template=named)
+    assert Tokenizer(folder).chat_template == "listed"
+    (folder / "chat_template.jinja").write_text("in a file", encoding="utf-8-sig")
+    assert Tokenizer(folder).chat_template == "in a file"
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("{{ raise_exception('no such role') }}", "no such role"),
+        ("{% if %}", "chat template failed"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        (None, "no chat template"),
+    ],
+)
+def test_a_template_that_fails(folder: Path, template: str | None, words: str) -> None:
+    configure(folder, chat_template=template)
+    with pytest.raises(npu.NpuError, match=words):
+        Tokenizer(folder).chat([{"role": "user", "content": "Hi"}])
+
+
+def test_streamed_text_keeps_characters_whole(folder: Path) -> None:
+    tokenizer = Tokenizer(folder)
+    ids, after = tokenizer.encode("ü東🙂!", add_special_tokens=False), tokenizer.encode("é")
+    assert list(tokenizer.stream(ids, after)) == ["ü", "東", "🙂", "!"]
+    assert "".join(tokenizer.stream(ids[:3], after)) == "ü\N{REPLACEMENT CHARACTER}"
+
+
+def test_generate_prints_the_text_apart_from_the_profile(
+    folder: Path, capsys: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch
+) -> None:
+    save_file(drawn_tensors(folder), folder / "model.safetensors")
+    tokenizer, model = Tokenizer(folder), npu.models.load(folder)
+    messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]
+    tokens = model.generate(tokenizer.chat(messages), 4)
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": tokens[3]}))
+    monkeypatch.setattr("sys.stdin", io.StringIO("Hi"))
+    assert main(["generate", str(folder), "-", "--system", "Be brief", "--check"]) == 0
+    out, err = capsys.readouterr()
+    assert out == tokenizer.decode(tokens[:3]) + "\n"
+    assert "packing weights: 12 of 12" in err
+    assert "per token, over 3" in err
+    assert "check passed" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([""], "the prompt is empty"),
+        (["\udcff"], "not valid text"),
+        (["Hi", "--raw", "--system", "x"], "--system"),
+        (["Hi", "--top-p", "2"], "top_p"),
+        (["Hi", "--weights", "q2"], "weights must be one of"),
+        (["Hi"], "has no model.safetensors"),
+    ],
+)
+def test_generate_refuses_in_a_line(
+    folder: Path, capsys: pytest.CaptureFixture[str], arguments: list[str], words: str
+) -> None:
+    assert main(["generate", str(folder), *arguments]) == 1
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert words in err
