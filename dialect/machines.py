@@ -54,7 +54,6 @@ class Generation:
     lanes_multiplied: int  # In one cycle, of bf16 taken lane by lane.
     products: Mapping[tuple[int, int, int, int], Product]  # By operand bits, M, K and N.
     stream_bytes: int  # In one cycle.
-    shortest_burst_bytes: float  # A shorter DDR burst takes as long as one of this size.
     write_seconds: float  # For the firmware to run one command of the instruction stream,
     word_seconds: float  # each further word of a block write,
     patch_seconds: float  # and an address patch.
@@ -70,7 +69,6 @@ AIE2 = Generation(
     lanes_multiplied=16,
     products={(16, 4, 8, 4): Product(1), (8, 4, 8, 8): Product(1), (16, 4, 2, 8): Product(1)},
     stream_bytes=4,  # stream-02, -04, -05
-    shortest_burst_bytes=180,  # fitted
     write_seconds=100e-9,  # dispatch-07
     word_seconds=14.6e-9,  # dispatch-07
     patch_seconds=2.3e-6,  # What is left of dispatch-08.
@@ -92,7 +90,6 @@ AIE2P = Generation(
         (16, 8, 2, 8): Product(1),
     },
     stream_bytes=8,  # stream-06
-    shortest_burst_bytes=64,  # fitted
     write_seconds=64e-9,  # dispatch-09
     word_seconds=9.3e-9,  # npu1's, scaled like the write.
     patch_seconds=64e-9,  # Taken to be one write.
@@ -119,16 +116,17 @@ class Machine:
 MACHINES = {
     machine.name: machine
     for machine in (
-        # Strix Point and Strix Halo: clock-05, ddr-05, ddr-07, dispatch-01.
-        Machine("strix", AIE2P, 1.8e9, 57e9, 76e9, 60e-6),
-        # Krackan Point with DDR5-5600: clock-04, ddr-02.
-        Machine("krackan", AIE2P, 1.8e9, 50e9, 68e9, 100e-6),
-        # Krackan Point with LPDDR5X-7500: ddr-13, dispatch-02.
-        Machine("krackan-lpddr5x", AIE2P, 1.8e9, 98e9, 98e9, 56e-6),
-        # Phoenix laptops: clock-01, ddr-01, dispatch-05.
-        Machine("phoenix", AIE2, 1.0e9, 18e9, 36e9, 108e-6),
-        # A Phoenix desktop (Ryzen 7 8700G): clock-02, ddr-03, dispatch-05.
-        Machine("phoenix-desktop", AIE2, 1.8e9, 29e9, 58e9, 108e-6),
+        # Strix Point and Strix Halo: clock-05, ddr-05, ddr-07. Round trips are through XRT:
+        # dispatch-03 on npu2, and dispatch-05 on npu1.
+        Machine("strix", AIE2P, 1.8e9, 57e9, 76e9, 94e-6),
+        # Krackan Point with DDR5-5600: clock-04. Both bandwidths are fitted; ddr-02 says about 50.
+        Machine("krackan", AIE2P, 1.8e9, 52.9e9, 73.4e9, 94e-6),
+        # Krackan Point with LPDDR5X-7500: ddr-13, for both bandwidths.
+        Machine("krackan-lpddr5x", AIE2P, 1.8e9, 98e9, 98e9, 94e-6),
+        # Phoenix moves 16 bytes a cycle each way (ddr-01, ddr-03): in a laptop at clock-01, and in
+        # a desktop (Ryzen 7 8700G) at clock-02.
+        Machine("phoenix", AIE2, 1.0e9, 16e9, 32e9, 108e-6),
+        Machine("phoenix-desktop", AIE2, 1.8e9, 28.8e9, 57.6e9, 108e-6),
     )
 }
 DEFAULT_MACHINES = {NPU1.name: "phoenix", NPU2.name: "strix"}

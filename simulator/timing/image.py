@@ -97,7 +97,6 @@ class Image:
         model.patch_time = ticks(generation.patch_seconds)
         latencies = (generation.write_latency_seconds, generation.read_latency_seconds)
         model.latencies = arena.numbers([ticks(seconds) for seconds in latencies])
-        model.shortest_burst = round(generation.shortest_burst_bytes)
         model.ddr, model.ddr_bytes = arena.table(state.Server, ddr.SERVERS), arena.numbers([0, 0])
         each_way = [
             machine.ddr_bandwidth * share for share in (1, *[DDR_CHANNEL_SHARE] * DDR_CHANNELS)

@@ -1,6 +1,7 @@
 """The machine instructions that each op of a core's program becomes."""
 
 import re
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -95,13 +96,15 @@ def _vector(op: Operation, generation: Generation) -> Instructions:
         return _narrowing(result, generation)
     if op.name in _SUMS:
         count = -(-result.count // generation.lanes_multiplied)
-        return _accumulating(count, 1, op.operands[0], result.is_float)
+        made = _accumulating(count, 1, op.operands[0], result.is_float)
+        return _through_accumulator(made, op.operands) if result.element == "bf16" else made
     if op.name in _PRODUCTS:
         count = -(-result.count // generation.lanes_multiplied)
         wide = all(x.type.element == "f32" and not _is_widened(x) for x in op.operands[:2])
         total = op.operands[2] if op.name == "vector.fma" else None
         steps = _F32_PRODUCT_STEPS if wide else 1
-        return _accumulating(count, steps, total, result.is_float)._replace(macs=result.count)
+        made = _accumulating(count, steps, total, result.is_float)._replace(macs=result.count)
+        return _through_accumulator(made, op.operands[2:]) if result.element == "bf16" else made
     if _LANE_BY_LANE.fullmatch(op.name):
         cycles = result.count * machines.EMULATED_CYCLES
         return Instructions(Slot.SCALAR, cycles, cycles)
@@ -111,6 +114,15 @@ def _vector(op: Operation, generation: Generation) -> Instructions:
         return Instructions(Slot.MOVE, 2 * halvings, halvings * each)
     count = max(_pieces(value.type) for value in (op.result, *op.operands[:1]))
     return Instructions(Slot.MOVE, count, 1)
+
+
+def _through_accumulator(made: Instructions, widened: Sequence[Value]) -> Instructions:
+    """Arithmetic on bf16 is done in f32: what is added is widened, and the result narrowed."""
+    return made._replace(
+        latency=made.latency + CONVERT_LATENCY * (1 + bool(widened)),
+        accumulator=None,
+        preparation=tuple((value, _pieces(value.type)) for value in widened),
+    )
 
 
 def _is_widened(value: Value) -> bool:

@@ -34,7 +34,7 @@ def _add_run(model: Model, port: int, start: int, stop: int) -> None:
         burst = address // DDR_BURST_BYTES
         size = min((burst + 1) * DDR_BURST_BYTES, stop) - address
         model.ddr[0].load += size
-        model.ddr[port].load += max(size, model.shortest_burst)
+        model.ddr[port].load += size
         model.ddr[port + 1 + burst % DDR_CHANNELS].load += size
         address += size
 

@@ -189,7 +189,6 @@ class Model(Agent):
     ddr_bytes: I64  # Written, and read.
     cycle_time: int
     word_time: int  # On a stream.
-    shortest_burst: int
     latencies: I64  # Of a shim task, by direction.
     write_time: int
     block_word_time: int
