@@ -112,9 +112,9 @@ def flow(source: ir.Value, source_channel: int, sink: ir.Value, sink_channel: in
     ir.Operation.create("aie.flow", [], [source, sink], attributes)
 
 
-def core_dma(owner: ir.Value, channels: Sequence[Channel]) -> None:
-    """The static descriptors of a core tile."""
-    region = ir.Operation.create("aie.mem", [ir.IndexType.get()], [owner], regions=1).regions[0]
+def core_dma(owner: ir.Value, channels: Sequence[Channel], name: str = "aie.mem") -> None:
+    """The static descriptors of a core tile or, as an `aie.memtile_dma`, of a memtile."""
+    region = ir.Operation.create(name, [ir.IndexType.get()], [owner], regions=1).regions[0]
     start = region.blocks.append()
     with ir.InsertionPoint(start):
         one = constant(1)

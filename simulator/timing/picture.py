@@ -42,14 +42,14 @@ def array_picture(timing: Timing) -> str:
     height = _TOP + ROWS * (_HEIGHT + _GAP_Y)
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width} {height}")
     svg.attrib |= {"font-family": "sans-serif", "font-size": "11", "fill": _INK}
-    _add(svg, "rect", width=width, height=height, fill="white")
+    add_element(svg, "rect", width=width, height=height, fill="white")
     title = f"{design.name} on {design.target.name}: {seconds[design] * 1e6:,.1f} µs modelled"
-    _add(svg, "text", title, x=16, y=26, font_size=16, font_weight="bold")
+    add_element(svg, "text", title, x=16, y=26, font_size=16, font_weight="bold")
     legend = (
         "Load is a core's busy time, or that of a tile's busiest channel. "
         "A flow is thicker the busier it is, and dashed for packets."
     )
-    _add(svg, "text", legend, x=16, y=46)
+    add_element(svg, "text", legend, x=16, y=46)
     _draw_flows(svg, design, load)
     for column in range(design.columns):
         for row in range(ROWS):
@@ -60,7 +60,9 @@ def array_picture(timing: Timing) -> str:
     return tostring(svg, encoding="unicode") + "\n"
 
 
-def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
+def add_element(
+    parent: Element, tag: str, text: str | None = None, **attributes: object
+) -> Element:
     values = {
         name.replace("_", "-"): f"{value:.4g}" if isinstance(value, float) else str(value)
         for name, value in attributes.items()
@@ -85,12 +87,14 @@ def _draw_tile(
     ends = {port for flow in design.flows for port in (flow.source, flow.destination)}
     channels = {port: load.get(port, 0.0) for port in sorted(ends) if port.tile == tile}
     used = bool(buffers or cores or channels)
-    group = _add(svg, "g", id=f"tile-{tile.column}-{tile.row}", opacity=1 if used else 0.35)
+    group = add_element(svg, "g", id=f"tile-{tile.column}-{tile.row}", opacity=1 if used else 0.35)
     notes = [f"{b.name}: {b.type.bytes:,} bytes at {b.address:,}" for b in buffers]
     notes += [f"{port}: busy {share:.0%}" for port, share in channels.items()]
-    _add(group, "title", "\n".join([str(tile), *notes]))
-    _add(group, "rect", x=x, y=y, width=_WIDTH, height=_HEIGHT, rx=5, fill="#f8f9fa", stroke=_INK)
-    _add(group, "text", str(tile), x=x + 6, y=y + 14, font_weight="bold")
+    add_element(group, "title", "\n".join([str(tile), *notes]))
+    add_element(
+        group, "rect", x=x, y=y, width=_WIDTH, height=_HEIGHT, rx=5, fill="#f8f9fa", stroke=_INK
+    )
+    add_element(group, "text", str(tile), x=x + 6, y=y + 14, font_weight="bold")
     if not used:
         return
     busiest = max(channels.values(), default=0.0)
@@ -104,9 +108,11 @@ def _draw_tile(
 
 
 def _draw_bar(group: Element, x: int, y: int, text: str, share: float, colour: str) -> None:
-    _add(group, "text", text, x=x + 6, y=y)
+    add_element(group, "text", text, x=x + 6, y=y)
     for part, fill in ((1.0, _FAINT), (min(share, 1.0), colour)):
-        _add(group, "rect", x=x + 6, y=y + 3, width=(_WIDTH - 12) * part, height=5, fill=fill)
+        add_element(
+            group, "rect", x=x + 6, y=y + 3, width=(_WIDTH - 12) * part, height=5, fill=fill
+        )
 
 
 def _draw_flows(svg: Element, design: Design, load: Mapping[Tile | Port, float]) -> None:
@@ -142,11 +148,13 @@ def _draw_flows(svg: Element, design: Design, load: Mapping[Tile | Port, float])
                 path.append(f"M{trunk} {start}V{top + under[tile.row]}H{ends[-1][0]}V{ends[-1][1]}")
         share = load.get(source, 0.0)
         colour = _FLOW_COLOURS[(2 * min(source.tile.row, 2) + source.channel) % len(_FLOW_COLOURS)]
-        group = _add(svg, "g", fill=colour, **{"class": "flow"})
-        _add(group, "title", f"{source} to {', '.join(map(str, sorted(tiles)))}: busy {share:.0%}")
-        line = _add(group, "path", d="".join(path), fill="none", stroke=colour)
+        group = add_element(svg, "g", fill=colour, **{"class": "flow"})
+        add_element(
+            group, "title", f"{source} to {', '.join(map(str, sorted(tiles)))}: busy {share:.0%}"
+        )
+        line = add_element(group, "path", d="".join(path), fill="none", stroke=colour)
         line.set("stroke-width", f"{0.7 + 2.8 * share:.2f}")
         if source in packets:
             line.set("stroke-dasharray", "4 2")
         for end_x, end_y in ends:
-            _add(group, "circle", cx=end_x, cy=end_y, r=3.5)
+            add_element(group, "circle", cx=end_x, cy=end_y, r=3.5)

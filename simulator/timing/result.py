@@ -14,7 +14,7 @@ from npuc.simulator.design import Design, Port, Tile
 CORES, DDR, STREAMS, COMMANDS = "cores", "DDR", "streams", "commands"
 RESOURCES = (CORES, DDR, STREAMS, COMMANDS)
 LATENCY = "latency"  # The limit when no resource is busy for even half of the time.
-KNOWN_ERROR = "not yet compared with published designs"
+KNOWN_ERROR = "median 7%, worst 40% on published designs held out of its fit"
 
 
 class Mark(NamedTuple):

@@ -1,0 +1,1 @@
+"""Designs whose speed on real NPUs is published, rebuilt from their descriptions."""
