@@ -11,13 +11,14 @@ from npuc.runtime import checking
 from npuc.runtime.device import Buffer, Device
 from npuc.runtime.interpreter.evaluator import Evaluator
 from npuc.runtime.memory import elements, first_unwritten, memory_of, packed, read_view
+from npuc.runtime.modelling import given_by
 from npuc.runtime.options import Options
 from npuc.runtime.plan.dispatch import Dispatch, Guard, Planner
 from npuc.runtime.plan.jobs import Job
 from npuc.runtime.plan.program import Program
 from npuc.runtime.plan.tracer import Tracer
 from npuc.runtime.plan.views import Storage, View, allocate
-from npuc.runtime.profile import calls_run, record_stream
+from npuc.runtime.profile import calls_run, open_profiles, record_stream
 from npuc.runtime.tensor import DeviceTensor
 
 Argument = Array | DeviceTensor | int
@@ -114,7 +115,8 @@ class Call:
                 if offset is None:
                     raise
                 raise error.at(dispatch.locations[dispatch.stream.launch_at(offset)]) from None
-            record_stream(dispatch, stream)
+            if open_profiles():
+                record_stream(given_by(dispatch, stream))
 
     def _buffer(self, view: View) -> Buffer:
         buffer = view.storage.root.buffer or self._scratch

@@ -1,19 +1,28 @@
 """Keeps a profile's dispatches, and gives them to the timing model when someone asks."""
 
 import threading
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
-from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.errors import NpuError
 from npuc.dialect.machines import Machine
 from npuc.runtime.cache import DiskCodeCache
-from npuc.runtime.device import Configuration
 from npuc.runtime.plan.dispatch import Dispatch
-from npuc.runtime.plan.stream import Stream
 from npuc.simulator.timing import DispatchTiming, Mark, Timing, TimingModel
 
 KEPT_STREAM_BYTES = 256 * 2**20  # Beyond this, streams are modelled at once and then dropped.
+
+
+class Given(NamedTuple):
+    """What the device was given. All that is dear to work out stands behind a function."""
+
+    text: str
+    stream: bytes
+    origin: Hashable  # Of the stream: one with the same origin and bytes is the same dispatch.
+    model: Callable[[], TimingModel]
+    marks: Callable[[], Sequence[Mark]]
 
 
 @lru_cache(maxsize=16)
@@ -21,28 +30,27 @@ def _model_of(text: str) -> TimingModel:
     return TimingModel(text, cache=DiskCodeCache())
 
 
-class _Given(NamedTuple):
-    """A dispatch without its buffers. `stream` is patched by later calls, and `data` is not."""
+def given_by(dispatch: Dispatch, stream: bytes) -> Given:
+    """It does not keep the dispatch's buffers alive."""
+    text, plan = dispatch.configuration.text, dispatch.stream
+    names, locations = dispatch.names, dispatch.locations
 
-    configuration: Configuration
-    data: bytes
-    stream: Stream
-    names: tuple[str, ...]
-    locations: tuple[SourceLocation | None, ...]
+    def marks() -> list[Mark]:
+        return list(map(Mark, plan.launch_ends(), names, locations))
+
+    return Given(text, stream, plan, partial(_model_of, text), marks)
 
 
 @dataclass(eq=False)
 class _Entry:
-    given: _Given | None
+    given: Given | None
     timing: DispatchTiming | None = None
 
     def model(self, machine: Machine | None, timeline: bool = False) -> DispatchTiming:
         if self.timing is None or (timeline and self.timing.timeline is None):
             if (given := self.given) is None:
                 raise NpuError("this profile has too many dispatches for a trace; profile fewer")
-            marks = map(Mark, given.stream.launch_ends(), given.names, given.locations)
-            model = _model_of(given.configuration.text)
-            self.timing = model.run(given.data, machine, list(marks), timeline)
+            self.timing = given.model().run(given.stream, machine, given.marks(), timeline)
         return self.timing
 
 
@@ -53,32 +61,36 @@ class DispatchLog:
         self._machine, self._lock = machine, threading.Lock()
         self._entries: list[_Entry] = []
         self._loads: list[int] = []
-        self._latest: dict[Stream, _Entry] = {}
-        self._configuration: Configuration | None = None
+        self._latest: dict[Hashable, _Entry] = {}
+        self._text: str | None = None
         self._kept_bytes = 0
 
-    def would_load(self, configuration: Configuration) -> bool:
+    def would_load(self, given: Given) -> bool:
         """For calls that do not run. The first finds its configuration loaded."""
-        return self._configuration not in (None, configuration)
+        return self._text not in (None, given.text)
 
-    def add(self, dispatch: Dispatch, data: bytes, loads: int) -> None:
+    def add(self, given: Given, loads: int) -> None:
         """`loads` counts those of the array so far, with this dispatch's."""
         with self._lock:
-            entry = self._latest.get(dispatch.stream)
-            if entry is None or entry.given is None or entry.given.data != data:
-                parts = dispatch.stream, dispatch.names, dispatch.locations
-                entry = _Entry(_Given(dispatch.configuration, data, *parts))
-                self._latest[dispatch.stream] = entry
-                self._kept_bytes += len(data)
+            entry = self._latest.get(given.origin)
+            if entry is None or entry.given is None or entry.given.stream != given.stream:
+                entry = self._latest[given.origin] = _Entry(given)
+                self._kept_bytes += len(given.stream)
             if loads > len(self._loads):
                 self._loads.append(len(self._entries))
             self._entries.append(entry)
-            self._configuration = dispatch.configuration
+            self._text = given.text
             if self._kept_bytes > KEPT_STREAM_BYTES:
-                for entry in self._entries:
-                    entry.model(self._machine)
-                    entry.given = None
-                self._latest, self._kept_bytes = {}, 0
+                self._drop_streams()
+
+    def _drop_streams(self) -> None:
+        for entry in self._entries:
+            try:
+                entry.model(self._machine)
+            except NpuError:
+                break  # The call must not fail. Whoever asks for the time is told.
+            entry.given = None
+        self._latest, self._kept_bytes = {}, 0
 
     def timing(self, timeline: bool = False) -> Timing:
         with self._lock:

@@ -8,10 +8,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
+from npuc.dialect.errors import NpuError
 from npuc.dialect.machines import Machine, machine_named
-from npuc.runtime.modelling import DispatchLog
-from npuc.runtime.plan.dispatch import Dispatch
-from npuc.simulator.timing import Timing, write_picture, write_trace
+from npuc.runtime.modelling import DispatchLog, Given
+from npuc.simulator.timing import KNOWN_ERROR, Timing, write_picture, write_trace
 
 
 @dataclass
@@ -67,10 +67,14 @@ class Profile:
             "DDR bytes": f"{self.ddr_bytes:,}",
             "MACs": f"{self.macs:,}",
             "vector share": f"{self.vector_share:.2%}",
-            "modelled time": f"{self.modelled_seconds * 1e3:,.3f} ms",
         }
+        try:
+            rows["modelled time"] = f"{self.modelled_seconds * 1e3:,.3f} ms"
+            note = f"(the model's known error: {KNOWN_ERROR})"
+        except NpuError as error:
+            note = f"no modelled time: {error}"
         width = max(map(len, rows.values()))
-        return "\n".join(f"{name:<16}{value:>{width}}" for name, value in rows.items())
+        return "\n".join([*(f"{name:<16}{value:>{width}}" for name, value in rows.items()), note])
 
 
 _open: ContextVar[tuple[Profile, ...]] = ContextVar("npuc.profiles", default=())
@@ -103,13 +107,13 @@ def calls_run() -> bool:
     return not profiles or profiles[-1].runs
 
 
-def record_stream(dispatch: Dispatch, stream: bytes) -> None:
+def record_stream(given: Given) -> None:
     """Keeps what the device was given, or would have been, for the timing model."""
     for counts in _open.get():
         if not counts.runs:
             counts.dispatches += 1
-            counts.configurations += counts.log.would_load(dispatch.configuration)
-        counts.log.add(dispatch, stream, counts.configurations)
+            counts.configurations += counts.log.would_load(given)
+        counts.log.add(given, counts.configurations)
 
 
 def record(

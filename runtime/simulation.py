@@ -4,15 +4,19 @@ import operator
 import os
 import warnings
 from collections.abc import Mapping
+from functools import cache, partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from npuc.dialect.dtypes import Array
-from npuc.dialect.errors import NpuError
+from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.target import SHIM_ROW
 from npuc.runtime.cache import DiskCodeCache
+from npuc.runtime.modelling import Given
+from npuc.runtime.profile import calls_run, record_stream
 from npuc.runtime.sim_device import record_dispatch
 from npuc.runtime.toolchain.generic_form import to_generic_form
 from npuc.simulator import array, stream
@@ -22,6 +26,7 @@ from npuc.simulator.host import HostBuffer
 from npuc.simulator.reader import main_design
 from npuc.simulator.stand_ins import StandIn, numpy_type
 from npuc.simulator.text.tree import Operation, Type
+from npuc.simulator.timing import Mark, TimingModel
 
 
 class Simulation:
@@ -31,6 +36,7 @@ class Simulation:
     `kernels` gives a Python function for each C++ kernel that the cores call. With a `seed`, cores
     and DMAs act in a shuffled order. With `strict` off, races are not looked for, and what is left
     in flight or unwritten is only a warning. `device` and `sequence` pick one of several by name.
+    A profile's modelled time needs `kernel_cycles`: those of one call of each C++ kernel.
     """
 
     def __init__(
@@ -42,6 +48,7 @@ class Simulation:
         strict: bool = True,
         device: str | None = None,
         sequence: str | None = None,
+        kernel_cycles: Mapping[str, int] | None = None,
     ) -> None:
         self.text = design if isinstance(design, str) else _read_text(Path(design))
         self._strict = strict
@@ -53,6 +60,8 @@ class Simulation:
             self._designs = self._array.designs(self.text)
         self.design = main_design(self._designs, device)
         self._sequence = self._choose_sequence(sequence)
+        self._file = "aie.mlir" if isinstance(design, str) else os.fspath(design)
+        self._model = cache(partial(TimingModel, self.design, kernel_cycles, DiskCodeCache()))
 
     def _choose_sequence(self, name: str | None) -> Operation | None:
         sequences = self.design.sequences
@@ -90,6 +99,11 @@ class Simulation:
         else:
             self._check_foreign_stream(instructions)
             program = Stream(instructions)
+        marks = partial(self._marks, program)
+        given = Given(self.text, program.instructions, self, self._model, marks)
+        if not calls_run():
+            record_stream(given)
+            return
         buffers = {id(each): _upload(each) for each in arrays}
         try:
             counts = self._array.run(
@@ -98,6 +112,7 @@ class Simulation:
         except SimulatorFault as fault:
             raise _with_line(fault, program) from None
         record_dispatch(counts)
+        record_stream(given)
         unwritten = [
             fault
             for position, each in enumerate(arguments)
@@ -110,6 +125,18 @@ class Simulation:
             warnings.warn(str(fault), RuntimeWarning, stacklevel=2)
         for each in arrays:
             _download(each, buffers[id(each)])
+
+    def _marks(self, program: Stream) -> list[Mark]:
+        """For the timing model, a step ends with each run of waits."""
+        commands, marks = list(stream.decode(program.instructions)), []
+        if len(self._designs) > 1 and any(isinstance(each, stream.Load) for each in commands):
+            raise DesignError("the timing model does not support a stream that loads devices")
+        for command, following in zip_longest(commands, commands[1:]):
+            if isinstance(command, stream.Sync) and not isinstance(following, stream.Sync):
+                line = program.line_at(command.offset)
+                end = following.offset if following else len(program.instructions)
+                marks.append(Mark(end, "wait", SourceLocation(self._file, line) if line else None))
+        return marks
 
     def _scalars(self, arguments: tuple[Any, ...]) -> list[int]:
         types = self.parameters

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from npuc.commands import timing_options
 from npuc.commands.tensor_files import check_writable, read_tensor, write_tensor
 from npuc.dialect.dtypes import Array, bf16
 from npuc.dialect.errors import NpuError
@@ -34,6 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--shuffle", type=int, metavar="SEED", help="let cores and DMAs act in a random order")
     add("--seed", type=int, default=0, help="of the arguments that are drawn")
     add("--lenient", action="store_true", help="ignore races, and only warn of leftovers")
+    add("--kernel-cycles", **many, metavar="NAME=N", help="of a C++ kernel, for the timing model")
+    timing_options.configure(parser)
 
 
 def main(options: argparse.Namespace) -> None:
@@ -47,6 +50,7 @@ def main(options: argparse.Namespace) -> None:
         strict=not options.lenient,
         device=options.device_name,
         sequence=options.sequence,
+        kernel_cycles=_kernel_cycles(options.kernel_cycles),
     )
     count = len(simulation.parameters) or len(given)
     for position in (*given, *saved):
@@ -62,7 +66,7 @@ def main(options: argparse.Namespace) -> None:
     if not all(isinstance(arguments[position], np.ndarray) for position in saved):
         raise NpuError("--save names an argument that is a scalar")
     instructions = options.insts.read_bytes() if options.insts else None
-    with profile() as counts, warnings.catch_warnings(record=True) as caught:
+    with profile(options.machine) as counts, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         simulation(*arguments, instructions=instructions)
     for warning in caught:
@@ -70,6 +74,7 @@ def main(options: argparse.Namespace) -> None:
     for position, file in saved.items():
         write_tensor(Path(file), f"arg{position}", np.asarray(arguments[position]))
     print(counts)
+    timing_options.report(options, counts)
 
 
 def _numbered(option: str, requests: list[str]) -> dict[int, str]:
@@ -80,6 +85,14 @@ def _numbered(option: str, requests: list[str]) -> dict[int, str]:
             raise NpuError(f"{option} {request}: expected N=FILE, with each number once")
         values[int(number)] = value
     return values
+
+
+def _kernel_cycles(requests: list[str]) -> dict[str, int]:
+    pairs = [request.partition("=")[::2] for request in requests]
+    for request, (name, cycles) in zip(requests, pairs, strict=True):
+        if not (name and cycles.isdecimal()):
+            raise NpuError(f"--kernel-cycles {request}: expected NAME=N")
+    return {name: int(cycles) for name, cycles in pairs}
 
 
 def _stand_ins(path: Path) -> dict[str, StandIn]:
