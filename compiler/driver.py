@@ -5,6 +5,7 @@ from npuc.dialect.mlir import ir
 from npuc.passes.base import set_options
 from npuc.passes.configure import Configure
 from npuc.passes.pipeline import PIPELINE, run_passes
+from npuc.passes.widen_functions import WidenFunctions
 
 
 def compile_module(module: ir.Module, target: str, precision: str) -> ir.Module:
@@ -19,5 +20,6 @@ def reconfigure(module: ir.Module, room: int) -> ir.Module:
     for configuration in configurations_of(module):
         configuration.erase()
     position = next(n for n, pass_ in enumerate(PIPELINE) if isinstance(pass_, Configure))
-    run_passes(module, [Configure(room), *PIPELINE[position + 1 :]], verify=False)
+    passes = [Configure(room), WidenFunctions(room), *PIPELINE[position + 2 :]]
+    run_passes(module, passes, verify=False)
     return module

@@ -13,13 +13,18 @@ FUNCTIONS_ATTRIBUTE = "npu.functions"
 
 
 def build_configuration(name: str, functions: Sequence[str]) -> None:
-    attributes = {
-        "sym_name": ir.StringAttr.get(name),
-        FUNCTIONS_ATTRIBUTE: ir.ArrayAttr.get([ir.StringAttr.get(f) for f in functions]),
-    }
+    attributes = {"sym_name": ir.StringAttr.get(name), FUNCTIONS_ATTRIBUTE: _names(functions)}
     ir.Operation.create("builtin.module", attributes=attributes, regions=1).regions[
         0
     ].blocks.append()
+
+
+def set_functions(configuration: ir.Operation, functions: Sequence[str]) -> None:
+    configuration.attributes[FUNCTIONS_ATTRIBUTE] = _names(functions)
+
+
+def _names(functions: Sequence[str]) -> ir.ArrayAttr:
+    return ir.ArrayAttr.get([ir.StringAttr.get(name) for name in functions])
 
 
 def configurations_of(module: ir.Module) -> list[ir.Operation]:

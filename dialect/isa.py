@@ -66,8 +66,8 @@ _EXTENT = "rows vectors dst_row dst_step"
 FAMILIES = {
     family.name: family
     for family in (
-        # Elementwise work on work tiles, row by row and vector by vector, in that order. `dst` may
-        # be an operand, and with a stride of 0 it then accumulates. Variants: `add_f32`, ...
+        # Elementwise work on work tiles, row by row. `dst` may be an operand, and with a row
+        # stride of 0 it then accumulates. Variants: `add_f32`, ...
         _family("unary", "dst a", f"{_EXTENT} a_row a_step"),
         _family("binary", "dst a b", f"{_EXTENT} a_row a_step b_row b_step"),
         _family("ternary", "dst a b c", f"{_EXTENT} a_row a_step b_row b_step c_row c_step"),
@@ -119,6 +119,23 @@ FAMILIES = {
         _family("gemv", "c a b", "m n k c_step a_k b_n"),
     )
 }
+
+
+# A loop that loads and stores waits out every latency, so these families also come in versions,
+# `<name>.x2` and `<name>.x4`, that work on several vectors at once. A configuration has whichever
+# fits, so their callers keep `vectors` and `count` at most WIDEST, or a multiple of it.
+WIDE_FAMILIES = ("unary", "binary", "ternary", "across")
+WIDEST = 4
+
+
+def widened(function: str, width: int) -> str:
+    return function if width == 1 else f"{function}.x{width}"
+
+
+def plain(function: str) -> tuple[str, int]:
+    """The function that a version stands for, and its width."""
+    name, _, suffix = function.rpartition(".")
+    return (name, int(suffix[1])) if suffix in ("x2", "x4") else (function, 1)
 
 
 def family_of(function: str) -> Family:

@@ -1,5 +1,8 @@
 """Writes softmax as reductions, or as a running maximum and sum where a product consumes it."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from npuc.dialect.dtypes import DType, f32
@@ -34,11 +37,28 @@ def _expand(routine: Routine) -> Routine:
     def rewrite(old: Node, node: Node) -> Node:
         if node.op == "softmax" and not routine.contracts:
             return _in_passes(node)
+        if node.fn == "mul" and routine.users(old.operands[0]) == (old,):
+            return _scale_hoisted(node)
         if node.op == "contract" and _through_casts(node.operands[0]).op == "softmax":
             return _online(node)
         return node
 
     return routine.rewritten(rewrite)
+
+
+def _scale_hoisted(node: Node) -> Node:
+    """A power of two scales the queries as exactly as the scores, and only once."""
+    scores, scale = node.operands
+    exact = (
+        scale.op == "constant" and 2**-8 <= scale.value <= 1 and math.frexp(scale.value)[0] == 0.5
+    )
+    if not (exact and scores.op == "contract" and scores.local and scores.dtype == node.dtype):
+        return node
+    queries, keys = scores.operands
+    if queries.dtype.kind != "float":
+        return node
+    scaled = apply("mul", queries, replace(scale, frame=queries.frame), dtype=queries.dtype)
+    return replace(scores, operands=(scaled, keys))
 
 
 def _through_casts(node: Node) -> Node:

@@ -95,9 +95,12 @@ class _Legalizer:
             fn, operands = MIRRORED[fn], operands[::-1]
         elif fn == "not" and old.dtype != bool_:
             fn = "invert"
+        elif fn == "mul" and rough and _is_sigmoid_of(*operands[::-1]):
+            fn, operands = "silu", operands[:1]  # It can work in place, with no second tile.
         elif fn == "mul" and kind == "f32":
             fn = "mul_bf16" if all(self._holds(operand, bf16) for operand in operands) else fn
-            rough = rough and not self._inexact.isdisjoint(operands)
+            # A lone product of bf16 type rounds as the interpreter's does.
+            rough = rough and (node.dtype != bf16 or not self._inexact.isdisjoint(operands))
         result = replace(self._call(fn, kind, node.dtype, *operands, rough=rough), frame=node.frame)
         if result.functions[0].endswith("rough") or not self._inexact.isdisjoint(operands):
             self._inexact.add(result)
@@ -220,6 +223,10 @@ def _same(old: Node, node: Node) -> Node:
     return node
 
 
+def _is_sigmoid_of(sigmoid: Node, value: Node) -> bool:
+    return sigmoid.functions == ("unary.sigmoid_rough",) and sigmoid.operands == (value,)
+
+
 def _unrounded(value: Node, dtype: DType) -> Node:
     """Skips a narrowing that the user of the value is about to do itself."""
     narrowing = "unary.wrap_i8" if dtype == i8 else f"unary.round_{dtype.name}"
@@ -252,9 +259,19 @@ def _rough_nodes(routine: Routine) -> set[Node]:
         return rough
     for node in reversed(routine.nodes):
         factor = all(
-            user in rough and (user.fn in RELATIVE or (user in final and user.op == "cast"))
+            user in rough
+            and (user.fn in RELATIVE or _is_positive(user) or (user in final and user.op == "cast"))
             for user in routine.users(node)
         )
-        if node.op in ("map", "cast") and (node.dtype == bf16 or factor):
+        if node.op in ("map", "cast", "reduce") and (node.dtype == bf16 or factor):
             rough.add(node)
     return rough
+
+
+def _is_positive(node: Node) -> bool:
+    """Whether a value is made of squares and positive constants, so that nothing in it cancels."""
+    if node.op == "constant":
+        return node.value >= 0
+    if node.fn == "mul" and node.operands[0] is node.operands[1]:
+        return True
+    return node.fn in ("add", "mul", "div") and all(map(_is_positive, node.operands))

@@ -22,6 +22,7 @@ from npuc.passes.tile import Tile
 from npuc.passes.unpack_formats import UnpackFormats
 from npuc.passes.vectorize import Vectorize
 from npuc.passes.verify_aie import VerifyAie
+from npuc.passes.widen_functions import WidenFunctions
 
 PIPELINE: list[Pass] = [
     # Whole tensors.
@@ -44,6 +45,7 @@ PIPELINE: list[Pass] = [
     # The array.
     MapArray(),
     Configure(),
+    WidenFunctions(),
     Vectorize(),
     LowerToAie(),
     VerifyAie(),

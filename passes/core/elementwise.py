@@ -62,6 +62,7 @@ UNARY: dict[str, LaneFunction] = {
             "tanh_f32": transcendental.tanh,
             "sigmoid_f32": transcendental.sigmoid,
             "sigmoid_rough": transcendental.sigmoid_rough,
+            "silu_rough": lambda x: arithmetic.multiply_rough(x, transcendental.sigmoid_rough(x)),
             "gelu_f32": transcendental.gelu,
             "gelu_tanh_f32": transcendental.gelu_tanh,
         }
@@ -104,20 +105,38 @@ ACROSS = {
 }
 
 
-def map_tile(function: LaneFunction, rows: Index, vectors: Index, **tiles: Index) -> None:
+def map_tile(
+    function: LaneFunction, rows: Index, vectors: Index, width: int = 1, **tiles: Index
+) -> None:
     """`tiles` holds `dst` and the operands, each with its strides: `a`, `a_row`, `a_step`, ..."""
     names = [name for name in ("dst", "a", "b", "c") if name in tiles]
+    offsets = {name: [n * tiles[f"{name}_step"] for n in _others(vectors, width)] for name in names}
     for row in rows.each():
         starts = {name: tiles[name] + row * tiles[f"{name}_row"] for name in names}
-        for column in vectors.each():
-            dst, *operands = (starts[name] + column * tiles[f"{name}_step"] for name in names)
-            dst.store(function(*(operand.load() for operand in operands)))
+        for column in vectors.each(step=width):
+            firsts = {name: starts[name] + column * tiles[f"{name}_step"] for name in names}
+            dst, *operands = (
+                [first, *(first + offset for offset in offsets[name])]
+                for name, first in firsts.items()
+            )
+            loaded = [[place.load() for place in places] for places in operands]
+            for place, result in zip(dst, list(map(function, *loaded)), strict=True):
+                place.store(result)
 
 
-def across(function: LaneFunction, dst: Index, count: Index) -> None:
-    def combine_neighbours(x: Ints) -> tuple[Lanes]:
-        return (function(x.evens(x, 32), x.odds(x, 32)),)
+def across(function: LaneFunction, dst: Index, count: Index, width: int = 1) -> None:
+    def combine_neighbours(*vectors: Ints) -> list[Lanes]:
+        return [function(x.evens(x, 32), x.odds(x, 32)) for x in vectors]
 
-    for n in count.each():
-        place = dst + n * VECTOR_BYTES
-        place.store(*repeat(LANES.bit_length() - 1, combine_neighbours, place.load()))
+    offsets = [n * VECTOR_BYTES for n in _others(count, width)]
+    for n in count.each(step=width):
+        first = dst + n * VECTOR_BYTES
+        places = [first, *(first + offset for offset in offsets)]
+        totals = repeat(LANES.bit_length() - 1, combine_neighbours, *(p.load() for p in places))
+        for place, total in zip(places, totals, strict=True):
+            place.store(total)
+
+
+def _others(count: Index, width: int) -> list[Index]:
+    """Which vectors go with the first of a group. A short row repeats its last, to no effect."""
+    return [(count - 1).minimum(n) for n in range(1, width)]

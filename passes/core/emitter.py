@@ -60,6 +60,7 @@ class Code:
         self.library = library
         self.target = library.target
         self.arguments = list(entry.arguments)
+        self.inlines = False  # Whether subroutines are spelt out, so that their work can overlap.
         self._entry = entry
         self._constants: dict[ir.Attribute, ir.Value] = {}
         self._casts: dict[tuple[ir.Value, ir.Type], ir.Value] = {}

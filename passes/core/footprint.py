@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 from npuc.dialect.aie import ops
 from npuc.dialect.aie.size import Body, Estimate, measure, measure_functions, total
-from npuc.dialect.isa import family_of
+from npuc.dialect.isa import family_of, plain
 from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import DATA_BYTES, MEMORY_BYTES, RINGS, STACK_BYTES
 from npuc.dialect.target import PROGRAM_BYTES, Target
@@ -22,7 +23,11 @@ def program_bytes(function_names: Iterable[str], target: Target) -> int:
 def fits(function_names: Iterable[str], target: Target, room: int = PROGRAM_BYTES) -> bool:
     """Whether one configuration can hold these functions, in `room` bytes of program memory."""
     need = footprint(function_names, target)
-    return need.program_bytes <= room and need.data_bytes <= DATA_BYTES
+    return (
+        need.program_bytes <= room
+        and need.data_bytes <= DATA_BYTES
+        and need.stack_bytes <= STACK_BYTES
+    )
 
 
 def footprint(function_names: Iterable[str], target: Target) -> Estimate:
@@ -32,13 +37,22 @@ def footprint(function_names: Iterable[str], target: Target) -> Estimate:
 
 @cache
 def _footprint(names: frozenset[str], target: Target) -> Estimate:
-    with _scratch() as module:
-        index = ir.IndexType.get()
-        emit_sequencer([TileFunction(n, (index,) * len(family_of(n).parameters)) for n in names])
-        functions = measure_functions(module, target)
+    versions = {plain(name)[0]: name for name in names}
+    functions = {
+        symbol: replace(body, callees=frozenset(versions.get(c, c) for c in body.callees))
+        for symbol, body in _sequencer(frozenset(versions), target).items()
+    }
     for name in names:
         functions |= _with_subroutines(name, target)
     return total(_core(target), functions)
+
+
+@cache
+def _sequencer(names: frozenset[str], target: Target) -> dict[str, Body]:
+    with _scratch() as module:
+        index = ir.IndexType.get()
+        emit_sequencer([TileFunction(n, (index,) * len(family_of(n).parameters)) for n in names])
+        return measure_functions(module, target)
 
 
 @cache

@@ -305,6 +305,8 @@ def subroutine(function: Callable[..., Floats]) -> Callable[..., Floats]:
     def call(*operands: Floats | float) -> Floats:
         code = next(x.code for x in operands if isinstance(x, Floats))
         values = [Ints.of(code, x if isinstance(x, Floats) else bits_of(x)).words for x in operands]
+        if code.inlines:
+            return function(*(Floats(code, value) for value in values))
         code.library.define(name, [value.type for value in values], [values[0].type], body)
         return Floats(code, code.library.call(name, values))
 

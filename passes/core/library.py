@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import FORMATS
-from npuc.dialect.isa import family_of
+from npuc.dialect.isa import WIDE_FAMILIES, family_of, plain
 from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import MEMORY_BYTES
 from npuc.dialect.target import Target
@@ -64,14 +64,19 @@ def emit_functions(names: Iterable[str], target: Target) -> None:
     library, generators = Library(target, ir.InsertionPoint.current), tile_functions(target)
     memory = ir.MemRefType.get([MEMORY_BYTES], integer(8))
     for name in names:
-        if name not in generators:
+        base, width = plain(name)
+        if base not in generators or (width > 1 and family_of(name).name not in WIDE_FAMILIES):
             raise NpuError(f"{target.name} has no tile function {name!r}")
         parameters = family_of(name).parameters
         inputs = [memory, *(ir.IndexType.get() for _ in parameters)]
-        library.define(name, inputs, [], partial(_body, generators[name], parameters))
+        library.define(name, inputs, [], partial(_body, generators[base], parameters, width))
 
 
-def _body(generator: Generator, parameters: tuple[str, ...], code: Code) -> list[ir.Value]:
+def _body(
+    generator: Generator, parameters: tuple[str, ...], width: int, code: Code
+) -> list[ir.Value]:
+    if width > 1:
+        generator, code.inlines = partial(generator, width=width), True
     values = (Index(code, argument) for argument in code.arguments[1:])
     generator(**dict(zip(parameters, values, strict=True)))
     return []

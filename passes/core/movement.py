@@ -68,10 +68,10 @@ class Storage:
     widen: Callable[[Index], ir.Value]
     narrow: Callable[..., ir.Value]
 
-    def pieces(self, groups: Index) -> Index:
-        """How many times 32 bytes a row has."""
-        per_group = GROUP // (LANES * self.vectors)
-        return groups if per_group == 1 else groups * per_group
+    @property
+    def pieces(self) -> int:
+        """How many times 32 bytes a group has."""
+        return GROUP // (LANES * self.vectors)
 
 
 def _widen_bf16(src: Index) -> ir.Value:
@@ -110,12 +110,12 @@ STORAGE = {
 def load(
     storage: Storage, dst: Index, src: Index, rows: Index, groups: Index, src_row: Index
 ) -> None:
-    pieces = storage.pieces(groups)
     for row in rows.each():
-        source, first = src + row * src_row, row * pieces
-        for piece in pieces.each():
-            wide = storage.widen(source + piece * _STORED_BYTES)
-            (dst + (first + piece) * (storage.vectors * VECTOR_BYTES)).store_vectors([wide])
+        source, first = src + row * src_row, row * groups
+        for group in groups.each():
+            start = source + group * (storage.pieces * _STORED_BYTES)
+            wide = [storage.widen(start + n * _STORED_BYTES) for n in range(storage.pieces)]
+            (dst + (first + group) * (GROUP * WORD)).store_vectors(wide)
 
 
 def store(
@@ -127,10 +127,11 @@ def store(
     src_row: Index,
     src_step: Index,
 ) -> None:
-    pieces = storage.pieces(groups)
-    stride = src_step if storage.vectors == 1 else src_step * storage.vectors
+    count, stride = GROUP // LANES, src_step * (GROUP // LANES)
     for row in rows.each():
-        source, first = src + row * src_row, row * pieces
-        for piece in pieces.each():
-            wide = (source + piece * stride).load_strided(src_step, storage.vectors)
-            (dst + (first + piece) * _STORED_BYTES).store_vectors([storage.narrow(*wide)])
+        source, first = src + row * src_row, row * groups
+        for group in groups.each():
+            wide = (source + group * stride).load_strided(src_step, count)
+            pieces = [wide[n : n + storage.vectors] for n in range(0, count, storage.vectors)]
+            place = dst + (first + group) * (storage.pieces * _STORED_BYTES)
+            place.store_vectors([storage.narrow(*piece) for piece in pieces])

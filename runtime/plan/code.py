@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from npuc.dialect.isa import FIRST_FUNCTION, VECTOR_BYTES, Control, family_of
+from npuc.dialect.isa import FIRST_FUNCTION, VECTOR_BYTES, Control, family_of, plain
 from npuc.dialect.skeleton import RINGS, Ring
 from npuc.runtime.plan.views import ceil_div
 
@@ -90,7 +90,7 @@ class Assembler:
     """Lays out one wave's routine for a configuration with these tile functions."""
 
     def __init__(self, functions: Sequence[str]) -> None:
-        self._opcodes = {name: FIRST_FUNCTION + i for i, name in enumerate(functions)}
+        self._opcodes = {plain(name)[0]: FIRST_FUNCTION + i for i, name in enumerate(functions)}
         self._fields = [0]
         self.scalars: list[tuple[int, int]] = []  # (byte offset of a 32-bit value, argument)
 

@@ -274,7 +274,7 @@ class _Emitter:
             if not packing.gemv_of(self.nest, node):
                 products.unblock(self.work, self._function(node, "unblock"), tile)
         elif node.frame[1] == "k":
-            self.work.call(self._function(node, "across"), tile.at, tile.rows)
+            self.work.across(self._function(node, "across"), tile)
 
     def _new_accumulator(self, node: Node) -> None:
         self.tiles[node] = products.new_accumulator(self.work, *self._size(node))
@@ -331,8 +331,7 @@ class _Emitter:
                 self.blocks[node] = self.blocks.pop(reusable[0])
         else:
             result = self._new(node)
-        vectors = ceil_div(self._size(node)[1], LANES)
-        self.work.apply(node.functions[0], result._replace(vectors=vectors), *operands)
+        self.work.apply(node.functions[0], result, *operands)
 
     def _reduce(self, node: Node, dying: list[Node]) -> None:
         if node.local:

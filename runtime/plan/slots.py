@@ -106,8 +106,16 @@ def pass_through(
 ) -> None:
     """Copies from slot to slot, bit for bit. Each side comes with its strides."""
     (rows, columns), (from_row, from_column), (to_row, to_column) = size, source[1], result[1]
+    slots = slot_of(result[0]), slot_of(source[0])
+    if (
+        from_column == to_column == element
+        and not (source[0].pitch | result[0].pitch) % VECTOR_BYTES
+    ):
+        vectors = ceil_div(columns * element, VECTOR_BYTES)
+        pairs = zip(slots, (to_row, from_row), strict=True)
+        work.apply(COPY, *(Tile(at, rows, vectors, row, VECTOR_BYTES) for at, row in pairs))
+        return
     if from_column == to_column == element:
         columns = ceil_div(columns * element, WORD)
         element = from_column = to_column = WORD
-    slots = slot_of(result[0]), slot_of(source[0])
     work.call(f"move.{element}", *slots, rows, columns, to_row, to_column, from_row, from_column)

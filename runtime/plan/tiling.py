@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from npuc.dialect.isa import BLOCK, GROUP, LANES
+from npuc.dialect.isa import BLOCK, GROUP, LANES, VECTOR_BYTES
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING, Ring
 from npuc.dialect.target import CORE_ROWS, WORD, Target
@@ -137,7 +137,8 @@ class Tiling:
         elif direct and node.functions:
             pitch = round_up(run, GROUP) * element
         else:
-            direct, pitch = False, round_up(run * element, WORD)
+            whole_vectors = direct and share != "run"  # So that a copy can take vectors.
+            direct, pitch = False, round_up(run * element, VECTOR_BYTES if whole_vectors else WORD)
         if ring is COLUMN_RING and (
             (share == "rows" and padded_rows != rows) or (share == "run" and pitch != run * element)
         ):

@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from npuc.dialect.dtypes import DType
-from npuc.dialect.isa import VECTOR_BYTES
+from npuc.dialect.isa import VECTOR_BYTES, WIDEST
 from npuc.dialect.skeleton import WORK_ADDRESS, WORK_BYTES
 from npuc.runtime.plan.code import Code, Pointer, call, halves
 from npuc.runtime.plan.tiling import DoesNotFit
@@ -27,6 +27,26 @@ class Tile(NamedTuple):
     vectors: int
     row: int
     step: int
+
+
+class _Axis(NamedTuple):
+    """An axis of an elementwise call, and a stride for the result and each operand."""
+
+    count: int
+    strides: tuple[int, ...]
+
+    @property
+    def merit(self) -> float:
+        """As the inner axis. One along which the result accumulates can never be that."""
+        if self.count > 1 and not self.strides[0]:
+            return 0
+        return self.count if self.count % WIDEST == 0 else min(self.count, WIDEST - 0.5)
+
+
+def _in_groups(count: int) -> list[tuple[int, int]]:
+    """Starts and counts that a function of any width can take."""
+    whole = count // WIDEST * WIDEST
+    return [(start, n) for start, n in ((0, whole), (whole, count - whole)) if n]
 
 
 def bits_of(value: float, dtype: DType) -> int:
@@ -63,10 +83,28 @@ class Workspace:
         self.code.append(call(function, *arguments))
 
     def apply(self, function: str, result: Tile, *operands: Tile) -> None:
-        """An elementwise function, over the extents of `result`."""
-        strides = [stride for tile in (result, *operands) for stride in (tile.row, tile.step)]
-        pointers = [tile.at for tile in (result, *operands)]
-        self.call(function, *pointers, result.rows, result.vectors, *strides)
+        """An elementwise function over the extents of `result`, which may repeat along one axis."""
+        tiles = (result, *operands)
+        outer = _Axis(result.rows, tuple(tile.row for tile in tiles))
+        inner = _Axis(result.vectors, tuple(tile.step for tile in tiles))
+        if outer.merit > inner.merit:
+            outer, inner = inner, outer
+        for first, second in ((inner, outer), (outer, inner)):
+            if first.strides[0] and second.strides == tuple(s * first.count for s in first.strides):
+                outer, inner = (
+                    _Axis(1, second.strides),
+                    first._replace(count=first.count * second.count),
+                )
+                break
+        strides = [s for pair in zip(outer.strides, inner.strides, strict=True) for s in pair]
+        for start, count in _in_groups(inner.count):
+            pointers = (t.at.moved(start * s) for t, s in zip(tiles, inner.strides, strict=True))
+            self.call(function, *pointers, outer.count, count, *strides)
+
+    def across(self, function: str, tile: Tile) -> None:
+        """Reduces the one vector of each row over its lanes."""
+        for start, count in _in_groups(tile.rows):
+            self.call(function, tile.at.moved(start * VECTOR_BYTES), count)
 
     def fill(self, at: Pointer, vectors: int, bits: int) -> None:
         self.call(FILL, at, vectors, *halves(bits))

@@ -130,7 +130,7 @@ def test_an_odd_number_of_tiles_keeps_the_double_buffers_in_step() -> None:
 def test_a_tensor_beyond_32_bit_addresses_is_refused() -> None:
     x = np.broadcast_to(np.zeros((), npu.bf16), (196608, 16384))
     executable = npu.jit(lambda v: npu.softmax(v)).compile(x)
-    with pytest.raises(npu.NpuError, match=str(x.nbytes)):
+    with pytest.raises(npu.NpuError, match=r"more than the \d+ bytes that a device buffer"):
         executable.dispatches(x)
 
 
