@@ -125,9 +125,8 @@ def _taken_slice(op: ops.TakeOp, position: Size) -> ir.Value:
 def _concatenate(op: ops.ConcatenateOp) -> None:
     joined, parts, axis = op.output, op.inputs, op.axis.value
     # Casts and moves of axes go to the parts, so that each is stored once, in its final form.
-    while (user := _only_user(joined)) is not None and (
-        moved := _axis_after(user, axis)
-    ) is not None:
+    while (moved := _axis_after(user := _only_user(joined), axis)) is not None:
+        assert user is not None
         with before(user):
             result = shape(user.output)
             parts = [rebuild(user, [p], with_size(result, moved, shape(p)[axis])) for p in parts]
@@ -148,7 +147,7 @@ def _only_user(value: ir.Value) -> ir.OpView | None:
     return found[0] if len(found) == 1 and same_block(found[0], tensors.producer(value)) else None
 
 
-def _axis_after(op: ir.OpView, axis: int) -> int | None:
+def _axis_after(op: ir.OpView | None, axis: int) -> int | None:
     flow = flow_of(op) if isinstance(op, ops.CastOp | ops.TransposeOp | ops.ReshapeOp) else None
     return None if flow is None else flow.inputs[0][1][axis]
 
