@@ -81,9 +81,11 @@ class _Fusion:
         if not computed_here:
             return self._outliner.call(root)
         space = StepSpace(root, self._order)
+        cut = [op.output for op in space.members[1:] if _narrows_another_step(op, space)]
         if _has_large_addend(space):
-            products = [op.output for op in space.members if isinstance(op, ops.MatmulOp)]
-            space = StepSpace(root, self._order, cut=frozenset(products))
+            cut += [op.output for op in space.members if isinstance(op, ops.MatmulOp)]
+        if cut:
+            space = StepSpace(root, self._order, cut=frozenset(cut))
         matrix = list(hints[1])
         hint = (
             [matrix[0], matrix[-1]]
@@ -111,6 +113,15 @@ def _is_rearranged(value: ir.Value) -> bool:
     if isinstance(op, ops.ReshapeOp):
         return _is_rearranged(op.source)
     return isinstance(op, ops.ViewOp | ops.TransposeOp)
+
+
+def _narrows_another_step(op: ir.OpView, space: StepSpace) -> bool:
+    """Such a cast belongs at the end of that step, which then stores fewer bytes."""
+    if not isinstance(op, ops.CastOp) or op.source not in space.leaves:
+        return False
+    source = producer(op.source)
+    narrows = tensors.dtype(op.output).size < tensors.dtype(op.source).size
+    return narrows and isinstance(source, COMPUTED) and _ends_at(op.source, op)
 
 
 def _has_large_addend(space: StepSpace) -> bool:

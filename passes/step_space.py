@@ -22,6 +22,7 @@ MAX_LOADS = 10
 MAX_WEIGHT = 44
 MAX_PRODUCTS = 2
 MAX_LARGE_FUNCTIONS = 3  # So that any one step fits a core's program memory.
+LONG_ROW = 16384  # Elements. No core can keep more.
 MAX_HEAD = 256  # The longest axis that attention's tiles span whole.
 
 LARGE_FUNCTIONS = {"exp", "log", "sin", "cos", "tanh", "sqrt", "rsqrt", "pow", "sigmoid"}
@@ -251,11 +252,17 @@ class StepSpace:
             apart = self.sequential == NO_LOOP or self.sequential not in others
             return not missing and apart and self._sum_over(op, size, own)
         if self.sequential != NO_LOOP:
-            return not missing and self.sequential not in request.axes and self._sum_over(op, size)
+            apart = self.sequential not in request.axes and not self._starts_long_pass(op, size)
+            return not missing and apart and self._sum_over(op, size)
         if not missing:
             return self._sum_over(op, size)
         fits = len(missing) == 1 and same_size(self.loops[missing[0]].size, size)
         return fits and self._sum_over(op, size, missing[0])
+
+    def _starts_long_pass(self, op: ir.OpView, size: Size) -> bool:
+        """A long row is read again for a second pass anyway, and single passes split over cores."""
+        again = any(isinstance(user, ops.BroadcastOp) for user in users(op.output))
+        return again and not self._whole and isinstance(size, int) and size > LONG_ROW
 
     def _admit_product(self, op: ir.OpView, request: Request) -> bool:
         size, (rows, columns) = shape(op.lhs)[-1], request.axes[-2:]

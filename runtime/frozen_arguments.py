@@ -1,4 +1,4 @@
-"""Remembers arguments that cannot change, so that a model's weights are checked once, not per token.
+"""Remembers arguments that cannot change, so that a model's weights are checked only once.
 
 Those are frozen dataclasses that hold only device tensors, plain values, and tuples or frozen
 dataclasses of these.
