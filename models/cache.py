@@ -15,8 +15,8 @@ CACHE_FORMATS = {"bf16": npu.bf16, "int8": npu.i8}
 class Rows:
     """[KV heads, positions, head size]. In i8, each row has a scale of its own."""
 
-    data: npu.DeviceTensor
-    scales: npu.DeviceTensor | None
+    data: npu.Tensor
+    scales: npu.Tensor | None
 
 
 @dataclass(frozen=True)

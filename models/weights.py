@@ -18,8 +18,8 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True)
 class Linear:
-    weight: npu.DeviceTensor  # [outputs, inputs]
-    bias: npu.DeviceTensor | None
+    weight: npu.Tensor  # [outputs, inputs]
+    bias: npu.Tensor | None
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,27 @@ class Mlp:
 
 @dataclass(frozen=True)
 class Experts:
-    router: npu.DeviceTensor  # [experts, hidden]
-    gate_up: npu.DeviceTensor  # [experts, 2 * mlp, hidden]
-    down: npu.DeviceTensor  # [experts, hidden, mlp]
+    router: npu.Tensor  # [experts, hidden]
+    gate_up: npu.Tensor  # [experts, 2 * mlp, hidden]
+    down: npu.Tensor  # [experts, hidden, mlp]
 
 
 @dataclass(frozen=True)
 class Layer:
-    attention_norm: npu.DeviceTensor
+    attention_norm: npu.Tensor
     qkv: Linear  # The three projections, one above the other, so that they are one step.
     output: Linear
-    mlp_norm: npu.DeviceTensor
+    mlp_norm: npu.Tensor
     mlp: Mlp | Experts
 
 
 @dataclass(frozen=True)
 class Weights:
-    embedding: npu.DeviceTensor
-    head: npu.DeviceTensor | None  # None if the embedding serves.
-    rotations: npu.DeviceTensor
+    embedding: npu.Tensor
+    head: npu.Tensor | None  # None if the embedding serves.
+    rotations: npu.Tensor
     layers: tuple[Layer, ...]
-    norm: npu.DeviceTensor
+    norm: npu.Tensor
 
 
 class Packer:

@@ -57,7 +57,7 @@ def main(options: argparse.Namespace) -> None:
         progress=_show_packing,
         **{name: getattr(options, name) for name in ("target", "device", "check", "precision")},
     )
-    stop = {*model.setup.end_tokens, *{tokenizer.end_token} - {None}}
+    stop = {t for t in (*model.setup.end_tokens, tokenizer.end_token) if t is not None}
     tokens = model.stream(prompt, options.max_new_tokens, stop=stop, **sampling)
     _note("compiling")
     model.compile()
