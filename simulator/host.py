@@ -1,6 +1,7 @@
 """Host memory, as the shim DMAs see it."""
 
 import mmap
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from npuc.dialect.target import WORD
 from npuc.simulator.engine.state import POISON
 
 MAX_BUFFER_BYTES = 4 * 2**30
+_HUGE_FROM = 32 * 2**20
 _POISON_BYTES = np.array([POISON], "<u4").view(np.uint8)
 
 
@@ -17,9 +19,13 @@ def reserve(size: int) -> Array:
     """Zeroed, page-aligned bytes, which take memory only where they are touched."""
     options = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
-        return np.frombuffer(mmap.mmap(-1, size, **options), np.uint8)
+        mapping = mmap.mmap(-1, size, **options)
     except (OSError, OverflowError) as error:
         raise NpuError(f"cannot reserve {size} bytes for the simulator: {error}") from None
+    if size >= _HUGE_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # The engine hops about, and would miss the TLB at each hop.
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, np.uint8)
 
 
 class HostBuffer:

@@ -202,6 +202,8 @@ class _Reader:
         if "elf_file" in op.attributes:
             raise DesignError("the simulator cannot run a core given as an ELF file", op.line)
         stack_bytes = op.attributes.get("stack_size", DEFAULT_STACK_BYTES)
+        if not 0 <= stack_bytes <= tile.kind.memory_bytes:
+            raise DesignError(f"a stack of {stack_bytes} bytes does not fit {tile}", op.line)
         self.design.cores.append(Core(tile, op, stack_bytes))
 
     def allocation(self, op: Operation) -> None:

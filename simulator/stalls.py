@@ -105,7 +105,9 @@ class _Waits:
         amount = f"{channel.remaining} of its {length} words"
         who = " and ".join(map(names.agent, dict.fromkeys(peers)))
         if not peers:
-            return f"{names.doing(channel)} has {amount} to move, but no flow", []
+            packets = any(flow.source == port for flow in flows)
+            lack = "no packet id for its flows" if packets else "no flow"
+            return f"{names.doing(channel)} has {amount} to move, but {lack}", []
         if channel.sends:
             return f"{names.doing(channel)} has {amount} to send, and waits for {who}", peers
         return f"{names.doing(channel)} starves: it lacks {amount}, from {who}", peers

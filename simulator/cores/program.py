@@ -16,7 +16,7 @@ from npuc.simulator.cores.emitter import Mode
 from npuc.simulator.design import CORE_REACH, Buffer, Core, Design, Lock
 from npuc.simulator.errors import DesignError
 from npuc.simulator.native.jit import CodeCache, callable_at, link
-from npuc.simulator.text.tree import Operation
+from npuc.simulator.text.tree import Operation, Value
 
 
 @dataclass(frozen=True)
@@ -145,10 +145,20 @@ class _Linker:
             parameters = (*callees, *self.resources(core, own), *numbers)
             self.program.cores[core] = CoreCode(found[modules.ENTRY], frame_bytes, parameters)
 
+    def is_lock(self, value: Value) -> bool:
+        """In machine code a lock is an address, so no other number may pass for one."""
+        if value.owner and value.owner.name == "arith.select":
+            return all(map(self.is_lock, value.owner.operands[1:]))
+        if value.owner and value.owner.name in ("scf.if", "scf.index_switch"):
+            position = value.owner.results.index(value)
+            ends = [block.operations[-1] for region in value.owner.regions for block in region]
+            return all(self.is_lock(end.operands[position]) for end in ends)
+        return isinstance(self.design.resources.get(value), Lock)
+
     def resources(self, core: Core, shape: Outline) -> list[Buffer | Lock]:
         for op in core.program.walk():
-            if op.name == "aie.use_lock" and op.operands[0].constant is not None:
-                raise DesignError("the simulator needs an aie.lock here, not its number", op.line)
+            if op.name == "aie.use_lock" and not self.is_lock(op.operands[0]):
+                raise DesignError("the simulator needs an aie.lock here, not a number", op.line)
         found = []
         for value in shape.outer:
             resource = self.design.resources.get(value)

@@ -144,8 +144,20 @@ def move(access: Access, count: int, words: U32, written: U8, tracks: bool) -> N
             moved += run * runs
 
 
+def _set_short_runs(bits: U8, place: int, stride: int, run: int, runs: int) -> None:
+    for i in range(runs):
+        start = place + i * stride
+        group = I64(bits.address + (start >> 3))
+        mask = (1 << run) - 1 << (start & 7)
+        if group[0] & mask != mask:  # Nearly always they are set already.
+            group[0] |= mask
+
+
 def _move_bits(access: Access, place: int, written: U8, moved: int, run: int, runs: int) -> None:
     shadow = access.memory.written
+    if access.writes and run < 32 and written == access.agent.machine.all_written:
+        _set_short_runs(shadow, place, access.stride0, run, runs)
+        return
     for i in range(runs):
         if access.writes:
             copy_bits(shadow, place + i * access.stride0, written, moved + i * run, run)

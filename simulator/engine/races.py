@@ -36,6 +36,7 @@ def open_access(
     """Logs an access that is about to move its first word."""
     if not log.listed:
         log.listed = True
+        log.low = memory.data.address // WORD + first
         log.next = owner.logs
         owner.logs = log
     agent = log.agent
@@ -47,6 +48,8 @@ def open_access(
     access.memory = memory
     access.first = first
     access.low = memory.data.address // WORD + first
+    log.low = min(log.low, access.low)
+    log.high = max(log.high, access.low + access.span)
     access.start = epoch(agent)
     access.done = 0
     access.writes = writes
@@ -63,19 +66,27 @@ def open_access(
 
 def compare(owner: Tile, access: Access, count: int) -> None:
     """Checks the access's next `count` words. With none, marks the accesses that may overlap."""
-    agent = access.agent
     log = owner.logs
     while log:
-        known = agent.clock[log.agent.index]
-        for age in range(min(log.count, log.mask + 1) if log.agent != agent else 0):
-            other = log.entries[log.count - 1 - age & log.mask]
-            if other.start + other.length <= known:
-                break
-            if (access.writes or other.writes) and _may_overlap(access, other):
-                access.suspect = True
-                other.suspect = True
-                _compare_words(access, count, other, max(known - other.start, 0))
+        if (
+            log.agent != access.agent
+            and log.low < access.low + access.span
+            and access.low < log.high
+        ):
+            _compare_log(log, access, count)
         log = log.next
+
+
+def _compare_log(log: Log, access: Access, count: int) -> None:
+    known = access.agent.clock[log.agent.index]
+    for age in range(min(log.count, log.mask + 1)):
+        other = log.entries[log.count - 1 - age & log.mask]
+        if other.start + other.length <= known:
+            return
+        if (access.writes or other.writes) and _may_overlap(access, other):
+            access.suspect = True
+            other.suspect = True
+            _compare_words(access, count, other, max(known - other.start, 0))
 
 
 def _may_overlap(a: Access, b: Access) -> bool:

@@ -176,6 +176,8 @@ class Log(Record):
     mask: int
     count: int
     next: Log  # Of the same memory.
+    low: int  # Bounds on all that it ever held, which rule most logs out unread.
+    high: int
     listed: int
     watches: Chain[Watch]
 

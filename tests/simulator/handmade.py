@@ -21,7 +21,8 @@ def constant(value: int, type_: str = "i32") -> tuple[str, str]:
 
 def use_lock(lock: str, action: int, amount: int) -> str:
     name, line = constant(amount)
-    return f'{line}"aie.use_lock"(%{lock}, {name}) <{{action = {action} : i32}}> : (index, i32) -> ()\n'
+    properties = f"action = {action} : i32"
+    return f'{line}"aie.use_lock"(%{lock}, {name}) <{{{properties}}}> : (index, i32) -> ()\n'
 
 
 def acquire(lock: str, amount: int = 1) -> str:
