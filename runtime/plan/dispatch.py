@@ -72,7 +72,7 @@ class _Scheduled(NamedTuple):
     launch: Launch
     configuration: Configuration
     waves: Sequence[PlacedWave]
-    seconds: float
+    wave_seconds: float
     location: SourceLocation | None
 
 
@@ -144,10 +144,9 @@ class Planner:
             if any(scalar.variable is not None for _, scalar in scalars):
                 spans = _if_worthwhile(spans, schedule, cycles)
                 self.guards.add(Guard(schedule, scalars, cycles, spans))
-            seconds = cycles / SLOWEST_CLOCK
-            yield _Scheduled(
-                launch, self._configuration, schedule.waves(spans), seconds, job.location
-            )
+            waves = schedule.waves(spans)
+            seconds = cycles / SLOWEST_CLOCK / len(waves)
+            yield _Scheduled(launch, self._configuration, waves, seconds, job.location)
 
     def _schedules(self, launches: Sequence[Launch]) -> list[tuple[Launch, Schedule, float]]:
         found = []
@@ -168,7 +167,7 @@ class Planner:
                 if other or (wave.fresh and (waves >= MOST_WAVES or seconds >= limit)):
                     yield parts + [part._replace(waves=part.waves[first:number])] * (number > first)
                     parts, first, waves, seconds = [], number, 0, 0.0
-                waves, seconds = waves + 1, seconds + part.seconds / len(part.waves)
+                waves, seconds = waves + 1, seconds + part.wave_seconds
             parts.append(part._replace(waves=part.waves[first:]))
         if parts:
             yield parts
@@ -184,7 +183,7 @@ class Planner:
                 number = numbers.setdefault(root.buffer, len(numbers))
                 reach[root.buffer] = max(reach.get(root.buffer, 0), root.address + root.size)
                 places.append(Place(number, access.storage.start + access.offset, access.terms))
-            work.append((Work(part.launch, part.waves), places))
+            work.append((Work(part.launch, part.waves, part.wave_seconds), places))
         return Dispatch(
             parts[0].configuration,
             Stream(self._program.target, work, Place(0, self._dump.address), self._prefetch),

@@ -17,6 +17,7 @@ BURST_BYTES = 256  # DDR is slow for shorter runs, and no faster for longer ones
 CHUNKS = (8, 4, 2)  # How many slots one fill may make.
 RING_BYTES = 64 * 1024  # The most for one operand.
 RING_SLOTS = 4  # The fewest.
+PREFETCH_SLOTS = 16  # For a long task on the column stream, where small results leave the room.
 
 
 class _Entry(NamedTuple):
@@ -78,7 +79,10 @@ def chunk_of(tiling: Tiling, indices: Sequence[int], count: int) -> int:
 def _add_task(wave: WaveTransfers, task: Task, channel: int, entries: Sequence[_Entry]) -> None:
     usage, runs = wave.usage, task.count * wave.rounds.count
     chunk = chunk_of(wave.tiling, [use.index for use in task.uses], task.count)
-    depth = min(max(2 * chunk, RING_SLOTS), 1 << (runs - 1).bit_length())
+    wanted = max(2 * chunk, RING_SLOTS)
+    if channel == COLUMN_CHANNEL and task.count > 1 and _has_small_results(wave.tiling):
+        wanted = max(wanted, PREFETCH_SLOTS >> (len(task.uses) - 1).bit_length())
+    depth = min(wanted, 1 << (runs - 1).bit_length())
     images = [wave.tiling.images[use.index] for use in task.uses]
     rings = [wave.buffers(image.ring.slot_bytes, depth) for image in images]
     shim_ids = [usage.take("shim descriptors") for _ in images]
@@ -100,6 +104,11 @@ def _add_task(wave: WaveTransfers, task: Task, channel: int, entries: Sequence[_
         wave.add_shim_task(column, Direction.MM2S, channel, shim_ids, reads)
         wave.add_memtile_task(column, Direction.S2MM, channel, fills, runs // chunk)
         wave.add_memtile_task(column, Direction.MM2S, channel, [*ahead, *sends], runs)
+
+
+def _has_small_results(tiling: Tiling) -> bool:
+    """Such a product reads weights for long, and can begin while the step before it runs."""
+    return tiling.nest.routine.contracts and all(image.strips == 1 for image in tiling.images)
 
 
 def _patterns(

@@ -21,6 +21,7 @@ from npuc.runtime.plan.launch import Launch
 from npuc.runtime.plan.resources import Usage
 from npuc.runtime.plan.results import DUMP
 from npuc.runtime.plan.rounds import PlacedWave
+from npuc.runtime.plan.transfers import ShimTask
 from npuc.runtime.plan.views import Storage, Terms
 from npuc.runtime.plan.wave import Built, Wave
 
@@ -34,10 +35,11 @@ class Place(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Waves of one launch."""
+    """Waves of one launch, and about how long each takes."""
 
     launch: Launch
     waves: Sequence[PlacedWave]
+    wave_seconds: float
 
 
 @dataclass(frozen=True)
@@ -64,16 +66,21 @@ def _built(wave: Wave, end: int) -> Built:
 
 
 @lru_cache(maxsize=8192)
-def _parts(wave: Wave, end: int, held: frozenset[int]) -> _Parts:
-    transfers, scalars = _built(wave, end)
-    early: list[Command] = list(transfers.setup)
+def _parts(wave: Wave, end: int, held: frozenset[int], hurried: bool = False) -> _Parts:
+    """A `hurried` wave starts on its inputs first, and gets its result stream while it computes."""
+    transfers, inputs, scalars = _built(wave, end)
+    early: list[Command] = []
     late: list[Command] = []
     blocked = set()  # A channel's tasks keep their order.
-    for push, indices in transfers.shim_tasks:
-        channel = (push.column, push.direction, push.channel)
-        if indices & held:
-            blocked.add(channel)
-        (late if channel in blocked else early).append(push)
+    for number, command in enumerate(transfers.setup):
+        waits_now = hurried and number >= inputs
+        if isinstance(command, ShimTask):
+            command, indices = command
+            channel = (command.column, command.direction, command.channel)
+            if indices & held:
+                blocked.add(channel)
+            waits_now |= channel in blocked
+        (late if waits_now else early).append(command)
     waits = [Sync(column, Direction.S2MM, WRITE_CHANNEL) for column in range(transfers.columns)]
     before, after, wait = (_fragment(c, scalars, wave.tiling.target) for c in (early, late, waits))
     return _Parts(before, after, wait, transfers.usage)
@@ -112,7 +119,8 @@ class Stream:
         terms: list[Terms] = [()]
         previous: _Parts | None = None
         running: Launch | None = None
-        for number, ((launch, waves), bases) in enumerate(work):
+        running_seconds = 0.0
+        for number, ((launch, waves, seconds), bases) in enumerate(work):
             first = len(terms)
             terms += [base.terms for base in bases]
             for wave, offsets, _ in waves:
@@ -120,7 +128,8 @@ class Stream:
                     _hazards(launch, running) if running and running is not launch else frozenset()
                 )
                 end = 0 if previous is None else 1 - previous.usage.end
-                parts = _parts(wave, end, held)
+                hurried = bool(held) and running_seconds < seconds
+                parts = _parts(wave, end, held, hurried)
                 if previous and not (prefetch and parts.usage.can_follow(previous.usage)):
                     parts = _parts(wave, end, frozenset())
                     order = [previous.wait, parts.before]
@@ -135,7 +144,7 @@ class Stream:
                     (base.buffer, base.offset + offset, first + i)
                     for i, (base, offset) in enumerate(zip(bases, offsets, strict=True))
                 ]
-                previous, running = parts, launch
+                previous, running, running_seconds = parts, launch, seconds
         if previous:
             self._fragments.append((previous.wait, len(work) - 1))
             starts.append(0)

@@ -72,7 +72,7 @@ class Target:
 
 
 class ShimTask(NamedTuple):
-    """A shim task that has yet to be started, and the transfers that it serves."""
+    """The start of a shim task, which may have to wait, and the transfers that it serves."""
 
     push: PushTask
     indices: frozenset[int]
@@ -114,8 +114,7 @@ class WaveTransfers:
     tiling: Tiling
     rounds: Rounds
     usage: Usage
-    setup: list[Command] = field(default_factory=list)
-    shim_tasks: list[ShimTask] = field(default_factory=list)
+    setup: list[Command | ShimTask] = field(default_factory=list)
 
     @property
     def columns(self) -> int:
@@ -196,4 +195,4 @@ class WaveTransfers:
                 PatchAddress(column, ids[position], target.index, target.offset),
             )  # fmt: skip
         push = PushTask(column, SHIM_ROW, direction, channel, ids[0], runs, token)
-        self.shim_tasks.append(ShimTask(push, frozenset(target.index for target in targets)))
+        self.setup.append(ShimTask(push, frozenset(target.index for target in targets)))

@@ -45,6 +45,7 @@ class Index(NamedTuple):
 
 class Built(NamedTuple):
     transfers: WaveTransfers
+    inputs: int  # How many of the commands are for the inputs. Those for the results follow.
     scalars: list[tuple[int, int]]  # Where the routine takes the step's integer arguments.
 
 
@@ -75,10 +76,11 @@ class Wave:
         assembler = self._assemble(wave.columns, row_slots)
         add_row_stream(wave, assembler.finish(), row, self.resident, self.fills_resident)
         add_column_stream(wave, column)
+        inputs = len(wave.setup)
         add_result_stream(wave, result)
         if self.resident and not wave.usage.spares_resident:
             raise DoesNotFit("no room for a resident operand")
-        return Built(wave, assembler.scalars)
+        return Built(wave, inputs, assembler.scalars)
 
     @property
     def _ends_in_result(self) -> bool:
