@@ -103,6 +103,10 @@ class Kernel(Inlinable):
         """The tensor-level IR for arguments like these, as `npu-opt` reads it."""
         return print_module(self._specialise(args, kwargs)[0].module, locations=False)
 
+    def signature_for(self, /, *args: Any, **kwargs: Any) -> Signature:
+        """What the kernel takes, writes and gives for arguments like these."""
+        return self._specialise(args, kwargs)[0].signature
+
     @functools.cached_property
     def parameters(self) -> inspect.Signature:
         """The kernel's parameters, with their annotations evaluated."""

@@ -1,0 +1,89 @@
+"""The backend of `torch.compile`, which torch finds by the name "npuc"."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx import GraphModule
+
+from npuc.dialect.errors import NpuError
+from npuc.runtime.options import validate
+from npuc.torch import reports
+from npuc.torch.operators import MEANINGS
+from npuc.torch.partition import partition
+from npuc.torch.products import restore_products
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Compiles a graph for inference. `options` are npuc's, and `strict` and `trust_versions`."""
+    if mode not in (None, "default"):
+        raise NpuError(f"the backend npuc has no mode {mode!r}; it takes options")
+    settings = dict(options or {})
+    strict, trust_versions = settings.pop("strict", False), settings.pop("trust_versions", False)
+    validate(settings)
+    weights = {position for position, value in enumerate(example_inputs) if _is_weight(value)}
+
+    def compile_aten(aten_module: GraphModule, _: Sequence[Any]) -> Any:
+        restore_products(aten_module.graph)
+        arguments = aten_module.graph.find_nodes(op="placeholder")
+        origins = [getattr(node.meta.get("desc"), "idx", None) for node in arguments]
+        resident = {position for position, origin in enumerate(origins) if origin in weights}
+        split = partition(aten_module, resident, trust_versions, settings)
+        if split.in_torch:
+            text = "\n".join(["these calls stay in torch:", *reports.listed(split.in_torch)])
+            if strict:
+                raise NpuError(text)
+            warnings.warn(f"npuc: {text}", reports.FallbackWarning, stacklevel=1)
+
+        def run(*args: Any) -> Any:
+            reports.record_run(split)
+            return aten_module(*args)
+
+        return make_boxed_func(run)
+
+    wants_gradients = torch.is_grad_enabled() and any(
+        getattr(value, "requires_grad", False) for value in example_inputs
+    )
+    with torch.no_grad():
+        compiler = aot_autograd(fw_compiler=compile_aten, decompositions=_decompositions())
+        compiled: Callable[..., Any] = compiler(module, example_inputs)
+    return functools.partial(_Inference.apply, compiled) if wants_gradients else compiled
+
+
+class _Inference(torch.autograd.Function):  # type: ignore[misc]
+    """Lets a model run outside `no_grad`, and fails if a gradient is then asked for."""
+
+    @staticmethod
+    def forward(context: Any, compiled: Callable[..., Any], *args: Any) -> Any:
+        return tuple(compiled(*args))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> Any:
+        raise NpuError("the backend npuc is for inference, and computes no gradients")
+
+
+def _is_weight(value: object) -> bool:
+    """Parameters, and what torch has marked as staying in place: a module's buffers."""
+    return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
+
+
+def _decompositions() -> dict[Any, Any]:
+    """torch's rewrites into simpler operators, for those that have no meaning of their own here."""
+    aten = torch.ops.aten
+    more = [aten.native_group_norm, aten._native_batch_norm_legit_no_training, aten.var_mean]
+    table = {**core_aten_decompositions(), **get_decompositions(more)}
+    return {
+        operator: rewrite
+        for operator, rewrite in table.items()
+        if str(operator) not in MEANINGS and str(operator).rpartition(".")[0] not in MEANINGS
+    }

@@ -1,0 +1,284 @@
+"""What each ATen operator means, written in the kernel language.
+
+A function takes the operator's own arguments. Its result is converted to the dtype that torch gives
+it, so it may compute in a wider one. An `assert` that fails leaves that call in torch, with the
+assertion's message as the reason. Of several results, one that is None must have no use.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import npuc as npu
+
+Meaning = Callable[..., Any]
+
+# By overload, as in "aten.max.dim", or for all overloads, as in "aten.add".
+MEANINGS: dict[str, Meaning] = {
+    "aten.abs": npu.abs,
+    "aten.bmm.default": npu.matmul,
+    "aten.clamp": npu.clip,
+    "aten.cos": npu.cos,
+    "aten.exp": npu.exp,
+    "aten.gelu": npu.gelu,
+    "aten.log": npu.log,
+    "aten.matmul": npu.matmul,
+    "aten.maximum": npu.maximum,
+    "aten.minimum": npu.minimum,
+    "aten.mm.default": npu.matmul,
+    "aten.permute": npu.transpose,
+    "aten.round.default": npu.round,
+    "aten.rsqrt": npu.rsqrt,
+    "aten.sigmoid": npu.sigmoid,
+    "aten.silu": npu.silu,
+    "aten.sin": npu.sin,
+    "aten.sqrt": npu.sqrt,
+    "aten.tanh": npu.tanh,
+    "aten.view.default": npu.reshape,
+    "aten.where.self": npu.where,
+    "aten.mul": lambda x, y: x * y,
+    "aten.pow": lambda x, y: x**y,
+    "aten.neg": lambda x: -x,
+    "aten.reciprocal": lambda x: 1 / x,
+    "aten.relu": lambda x: npu.maximum(x, 0),
+    "aten.hardtanh": lambda x, low=-1.0, high=1.0: npu.clip(x, low, high),
+    "aten.leaky_relu": lambda x, slope=0.01: npu.where(x > 0, x, x * slope),
+    "aten.eq": lambda x, y: x == y,
+    "aten.ne": lambda x, y: x != y,
+    "aten.lt": lambda x, y: x < y,
+    "aten.le": lambda x, y: x <= y,
+    "aten.gt": lambda x, y: x > y,
+    "aten.ge": lambda x, y: x >= y,
+    "aten.bitwise_and": lambda x, y: x & y,
+    "aten.bitwise_or": lambda x, y: x | y,
+    "aten.bitwise_not": lambda x: ~x,
+    "aten.logical_and": lambda x, y: x.astype(npu.bool) & y.astype(npu.bool),
+    "aten.logical_or": lambda x, y: x.astype(npu.bool) | y.astype(npu.bool),
+    "aten.logical_not": lambda x: ~x.astype(npu.bool),
+    "aten.masked_fill": lambda x, mask, value: npu.where(mask, value, x),
+    "aten.cat": lambda parts, dim=0: npu.concatenate(parts, dim),
+    "aten.index_select": lambda x, dim, index: npu.take(x, index.reshape(-1), dim),
+    "aten.embedding": lambda table, ids, *for_gradients: npu.take(table, ids, 0),
+    "aten.full": lambda size, value, dtype, **placing: npu.full(size, value, dtype),
+    "aten.full_like": lambda x, value, dtype, **placing: npu.full(x.shape, value, dtype),
+    "aten.scalar_tensor": lambda value, dtype, **placing: npu.full([], value, dtype),
+    "aten.arange": lambda *bounds, **placing: npu.arange(*bounds),
+    "aten.triu": lambda x, diagonal=0: npu.where(_above(x, diagonal), x, _zero(x)),
+    "aten.tril": lambda x, diagonal=0: npu.where(_above(x, diagonal + 1), _zero(x), x),
+    "aten.argmax": lambda x, dim=None, keepdim=False: npu.argmax(x, dim, keepdim),
+    "aten.amax": lambda x, dim=(), keepdim=False: npu.max(x, dim or None, keepdim),
+    "aten.amin": lambda x, dim=(), keepdim=False: npu.min(x, dim or None, keepdim),
+    "aten.max.default": npu.max,
+    "aten.min.default": npu.min,
+}
+
+# These are told the dtype of their result, by keyword, even where the graph leaves it out.
+TAKE_DTYPE = {
+    *("aten.full", "aten.full_like", "aten.scalar_tensor", "aten._to_copy"),
+    *("aten.sum", "aten.mean"),
+}
+
+
+def _means(*names: str) -> Callable[[Meaning], Meaning]:
+    def register(function: Meaning) -> Meaning:
+        MEANINGS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _as(x: Any, dtype: Any) -> Any:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def _zero(x: Any) -> Any:
+    return npu.zeros([], x.dtype)
+
+
+def _above(x: Any, diagonal: Any) -> Any:
+    return npu.arange(x.shape[-1]) >= npu.arange(x.shape[-2])[:, None] + diagonal
+
+
+def _along(x: Any, dim: int, index: Any) -> Any:
+    return x[(*[slice(None)] * (dim % x.ndim), index)]
+
+
+@_means("aten.alias", "aten.clone", "aten.lift_fresh_copy")
+def _same(x: Any, memory_format: Any = None) -> Any:
+    return x
+
+
+@_means("aten._to_copy", "prims.convert_element_type")
+def _convert(x: Any, dtype: Any, **placing: Any) -> Any:
+    return x.astype(dtype)
+
+
+@_means("aten.copy")
+def _copy(x: Any, source: Any, non_blocking: bool = False) -> Any:
+    return npu.broadcast_to(source, x.shape)
+
+
+@_means("aten.add")
+def _add(x: Any, y: Any, alpha: Any = 1) -> Any:
+    return x + (y if alpha == 1 else y * alpha)
+
+
+@_means("aten.sub")
+def _subtract(x: Any, y: Any, alpha: Any = 1) -> Any:
+    return x - (y if alpha == 1 else y * alpha)
+
+
+@_means("aten.div")
+def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
+    assert rounding_mode is None, "npuc has no division that rounds to a whole number"
+    return x / y
+
+
+@_means("aten.addmm.default")
+def _addmm(bias: Any, x: Any, y: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    product = npu.matmul(x, y, out_dtype=npu.f32)
+    product = product if alpha == 1 else product * alpha
+    return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
+
+
+@_means("aten.linear.default")
+def _linear(x: Any, weight: Any, bias: Any) -> Any:
+    return _addmm(bias, x, weight.T)
+
+
+@_means("aten.unsqueeze")
+def _unsqueeze(x: Any, dim: int) -> Any:
+    return x[(*[slice(None)] * (dim % (x.ndim + 1)), None)]
+
+
+@_means("aten.squeeze.dims")
+def _squeeze(x: Any, dims: list[int]) -> Any:
+    axes = [dim % max(x.ndim, 1) for dim in dims]
+    units = [isinstance(size, int) and size == 1 for size in x.shape]
+    return x[tuple([0 if unit and n in axes else slice(None) for n, unit in enumerate(units)])]
+
+
+@_means("aten.expand")
+def _expand(x: Any, sizes: list[Any], implicit: bool = False) -> Any:
+    own = [*[1] * (len(sizes) - x.ndim), *x.shape]
+    kept = [isinstance(size, int) and size == -1 for size in sizes]
+    return npu.broadcast_to(x, [own[n] if kept[n] else size for n, size in enumerate(sizes)])
+
+
+@_means("aten.repeat")
+def _tile(x: Any, counts: list[Any]) -> Any:
+    own = [*[1] * (len(counts) - x.ndim), *x.shape]
+    pairs = list(zip(counts, own, strict=True))
+    spread = x.reshape([each for size in own for each in (1, size)])
+    spread = npu.broadcast_to(spread, [each for pair in pairs for each in pair])
+    return spread.reshape([count * size for count, size in pairs])
+
+
+def _from_start(index: Any, size: Any) -> Any:
+    """The language counts from the end only for an index that is known at compile time."""
+    return index if isinstance(index, int | None) else index + (size if index < 0 else 0)
+
+
+@_means("aten.select.int")
+def _select(x: Any, dim: int, index: Any) -> Any:
+    return _along(x, dim, _from_start(index, x.shape[dim]))
+
+
+@_means("aten.slice.Tensor")
+def _slice(x: Any, dim: int = 0, start: Any = None, stop: Any = None, step: int = 1) -> Any:
+    if isinstance(stop, int) and stop >= 2**62:  # How torch writes "to the end".
+        stop = None
+    size = x.shape[dim]
+    return _along(x, dim, slice(_from_start(start, size), _from_start(stop, size), step))
+
+
+@_means("aten.split_with_sizes")
+def _split(x: Any, sizes: list[Any], dim: int = 0) -> Any:
+    starts = [sum(sizes[:n]) for n in range(len(sizes) + 1)]
+    return [_along(x, dim, slice(starts[n], starts[n + 1])) for n in range(len(sizes))]
+
+
+@_means("aten.index.Tensor")
+def _index(x: Any, indices: list[Any]) -> Any:
+    given = [axis for axis, index in enumerate(indices) if index is not None]
+    assert len(given) == 1, "npuc indexes by only one tensor at a time"
+    assert indices[given[0]].dtype != npu.bool, "the result's size depends on the data"
+    return npu.take(x, indices[given[0]], given[0])
+
+
+@_means("aten.sum")
+def _sum(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    return npu.sum(_as(x, dtype), dim or None, keepdim)
+
+
+@_means("aten.mean")
+def _mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    return npu.mean(_as(x, dtype), dim or None, keepdim)
+
+
+@_means("aten.max.dim")
+def _max(x: Any, dim: int, keepdim: bool = False) -> Any:
+    return npu.max(x, dim, keepdim), npu.argmax(x, dim, keepdim)
+
+
+@_means("aten.topk")
+def _topk(x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    assert largest, "npuc's topk finds only the largest"
+    return npu.topk(x, k, dim)
+
+
+@_means("aten.var.correction")
+def _variance(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    wide, axes = _as(x, npu.f32), dim or list(range(x.ndim))
+    centred = wide - npu.mean(wide, axes, keepdims=True)
+    count = math.prod([x.shape[axis] for axis in axes]) - (1 if correction is None else correction)
+    return npu.sum(centred * centred, axes, keepdim) / npu.maximum(count, 0)
+
+
+@_means("aten._softmax")
+def _softmax(x: Any, dim: int, half_to_float: bool) -> Any:
+    return npu.softmax(_as(x, npu.f32) if half_to_float else x, dim)
+
+
+@_means("aten._safe_softmax")
+def _safe_softmax(x: Any, dim: int, dtype: Any = None) -> Any:
+    return npu.softmax(_as(x, dtype or x.dtype), dim)
+
+
+@_means("aten._log_softmax")
+def _log_softmax(x: Any, dim: int, half_to_float: bool) -> Any:
+    shifted = _as(x, npu.f32) - npu.max(x, dim, keepdims=True)
+    return shifted - npu.log(npu.sum(npu.exp(shifted), dim, keepdims=True))
+
+
+@_means("aten.native_layer_norm")
+def _layer_norm(x: Any, shape: list[Any], weight: Any, bias: Any, eps: float) -> Any:
+    wide, axes = _as(x, npu.f32), list(range(-len(shape), 0))
+    mean = npu.mean(wide, axes, keepdims=True)
+    centred = wide - mean
+    scale = npu.rsqrt(npu.mean(centred * centred, axes, keepdims=True) + eps)
+    result = centred * scale if weight is None else centred * scale * weight
+    return result if bias is None else result + bias, mean, scale
+
+
+@_means("aten._scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Any = None,
+    scale: float | None = None,
+) -> Any:
+    """Unlike the library's, torch's causal mask aligns the first query with the first key."""
+    assert dropout_p == 0, "npuc has no dropout"
+    k, v = [npu.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v)]
+    scores = npu.matmul(q, k.mT, out_dtype=npu.f32)
+    scores = scores * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if attn_mask is not None:
+        scores = scores + attn_mask
+    if is_causal:
+        visible = npu.arange(k.shape[2]) <= npu.arange(q.shape[2])[:, None]
+        scores = npu.where(visible, scores, -math.inf)
+    return npu.softmax(scores).astype(q.dtype) @ v, None

@@ -1,0 +1,114 @@
+"""Replaces the parts of an ATen graph that npuc takes by calls of kernels."""
+
+import operator
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
+from torch.fx.passes.operator_support import create_op_support
+
+import npuc as npu
+from npuc.runtime.host_arrays import to_torch
+from npuc.torch.reports import Fallback, Split
+from npuc.torch.support import Support
+from npuc.torch.translation import Translation
+from npuc.torch.values import example_of, expression_of
+from npuc.torch.weights import WEIGHTS
+
+
+class Part(torch.nn.Module):  # type: ignore[misc]
+    """Stands for a subgraph, and runs its kernel. `weights` are positions among the arguments."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Collection[int],
+        trust_versions: bool,
+        options: Mapping[str, Any],
+    ) -> None:
+        super().__init__()
+        given = graph.find_nodes(op="placeholder")
+        returned = graph.output_node().args[0]
+        self._single = isinstance(returned, Node)
+        outputs = [returned] if self._single else list(returned)
+        translation = Translation(given, _calls(graph), outputs)
+        self._kernel = npu.jit(translation.kernel, **options)
+        self._kernel.compile(translation.examples())
+        self._positions = [given.index(node) for node in translation.inputs]
+        self._layouts = [_layout(node.meta["val"]) for node in outputs]
+        self._weights, self._trust_versions = weights, trust_versions
+
+    def forward(self, *args: Any) -> Any:
+        inputs = tuple(
+            WEIGHTS.on_device(args[n], self._trust_versions) if n in self._weights else args[n]
+            for n in self._positions
+        )
+        pairs = zip(self._kernel(inputs), self._layouts, strict=True)
+        results = [_laid_out(result, *layout) for result, layout in pairs]
+        return results[0] if self._single else tuple(results)
+
+
+def partition(
+    module: GraphModule, weights: Collection[int], trust_versions: bool, options: Mapping[str, Any]
+) -> Split:
+    """Rewrites the module. `weights` are positions among its arguments."""
+    graph = module.graph
+    _read_sizes_from_arguments(graph)
+    support = Support(graph)
+    in_torch = [_fallback(n, support.refused[n]) for n in graph.nodes if n in support.refused]
+    is_taken = create_op_support(lambda _, node: node in support.taken)
+    partitioner = CapabilityBasedPartitioner(module, is_taken, allows_single_node_partition=True)
+    partitioner.partition_and_fuse()
+    arguments = graph.find_nodes(op="placeholder")
+    resident = {arguments[position] for position in weights}
+    kernels = []
+    for call in (node for node in graph.nodes if node.op == "call_module"):
+        inner = module.get_submodule(call.target).graph
+        computing = [node for node in _calls(inner) if node.target is not operator.getitem]
+        own = {position for position, node in enumerate(call.args) if node in resident}
+        try:
+            setattr(module, call.target, Part(inner, own, trust_versions, options))
+        except npu.NpuError as error:
+            reason = f"its part of the graph does not compile: {error.message}"
+            in_torch += [_fallback(node, reason) for node in computing]
+        else:
+            kernels.append(tuple(str(node.target) for node in computing))
+    module.recompile()
+    return Split(tuple(kernels), tuple(in_torch))
+
+
+def _read_sizes_from_arguments(graph: Graph) -> None:
+    """Asking an intermediate for its size would bring it to the host, and cut its kernel in two."""
+    known: dict[Any, Node] = {}
+    for node in list(graph.nodes):
+        if isinstance(size := node.meta.get("val"), torch.SymInt):
+            first = known.setdefault(expression_of(size), node)
+            if first is not node and node.target is torch.ops.aten.sym_size.int:
+                node.replace_all_uses_with(first)
+                graph.erase_node(node)
+
+
+def _calls(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if node.op == "call_function"]
+
+
+def _layout(value: Any) -> tuple[torch.dtype, list[int]]:
+    """A tensor's dtype, and its axes from the outermost in memory to the innermost."""
+    return value.dtype, sorted(range(value.ndim), key=lambda n: -example_of(value.stride(n)))
+
+
+def _laid_out(result: Any, dtype: torch.dtype, order: list[int]) -> Any:
+    """The views that follow in torch count on the strides that it would have chosen."""
+    result = result if isinstance(result, torch.Tensor) else to_torch(result)
+    if result.dtype is dtype and order == sorted(order):
+        return result
+    return torch.empty_permuted(result.shape, order, dtype=dtype).copy_(result)
+
+
+def _fallback(node: Node, reason: str) -> Fallback:
+    frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
+    return Fallback(str(node.target), reason, ":".join(own[-1]) if own else "")

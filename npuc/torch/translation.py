@@ -1,0 +1,164 @@
+"""Turns nodes of an ATen graph into one kernel, which runs them as an unrolled loop."""
+
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import sympy
+import torch
+from torch.fx import Node
+from torch.utils._sympy.functions import FloorDiv, Max, Min
+
+import npuc as npu
+from npuc.dialect.arguments import TensorSpec
+from npuc.torch.custom_ops import inlined_kernel
+from npuc.torch.operators import MEANINGS, TAKE_DTYPE, Meaning
+from npuc.torch.values import example_of, expression_of, kernel_dtype
+
+_SIZE_FUNCTIONS: dict[type, Meaning] = {
+    sympy.Add: lambda a, b: a + b,
+    sympy.Mul: lambda a, b: a * b,
+    FloorDiv: lambda a, b: a // b,
+    Max: npu.maximum,
+    Min: npu.minimum,
+}
+
+
+class _Value(int):
+    """One of a kernel's values by its position: first the inputs, then each call's result."""
+
+    def __repr__(self) -> str:
+        return f"%{int(self)}"
+
+
+_Call: TypeAlias = tuple[Meaning, tuple[Any, ...], tuple[tuple[str, Any], ...], Any]
+
+
+def meaning_of(node: Node) -> Meaning | None:
+    if node.target is operator.getitem:
+        return _item
+    name = str(node.target)
+    return inlined_kernel(name) or MEANINGS.get(name) or MEANINGS.get(name.rpartition(".")[0])
+
+
+class Translation:
+    """`kernel` takes a tuple of the values of `inputs`, and gives those of `outputs` as a list.
+
+    Of `given`, the sizes that follow from the shapes of the tensors are worked out in the kernel,
+    so that the compiler knows which sizes are equal. The others are passed as `npu.Index`.
+    """
+
+    def __init__(self, given: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]):
+        tensors = [each for each in given if isinstance(each.meta["val"], torch.Tensor)]
+        sizes = [each for each in given if each not in tensors]
+        self._axes = {
+            expression: (_Value(position), axis)
+            for position, node in reversed(list(enumerate(tensors)))
+            for axis, size in enumerate(node.meta["val"].shape)
+            if not isinstance(expression := expression_of(size), int)
+        }
+        self.inputs = [*tensors, *(each for each in sizes if not self._is_known(_size(each)))]
+        self._calls: list[_Call] = []
+        self._values: dict[Node, Any] = {node: _Value(n) for n, node in enumerate(self.inputs)}
+        self._values |= {n: self._compute(_size(n)) for n in sizes if n not in self._values}
+        for node in nodes:
+            self._values[node] = self._translate(node)
+        annotations = tuple(_annotation(node.meta["val"]) for node in self.inputs)
+        results = tuple(self._values[node] for node in outputs)
+        self.kernel = _kernel(tuple(self._calls), annotations, results)
+        self.key = repr((annotations, self._calls, results))  # Equal for equal kernels.
+
+    def examples(self) -> tuple[Any, ...]:
+        """Arguments to compile the kernel for."""
+        return tuple(_example(node.meta["val"]) for node in self.inputs)
+
+    def _translate(self, node: Node) -> _Value:
+        meaning, result = meaning_of(node), node.meta["val"]
+        assert meaning is not None
+        dtype = kernel_dtype(result.dtype) if isinstance(result, torch.Tensor) else None
+        keywords = {name: self._argument(value) for name, value in node.kwargs.items()}
+        if str(node.target).rpartition(".")[0] in TAKE_DTYPE:
+            keywords["dtype"] = dtype
+        return self._append((meaning, self._argument(node.args), tuple(keywords.items()), dtype))
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, Node):
+            return self._values[value]
+        if isinstance(value, list | tuple):
+            return tuple(map(self._argument, value))
+        if isinstance(value, torch.dtype):
+            return kernel_dtype(value)
+        return value
+
+    def _append(self, call: _Call) -> _Value:
+        self._calls.append(call)
+        return _Value(len(self.inputs) + len(self._calls) - 1)
+
+    def _is_known(self, size: Any) -> bool:
+        if isinstance(size, int | sympy.Integer) or size in self._axes:
+            return True
+        return type(size) in _SIZE_FUNCTIONS and all(map(self._is_known, size.args))
+
+    def _compute(self, size: Any) -> int:
+        if isinstance(size, int | sympy.Integer):
+            return int(size)
+        if size in self._axes:
+            return self._append((_size_of, self._axes[size], (), None))
+        result, *others = map(self._compute, size.args)
+        for other in others:
+            result = self._append((_SIZE_FUNCTIONS[type(size)], (result, other), (), None))
+        return result
+
+
+def _size(node: Node) -> Any:
+    return expression_of(node.meta["val"])
+
+
+def _annotation(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return npu.Index
+    sizes = map(expression_of, value.shape)
+    dims = tuple(size if isinstance(size, int) else npu.Dim(str(size)) for size in sizes)
+    return TensorSpec(dims, kernel_dtype(value.dtype))
+
+
+def _example(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return example_of(value)
+    return np.broadcast_to(
+        np.zeros((), kernel_dtype(value.dtype).numpy), tuple(map(example_of, value.shape))
+    )
+
+
+def _kernel(
+    calls: tuple[_Call, ...], annotations: tuple[Any, ...], results: tuple[_Value, ...]
+) -> npu.Kernel:
+    def torch_graph(inputs: Any) -> Any:
+        values = list(inputs)
+        for meaning, args, keywords, dtype in calls:
+            named = {name: _resolved(value, values) for name, value in keywords}
+            result = meaning(*_resolved(args, values), **named)
+            assert result is not None, "npuc does not compute one of the results that are used"
+            values.append(
+                result if dtype is None or result.dtype == dtype else result.astype(dtype)
+            )
+        return [values[position] for position in results]
+
+    torch_graph.__annotations__["inputs"] = types.GenericAlias(tuple, annotations)
+    return npu.jit(torch_graph)
+
+
+def _resolved(argument: Any, values: list[Any]) -> Any:
+    if isinstance(argument, tuple):
+        return [_resolved(each, values) for each in argument]
+    return values[argument] if isinstance(argument, _Value) else argument
+
+
+def _size_of(x: Any, axis: int) -> Any:
+    return x.shape[axis]
+
+
+def _item(results: Any, position: int) -> Any:
+    return results[position]
