@@ -33,6 +33,8 @@ _NO_RULE = (
     "shl lshr ashr zext sext trunc mul sdiv udiv srem urem icmp fcmp "
     "fadd fsub fmul fdiv frem fneg fpext fptrunc sitofp uitofp fptosi fptoui"
 )
+# LLVM's own intrinsics for which it has one.
+_GENERIC_INTRINSIC = re.compile(r"llvm\.(mem(set|cpy)\..*|([su]min|[su]max|abs)\.i32)")
 _VECTOR_INSTRUCTION = re.compile(r"^\s*%\S+ = (\w+) (?:[a-z]+ )*<\d+ x ", re.MULTILINE)
 
 
@@ -81,7 +83,7 @@ def core_problems(llvm_ir: str, target: Target) -> Iterator[str]:
         for instruction in sorted(raw & set(_VECTOR_INSTRUCTION.findall(body))):
             yield f"{name} has a vector {instruction}, which Peano cannot select"
         for callee in sorted(set(re.findall(r'call [^@\n]*@"?([^"(]+)', body)) - known):
-            if not callee.startswith(("llvm.memset.", "llvm.memcpy.")):
+            if not _GENERIC_INTRINSIC.fullmatch(callee):
                 yield f"{name} calls {callee}, which {target.name} is not known to have"
         if re.search(r"\bhalf\b", body):
             yield f"{name} works on f16"

@@ -136,12 +136,13 @@ def test_the_real_aiecc_takes_the_flags_and_configures_the_array(
         ("%1 = xor <16 x i32> %0, %0", "f has a vector xor"),
         ("%1 = fmul <16 x float> %0, %0", "f has a vector fmul"),
         ("%1 = call float @llvm.exp.f32(float %0)", "f calls llvm.exp.f32"),
+        ("%1 = call <8 x i32> @llvm.smin.v8i32(<8 x i32> %0)", "f calls llvm.smin.v8i32"),
         ("%1 = call i32 @llvm.aie2p.vshuffle(i32 %0)", "f calls llvm.aie2p.vshuffle"),
         ("%1 = load <16 x half>, ptr %0", "f works on f16"),
     ],
 )
 def test_acceptance_names_a_lost_core_and_raw_code(line: str, message: str) -> None:
-    fine = "  %1 = add <16 x i32> %0, %0\n  %2 = shl i32 %3, 1\n  call void @f()\n"
+    fine = "  %1 = add <16 x i32> %0, %0\n  %2 = shl i32 %3, 1\n  call i32 @llvm.smin.i32()\n"
     cores = "".join(f"define void @{core}() {{\n{fine}}}\n" for core in core_names(NPU1)[1:])
     lost, raw = core_problems(f"{cores}define void @f() {{\n  {line}\n}}\n", NPU1)
     assert lost == "core_0_2 is missing"
