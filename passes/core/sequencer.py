@@ -17,6 +17,7 @@ from npuc.dialect.isa import Control
 from npuc.dialect.mlir import arith, func, ir, memref, scf, vector
 from npuc.dialect.skeleton import (
     MEMORY_BYTES,
+    RESULT_RING,
     RINGS,
     ROUTINE_ADDRESS,
     ROW_RING,
@@ -175,6 +176,9 @@ def _reset(memory: _Memory) -> None:
     for number, ring in enumerate(RINGS):
         memory.set_word(constant(ring.address), NEXT_SLOT + number)
         memory.set_word(constant(2 * ring.address + ring.slot_bytes), BOTH_SLOTS + number)
+    # The first word of an idle core's result slot reaches DDR, so it should not be unwritten.
+    for slot in range(RESULT_RING.address, RESULT_RING.end, RESULT_RING.slot_bytes):
+        memory.set_word(constant(0), slot // WORD)
 
 
 def _fetch(memory: _Memory) -> None:

@@ -14,9 +14,13 @@ FUNCTIONS = ("mma.bf16", "unary.exp_f32", "unary.sigmoid_f32", "ternary.where", 
 
 
 def test_every_tile_function_passes_the_verifier(target: str) -> None:
-    names = list(tile_functions(TARGETS[target]))
-    for start in range(3):
-        module = parse_design(configuration_of(tuple(names[start::3]), TARGETS[target]).text)
+    groups = [tuple(tile_functions(TARGETS[target]))]
+    while groups:
+        names = groups.pop()
+        if len(names) > 1 and not fits(names, TARGETS[target]):
+            groups += [names[::2], names[1::2]]
+            continue
+        module = parse_design(configuration_of(names, TARGETS[target]).text)
         verify_design(module.operation, TARGETS[target])
 
 
