@@ -7,10 +7,11 @@ import numpy as np
 
 import npuc as npu
 from npuc.dialect.dtypes import Array
+from npuc.dialect.formats import FORMATS
 from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint
 from npuc.models.rotary import rotations
 
-WEIGHT_FORMATS = ("bf16", "bfloat8_b", "q8_0", "q4_0")
+WEIGHT_FORMATS = ("bf16", *FORMATS)
 
 # Told how many of the checkpoint's tensors are packed, and how many it has.
 Progress = Callable[[int, int], None]
