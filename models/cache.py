@@ -1,6 +1,5 @@
 """The keys and values that a model keeps on the device."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,40 +11,23 @@ CACHE_FORMATS = {"bf16": npu.bf16, "int8": npu.i8}
 
 
 @dataclass(frozen=True)
-class Rows:
-    """[KV heads, positions, head size]. In i8, each row has a scale of its own."""
-
-    data: npu.Tensor
-    scales: npu.Tensor | None
-
-
-@dataclass(frozen=True)
 class Cache:
-    """One layer's. Attention also reads rows past the context, and weights them with 0.
+    """One layer's rows, as [2, KV heads, positions, head size]: the keys, and then the values.
 
-    So every row must be finite at all times.
+    Attention also reads rows past the context, and weights them with 0, so all must be finite.
     """
 
-    keys: Rows
-    values: Rows
+    rows: npu.Tensor
+    scales: npu.Tensor | None  # Of each row, if those are i8.
 
     def clear_from(self, position: int) -> None:
-        for tensor in self._tensors():
+        for tensor in (self.rows,) if self.scales is None else (self.rows, self.scales):
             contents = tensor.numpy()
-            contents[:, position:] = 0
+            contents[:, :, position:] = 0
             tensor.assign(contents)
 
-    def _tensors(self) -> Iterator[npu.DeviceTensor]:
-        for rows in (self.keys, self.values):
-            yield from (rows.data,) if rows.scales is None else (rows.data, rows.scales)
 
-
-def empty_caches(config: Config, positions: int, format: str) -> list[Cache]:
-    dtype, shape = CACHE_FORMATS[format], (config.kv_heads, positions)
-
-    def rows() -> Rows:
-        data = npu.to_device(np.zeros((*shape, config.head_size), dtype))
-        scaled = dtype == npu.i8
-        return Rows(data, npu.to_device(np.zeros((*shape, 1), np.float32)) if scaled else None)
-
-    return [Cache(rows(), rows()) for _ in range(config.layers)]
+def empty_cache(config: Config, positions: int, format: str) -> Cache:
+    dtype, shape = CACHE_FORMATS[format], (2, config.kv_heads, positions)
+    rows = npu.to_device(np.zeros((*shape, config.head_size), dtype))
+    return Cache(rows, npu.to_device(np.zeros((*shape, 1), npu.bf16)) if dtype == npu.i8 else None)

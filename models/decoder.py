@@ -7,7 +7,7 @@ import math
 from typing import Annotated, Any
 
 import npuc as npu
-from npuc.models.cache import Cache, Rows
+from npuc.models.cache import Cache
 from npuc.models.config import Config
 from npuc.models.experts import mixture
 from npuc.models.weights import Experts, Layer, Linear, Mlp, Weights
@@ -45,9 +45,8 @@ def decode_step(
 
 
 def body(config: Config, weights: Weights, caches: list[Cache], x: Any, position: Any) -> Any:
-    rotations = npu.view(
-        weights.rotations, [x.shape[0], *weights.rotations.shape[1:]], [position, 0, 0, 0]
-    )
+    table = weights.rotations
+    rotations = npu.view(table, [x.shape[0], *table.shape[1:]], [position, 0, 0, 0, 0])
     x = scaled(x.astype(npu.f32), config.embedding_scale)
     for layer, cache in zip(weights.layers, caches, strict=True):
         h = normed(config, x, layer.attention_norm)
@@ -68,24 +67,22 @@ def head(config: Config, weights: Weights, x: Any) -> Any:
 def self_attention(
     config: Config, layer: Layer, cache: Cache, h: Any, rotations: Any, position: Any
 ) -> Any:
-    count, heads, kv_heads = h.shape[0], config.heads, config.kv_heads
-    qkv = linear(h, layer.qkv).reshape(count, heads + 2 * kv_heads, config.head_size)
-    q = rotated(qkv[:, :heads], rotations, config.attention_scale)
-    store(cache.keys, rotated(qkv[:, heads : heads + kv_heads], rotations), position)
-    store(cache.values, qkv[:, heads + kv_heads :], position)
+    count, heads, size = h.shape[0], config.heads, config.head_size
+    qkv = linear(h, layer.qkv)
+    q = qkv[:, : heads * size].reshape(count, 1, heads, size)
+    kv = qkv[:, heads * size :].reshape(count, 2, config.kv_heads, size)
+    q = rotated(q, rotations[:, :1], config.attention_scale)[:, 0]
+    store(cache, rotated(kv, rotations, 1).transpose(1, 2, 0, 3), position)
 
     seen = (position + count + KEY_BLOCK - 1) // KEY_BLOCK * KEY_BLOCK
-    k, v = (
-        npu.repeat(first(rows, seen), heads // kv_heads, axis=0)
-        for rows in (cache.keys, cache.values)
-    )
+    k, v = (npu.repeat(cached(cache, i, seen), heads // config.kv_heads, axis=0) for i in (0, 1))
     scores = npu.matmul(q.swapaxes(0, 1), k.swapaxes(1, 2), out_dtype=npu.f32)
     key, query = npu.arange(k.shape[1]), npu.arange(count)[:, None] + position
     scores = npu.where(key <= query, scores, -math.inf)
     if config.window is not None:
         scores = npu.where(key > query - config.window, scores, -math.inf)
     mixed = npu.softmax(scores).astype(npu.bf16) @ v
-    return mixed.swapaxes(0, 1).reshape(count, heads * config.head_size)
+    return mixed.swapaxes(0, 1).reshape(count, heads * size)
 
 
 def feed_forward(config: Config, mlp: Mlp | Experts, h: Any) -> Any:
@@ -95,32 +92,31 @@ def feed_forward(config: Config, mlp: Mlp | Experts, h: Any) -> Any:
     return linear(gated.astype(npu.bf16), mlp.down)
 
 
-def rotated(x: Any, rotations: Any, factor: float = 1) -> Any:
-    """RoPE on [tokens, heads, d], which pairs each element with its like in the other half."""
-    count, heads, size = x.shape
-    halves = x.reshape(count, heads, 2, size // 2)
-    turned = halves[:, :, :1] * rotations[:, None, 0] + halves[:, :, 1:] * rotations[:, None, 1]
-    return scaled(turned, factor).astype(npu.bf16).reshape(count, heads, size)
+def rotated(x: Any, rotations: Any, factor: float) -> Any:
+    """RoPE on [tokens, kinds, heads, d], pairing each element with its like in the other half."""
+    halves, matrix = x.reshape(*x.shape[:3], 2, x.shape[3] // 2), rotations[:, :, None]
+    turned = halves[..., :1, :] * matrix[..., 0, :, :] + halves[..., 1:, :] * matrix[..., 1, :, :]
+    return scaled(turned, factor).astype(npu.bf16).reshape(x.shape)
 
 
-def store(rows: Rows, new: Any, position: Any) -> None:
-    """Writes [tokens, heads, d] into a cache. An i8 row gets a scale that fits its largest.
+def store(cache: Cache, new: Any, position: Any) -> None:
+    """An i8 row gets a scale that fits its largest element.
 
     Going through squares needs only the functions that the norms have put in the cores already.
     """
-    new, at = new.swapaxes(0, 1), [0, position, 0]
-    if rows.scales is not None:
+    at = [0, 0, position, 0]
+    if cache.scales is not None:
         wide = new.astype(npu.f32)
         square = npu.max(wide * wide, axis=-1, keepdims=True) * (1 / 127**2) + 1e-30
-        npu.assemble(square * npu.rsqrt(square), at, rows.scales)
-        scales = npu.view(rows.scales, square.shape, at)
+        npu.assemble((square * npu.rsqrt(square)).astype(npu.bf16), at, cache.scales)
+        scales = npu.view(cache.scales, square.shape, at).astype(npu.f32)
         new = npu.round(wide * npu.rsqrt(scales * scales))
-    npu.assemble(new.astype(rows.data.dtype), at, rows.data)
+    npu.assemble(new.astype(cache.rows.dtype), at, cache.rows)
 
 
-def first(rows: Rows, count: Any) -> Any:
-    data = rows.data[:, :count]
-    return data if rows.scales is None else (data * rows.scales[:, :count]).astype(npu.bf16)
+def cached(cache: Cache, kind: int, count: Any) -> Any:
+    rows = cache.rows[kind, :, :count]
+    return rows if cache.scales is None else rows * cache.scales[kind, :, :count]
 
 
 def linear(x: Any, layer: Linear) -> Any:

@@ -13,7 +13,7 @@ import npuc as npu
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.models import decoder
-from npuc.models.cache import CACHE_FORMATS, empty_caches
+from npuc.models.cache import CACHE_FORMATS, empty_cache
 from npuc.models.checkpoint import Checkpoint
 from npuc.models.config import Config, read_end_tokens
 from npuc.models.hub import Source
@@ -72,7 +72,9 @@ class Model:
         self._context: list[int] = []
         self._lock = threading.RLock()
         with npu.options(**setup.options):
-            self._caches = empty_caches(config, setup.max_seq_len, setup.kv_cache)
+            self._caches = [
+                empty_cache(config, setup.max_seq_len, setup.kv_cache) for _ in weights.layers
+            ]
 
     @property
     def context(self) -> tuple[int, ...]:

@@ -19,10 +19,15 @@ def frequencies(rope: Rope, head_size: int) -> Array:
 
 
 def rotations(rope: Rope, head_size: int, positions: int) -> Array:
-    """f32 [positions, 2, 2, head_size / 2]: what each half of a head gives to each half.
+    """f32 [positions, 2, 2, 2, head_size / 2]: what each half of a head gives to each half.
 
-    Stored as a matrix, the rotation is one elementwise step, with no halves to swap and join.
+    A position has two such matrices: the rotation of keys, and the identity for values. So both
+    enter the cache in one elementwise step, with no halves to swap and join.
     """
     angles = np.outer(np.arange(positions), frequencies(rope, head_size))
-    cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
-    return np.stack([np.stack([cos, sin], 1), np.stack([-sin, cos], 1)], 1)
+    table = np.zeros((positions, 2, 2, 2, head_size // 2), np.float32)
+    of_keys, of_values = table[:, 0], table[:, 1]
+    of_keys[:, 0, 0] = of_keys[:, 1, 1] = np.cos(angles)
+    of_keys[:, 0, 1], of_keys[:, 1, 0] = np.sin(angles), -np.sin(angles)
+    of_values[:, 0, 0] = of_values[:, 1, 1] = 1
+    return table

@@ -69,7 +69,8 @@ def main() -> int:
     for case in data["cases"]:
         found = compare(forced(model, case, options.steps, (3, 14) * options.pieces), case)
         passed &= found.holds(options.name)
-        print(f"{'ok' if found.holds(options.name) else 'FAILED':<7}{case['name']:<10}", found)
+        verdict = "ok" if found.holds(options.name) else "FAILED"
+        print(f"{verdict:<7}{case['name']:<10}", found, flush=True)
     return int(not passed)
 
 
