@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.machines import Machine
-from npuc.runtime.cache import DiskCodeCache
 from npuc.runtime.plan.dispatch import Dispatch
+from npuc.runtime.plan.tuning import model_of
 from npuc.simulator.timing import DispatchTiming, Mark, Timing, TimingModel
 
 KEPT_STREAM_BYTES = 256 * 2**20  # Beyond this, streams are modelled at once and then dropped.
@@ -25,11 +25,6 @@ class Given(NamedTuple):
     marks: Callable[[], Sequence[Mark]]
 
 
-@lru_cache(maxsize=16)
-def _model_of(text: str) -> TimingModel:
-    return TimingModel(text, cache=DiskCodeCache())
-
-
 def given_by(dispatch: Dispatch, stream: bytes) -> Given:
     """It does not keep the dispatch's buffers alive."""
     text, plan = dispatch.configuration.text, dispatch.stream
@@ -38,7 +33,7 @@ def given_by(dispatch: Dispatch, stream: bytes) -> Given:
     def marks() -> list[Mark]:
         return list(map(Mark, plan.launch_ends(), names, locations))
 
-    return Given(text, stream, plan, partial(_model_of, text), marks)
+    return Given(text, stream, plan, partial(model_of, text), marks)
 
 
 @dataclass(eq=False)

@@ -151,8 +151,7 @@ class Planner:
     def _schedules(self, launches: Sequence[Launch]) -> list[tuple[Launch, Schedule, float]]:
         found = []
         for launch in (part for whole in launches for part in regular_launches(whole, self.pinned)):
-            functions = self._configuration.functions
-            schedule, estimate = schedule_for(nest_of(launch), self._program.target, functions)
+            schedule, estimate = schedule_for(nest_of(launch), self._configuration)
             found.append((launch, schedule, estimate.cycles))
         return found
 

@@ -1,45 +1,60 @@
-"""Chooses tile sizes and a placement: the best by estimate that proves to fit."""
+"""Chooses tile sizes and a placement.
+
+A quick estimate ranks all candidates. Those that fit are then built in that order, and for a long
+launch the timing model picks among the first few.
+"""
 
 import heapq
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import count, product
+from itertools import count, islice, product, takewhile
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.isa import BLOCK, GROUP, LANES
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.skeleton import COLUMN_RING, WORK_BYTES
 from npuc.dialect.target import CORE_ROWS, WORD, Target
+from npuc.runtime.device import Configuration
 from npuc.runtime.plan.emitter import TileCode, emit
 from npuc.runtime.plan.estimate import Estimate, estimate
 from npuc.runtime.plan.nest import Nest
 from npuc.runtime.plan.phases import phases_of
 from npuc.runtime.plan.rounds import Schedule
 from npuc.runtime.plan.tiling import DoesNotFit, Tiling
+from npuc.runtime.plan.tuning import modelled_seconds
 from npuc.runtime.plan.views import round_up
 from npuc.runtime.plan.workspace import WorkAreaFull
 
-ROW_TILES = (1, 2, 4, 8, 16, 32, 64, 128)
+ROW_TILES = (1, 2, 4, 8, 16, 32, 48, 64, 128)
 COLUMN_TILES = (32, 64, 96, 128, 256, 512, 1024, 2048)
 LONGEST_STEP = 2048  # Of the sequential loop.
 BATCH_CHOICES = 2  # How many of the longest batch loops are tried on the array's axes.
+WORTH_MODELLING = 3_000_000  # Cycles. For less, modelling takes longer than it can save.
+RIVALS, DOUBT = 3, 1.5  # So many more are modelled, if their estimates are within this factor.
+CLEAR_GAIN = 0.05  # Less is within the model's error.
 
 
 @lru_cache(maxsize=1024)
-def schedule_for(
-    nest: Nest, target: Target, functions: tuple[str, ...]
-) -> tuple[Schedule, Estimate]:
-    """The schedule of a nest on a configuration with these tile functions."""
-    best = _search(_candidates(nest, target), functions)
+def schedule_for(nest: Nest, configuration: Configuration) -> tuple[Schedule, Estimate]:
+    fitting = _fitting(_candidates(nest, configuration.target), configuration.functions)
+    best = next(fitting, None)
     if best is None:
         raise NpuError(f"no tiling fits this step on the array, at the sizes {nest.extents}")
-    return _hinted(best[0].tiling, functions) or best
+    cycles, cores = best[1]
+    if cycles > WORTH_MODELLING:
+        rivals = takewhile(lambda other: other[1].cycles < DOUBT * cycles, islice(fitting, RIVALS))
+        if close := [other for other in rivals if other[1].cores >= cores]:
+            seconds = {s: modelled_seconds(s, configuration) for s, _ in (best, *close)}
+            seconds[best[0]] *= 1 - CLEAR_GAIN
+            best = min(best, *close, key=lambda choice: seconds[choice[0]])
+    return _hinted(best[0].tiling, configuration.functions) or best
 
 
-def _search(
+def _fitting(
     candidates: Iterator[Tiling], functions: tuple[str, ...]
-) -> tuple[Schedule, Estimate] | None:
+) -> Iterator[tuple[Schedule, Estimate]]:
+    """The candidates that can be built, the best by estimate first."""
     order = count()
     queue = [(estimate(tiling), next(order), tiling) for tiling in candidates]
     heapq.heapify(queue)
@@ -54,12 +69,11 @@ def _search(
             except WorkAreaFull:
                 too_large.append(tiling.tiles)
                 raise
-            return _schedule(tiling, code, functions), cost
+            yield _schedule(tiling, code, functions), cost
         except DoesNotFit:
             shorter = _shorter_step(tiling)
             if shorter is not None:
                 heapq.heappush(queue, (estimate(shorter), next(order), shorter))
-    return None
 
 
 def _emit(tiling: Tiling) -> TileCode:
