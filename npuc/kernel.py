@@ -7,7 +7,7 @@ import re
 import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any, Optional, cast, overload
 
 from npuc.compiler.elaborate.environment import Captures, Function, Inlinable
@@ -22,7 +22,7 @@ from npuc.runtime import annotations, patterns
 from npuc.runtime.devices import resolve
 from npuc.runtime.executable import Executable
 from npuc.runtime.interpreter import interpret
-from npuc.runtime.options import Options, current_options, validate
+from npuc.runtime.options import Options, current_options, validate, with_target
 from npuc.runtime.signature import Call, Signature, by_parameter
 
 _MAX_SPECIALISATIONS = 256  # Of one kernel. The one made longest ago is dropped first.
@@ -135,7 +135,7 @@ class Kernel(Inlinable):
     def _options(self, overrides: Mapping[str, Any]) -> Options:
         """A kernel's own options win over an `npu.options` block, as the nearer ones."""
         options = current_options(**{**self._settings, **overrides})
-        return replace(options, target=resolve(options)[1].name)
+        return with_target(options, resolve(options)[1].name)
 
     def _specialise(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

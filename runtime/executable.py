@@ -14,7 +14,7 @@ from npuc.dialect.target import Target
 from npuc.runtime.call import Argument
 from npuc.runtime.device import Configuration, Device
 from npuc.runtime.devices import resolve
-from npuc.runtime.options import Options, active_settings
+from npuc.runtime.options import Options, active_settings, with_target
 from npuc.runtime.plan.dispatch import Dispatch
 from npuc.runtime.plan.program import read_program
 from npuc.runtime.runner import Runner
@@ -90,7 +90,7 @@ class Executable:
             raise NpuError(f"cannot write {error.filename}: {error.strerror}") from None
 
     def _device(self, options: Options) -> Device:
-        return resolve(replace(options, target=self.target.name))[0]
+        return resolve(with_target(options, self.target.name))[0]
 
 
 def design_text(dispatch: Dispatch) -> str:

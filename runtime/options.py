@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cache
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -52,9 +53,17 @@ def active_settings() -> Mapping[str, Any]:
     return _active.get()
 
 
+_options = cache(Options)  # Every call asks for its options, and there are few to choose from.
+
+
+@cache
+def with_target(options: Options, target: str) -> Options:
+    return replace(options, target=target)
+
+
 def current_options(defaults: Mapping[str, Any] | None = None, **overrides: Any) -> Options:
     """The options in force: `overrides`, then the `options` blocks, then `defaults`."""
-    return Options(**{**(defaults or {}), **_active.get(), **validate(overrides)})
+    return _options(**{**(defaults or {}), **_active.get(), **validate(overrides)})
 
 
 @contextmanager

@@ -55,6 +55,13 @@ def by_parameter(
     kernel: str, parameters: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
     """The value of each parameter."""
+    declared = parameters.parameters.values()
+    if (
+        not kwargs
+        and len(args) == len(declared)
+        and all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in declared)
+    ):
+        return list(args)  # The usual call, for which `bind` is slow.
     try:
         bound = parameters.bind(*args, **kwargs)
     except TypeError as error:

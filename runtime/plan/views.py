@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from npuc.dialect.dtypes import DType, i8
 from npuc.dialect.formats import TILE, BlockFormat
@@ -66,7 +67,7 @@ class View:
     dtype: DType
     terms: Terms = ()
 
-    @property
+    @cached_property
     def span(self) -> int:
         """Bytes from the first element to the end of the last."""
         if 0 in self.shape:
