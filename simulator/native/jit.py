@@ -70,18 +70,30 @@ def _version() -> bytes:
     return digest.digest()
 
 
+def _optimise(parsed: Any) -> None:
+    """Our code is vectorised already. LLVM's usual pipeline takes ten times as long as this."""
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    with (
+        llvm.create_pass_builder(_machine(), tuning) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_always_inliner_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(parsed, builder)
+
+
 def compile_module(module: Any) -> bytes:
     """An object file for this host."""
     module.triple = llvm.get_process_triple()
     module.data_layout = str(_machine().target_data)
     with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
         parsed.verify()
-        # Our loops are vectorised already, and unrolling them only costs compile time.
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_vectorization = tuning.slp_vectorization = False
-        tuning.loop_unrolling = tuning.loop_interleaving = False
-        with llvm.create_pass_builder(_machine(), tuning) as passes:
-            passes.getModulePassManager().run(parsed, passes)
+        _optimise(parsed)
         # The scheduler interleaves products until they spill. The option is for the whole process.
         llvm.set_option("npuc", "-enable-misched=false")
         try:

@@ -24,6 +24,7 @@ from npuc.simulator.native.records import FIELD_BYTES, Pointer, Table, field_off
 
 Function = Callable[..., Any]
 
+_INLINED_STATEMENTS = 5
 _ARITHMETIC = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -107,6 +108,8 @@ class _Body:
         self.statements(node.body)
         self.builder.ret(I64(0))
         self.prologue.branch(start)
+        if len(node.body) <= _INLINED_STATEMENTS and self.native.linkage == "internal":
+            self.native.attributes.add("alwaysinline")
 
     def unsupported(self, node: ast.stmt | ast.expr) -> SyntaxError:
         where = f"{self.function.__module__}:{node.lineno}"
