@@ -68,6 +68,8 @@ class Profile:
             "MACs": f"{self.macs:,}",
             "vector share": f"{self.vector_share:.2%}",
         }
+        if not self.runs:  # The simulator has counted nothing.
+            rows = {name: rows[name] for name in ("compilations", "dispatches", "configurations")}
         try:
             rows["modelled time"] = f"{self.modelled_seconds * 1e3:,.3f} ms"
             note = f"(the model's known error: {KNOWN_ERROR})"

@@ -109,7 +109,7 @@ class Run:
         command = next(commands.decode(self.stream, model.position), None)
         kind, details = {
             Stop.STALLED: ("deadlock", f"the stream never gets past byte {model.position}"),
-            Stop.MALFORMED: ("unsupported", f"the timing model cannot run {command}"),
+            Stop.MALFORMED: ("unsupported", f"the timing model cannot run {_describe(command)}"),
             Stop.QUEUE_OVERFLOW: ("queue overflow", f"{culprit} is given too many tasks"),
             Stop.INVALID_DESCRIPTOR: ("invalid descriptor", f"{culprit} reaches one"),
             Stop.RUNAWAY: ("runaway", f"{culprit or 'the stream'} runs for too long"),
@@ -173,3 +173,10 @@ class Run:
             max(min(float(moving), busy[DDR]), multiplying),
             functions,
         )
+
+
+def _describe(command: commands.Command | None) -> str:
+    if isinstance(command, commands.Write):
+        tile, kind, number, _ = command.register
+        return f"a write to {kind} register {number:#x} of {tile}"
+    return f"this {type(command).__name__.lower()} command"

@@ -20,6 +20,9 @@ _OFFSET_MASK = (1 << ROW_SHIFT) - 1
 _ROW_MASK = (1 << COLUMN_SHIFT - ROW_SHIFT) - 1
 _WHOLE_WORD = 0xFFFFFFFF
 _BLOCK_HEAD_WORDS = 4
+_CONTROLLER_ID = (
+    0xFF00  # The other bits of a channel's control register, such as reset, are refused.
+)
 
 
 def step_processor(model: Model) -> None:
@@ -111,6 +114,8 @@ def _write(model: Model, address: int, value: int, mask: int) -> None:
     elif _within(offset, layout.receivers, 2 * layout.channel_count * CHANNEL_PITCH):
         if offset % CHANNEL_PITCH:  # The senders' registers follow the receivers'.
             push(tile.channels[(offset - layout.receivers) // CHANNEL_PITCH], value)
+        elif value & ~_CONTROLLER_ID:
+            halt(model, Stop.MALFORMED)
     elif _within(offset, layout.locks, layout.lock_count * LOCK_PITCH):
         lock = tile.locks[(offset - layout.locks) // LOCK_PITCH]
         change(model, lock, (lock.value & ~mask | value) - lock.value)

@@ -45,7 +45,7 @@ def step_receiver(receiver: Channel) -> None:
         staging = receiver.model.staging
         copy_bytes(staging, receiver.fifo, waiting * WORD)
         receiver.fifo_count = 0
-        _deliver(receiver, staging, waiting, receiver.fifo_carries)
+        _deliver_few(receiver, staging, waiting, receiver.fifo_carries)
     _wake_senders(receiver, Channel(0))
 
 
@@ -72,7 +72,7 @@ def _open_routes(sender: Channel) -> bool:
         if _is_taken(sender, route):
             route.receiver.owner = sender
             if sender.packet >= 0 and route.keeps_header:
-                _deliver(route.receiver, sender.model.staging, 1, False)
+                _deliver_few(route.receiver, sender.model.staging, 1, False)
     if routes:
         sender.phase = Phase.MOVING
     return routes > 0
@@ -122,6 +122,13 @@ def _finish_chunk(sender: Channel) -> None:
     sender.position += sender.chunk
     sender.chunk = 0
     sender.model.progress += 1
+
+
+def _deliver_few(receiver: Channel, values: U32, count: int, carries: int) -> None:
+    """A header, or what a route held. They load DDR, but nobody waits for that."""
+    if receiver.tile.row == SHIM_ROW:
+        ddr.request(receiver, min(count, _room(receiver)))
+    _deliver(receiver, values, count, carries)
 
 
 def _deliver(receiver: Channel, values: U32, count: int, carries: int) -> None:
