@@ -1,0 +1,1 @@
+"""A package, so that `simulator.handmade` means this folder and not the project's simulator/."""
