@@ -1,10 +1,28 @@
 """The timing model against designs whose speed on real NPUs is published."""
 
 import argparse
+import time
 from pathlib import Path
 
+import numpy as np
 from published.plot import plot
 from published.rows import ROWS, hardware_results, summary
+
+import npuc as npu
+
+
+def show_speed() -> None:
+    """The model's own cost, beside that of computing the product with NumPy."""
+    operand = np.zeros((4096, 4096), np.int8)
+    with npu.profile(run=False) as profile:
+        npu.kernels.matmul(operand, operand)
+    start = time.process_time()
+    modelled = profile.modelled_seconds
+    middle = time.process_time()
+    operand.astype(np.float32) @ operand.astype(np.float32)
+    taken, baseline = middle - start, time.process_time() - middle
+    print(f"npuc's 4096³ product in i8: modelled {modelled * 1e3:.2f} ms")
+    print(f"  measured: {taken:.1f} s of CPU to model, {taken / baseline:.1f} times NumPy's in f32")
 
 
 def main() -> None:
@@ -18,7 +36,7 @@ def main() -> None:
     for row, seconds in modelled.items():
         work = hardware_results()[row.id]["work"].removeprefix("MxKxN=").removeprefix("MxK=")
         cells = [row.id, row.machine, work, "fitted" if row.fitted else "held out"]
-        cells += [f"{time * 1e6:,.0f}" for time in (row.published_seconds, seconds)]
+        cells += [f"{each * 1e6:,.0f}" for each in (row.published_seconds, seconds)]
         print(f"| {' | '.join(cells)} | {errors[row]:+.0%} | {row.timing().steps[0].limit} |")
     print()
     for name, fitted in (("fitted", True), ("held out", False)):
@@ -29,6 +47,7 @@ def main() -> None:
             print(f"  {family}, {len(found)} rows: {summary(found)}")
     if options.plot:
         options.plot.write_text(plot(modelled), encoding="utf-8")
+    show_speed()
 
 
 if __name__ == "__main__":

@@ -22,8 +22,8 @@ VECTOR_LATENCY = 6
 FLOAT_ACCUMULATE_LATENCY = 4  # From one product to the next on the same accumulator.
 INTEGER_ACCUMULATE_LATENCY = 2
 CONVERT_LATENCY = 2  # Into or out of an accumulator. Other moves are bypassed, and take 1.
-BRANCH_CYCLES = 6  # A jump and its five delay slots.
-LOCK_CYCLES = 4  # Assumed, as are the next two. No published row is sensitive to them.
+BRANCH_CYCLES = 6  # A jump and five delay slots. Assumed, as are the next three.
+LOCK_CYCLES = 4
 DESCRIPTOR_CYCLES = 8  # For a DMA channel to go from one descriptor to the next.
 EMULATED_CYCLES = 40  # A scalar division or floating-point op, for which there is no hardware.
 
@@ -50,7 +50,7 @@ class Generation:
 
     target: Target
     memory_port_bits: int  # Of each load and store unit.
-    accumulator_bytes: int
+    accumulator_bytes: int  # Assumed.
     lanes_multiplied: int  # In one cycle, of bf16 taken lane by lane.
     products: Mapping[tuple[int, int, int, int], Product]  # By operand bits, M, K and N.
     stream_bytes: int  # In one cycle.
