@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
+# With EXTRAS=dev, torch is not installed and its tests are skipped.
+EXTRAS ?= dev,torch
 
 BIN := $(abspath $(VENV))/bin
 RUNTIME := $(VENV)/.installed
@@ -49,5 +51,5 @@ $(RUNTIME): pyproject.toml | $(BIN)/python
 	touch $@
 
 $(DEVELOPMENT): pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@ $(RUNTIME)
