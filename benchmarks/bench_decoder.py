@@ -22,7 +22,9 @@ from npuc.dialect.target import PROGRAM_BYTES
 from npuc.passes.core.footprint import program_bytes
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.devices import use_device
+from npuc.runtime.executable import design_text
 from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.toolchain.tools import find_aiecc
 
 LLAMA_1B = {
     "model_type": "llama",
@@ -119,12 +121,27 @@ def show_memory(model: npu.models.Model) -> None:
     show("peak memory", f"{peak / 1e9:.2f} GB", f"goal: at most {1.3 * packed / 1e9 + 1:.2f}")
 
 
+def give_to_aiecc(model: npu.models.Model) -> bool:
+    import accept  # Only this needs all that it imports.
+
+    aiecc, accepted = find_aiecc(), True
+    if aiecc.path is None:
+        sys.exit(f"aiecc is not on PATH. To get it: {aiecc.remedy}")
+    for name, kernel, arguments in model.versions():
+        executable = kernel.compile(*arguments, **model.setup.options)
+        for dispatch in executable.dispatches(*arguments)[: accept.DISPATCHES]:
+            parts = design_text(dispatch), dispatch.stream.tobytes()
+            accepted &= accept.judge(accept.Design(name, executable.target, *parts), aiecc, None)
+    return accepted
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="a folder or a Hugging Face name, in place of the 1B shape")
     parser.add_argument("--weights", default="bf16")
     parser.add_argument("--kv-cache", default="bf16")
     parser.add_argument("--target", default="npu2")
+    parser.add_argument("--accept", action="store_true", help="only give both versions to aiecc")
     options = parser.parse_args()
     device = HostOnlyDevice()
     with tempfile.TemporaryDirectory() as folder, use_device(device):
@@ -137,6 +154,8 @@ def main() -> None:
             kv_cache=options.kv_cache,
             target=options.target,
         )
+        if options.accept:
+            sys.exit(not give_to_aiecc(model))
         name = options.model or "Llama 3.2 1B's shape"
         print(f"{name}, {options.weights}, {options.target}, on the simulator (measured)")
         compile_cold(model)

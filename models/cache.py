@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import npuc as npu
+from npuc.models.checkpoint import Shape
 from npuc.models.config import Config
 
 CACHE_FORMATS = {"bf16": npu.bf16, "int8": npu.i8}
@@ -18,7 +19,7 @@ class Cache:
     """
 
     rows: npu.Tensor
-    scales: npu.Tensor | None  # Of each row, if those are i8.
+    scales: npu.Tensor | None = None  # Of each row, if those are i8.
 
     def clear_from(self, position: int) -> None:
         for tensor in (self.rows,) if self.scales is None else (self.rows, self.scales):
@@ -27,7 +28,12 @@ class Cache:
             tensor.assign(contents)
 
 
+def cache_tensors(config: Config, positions: int, format: str) -> list[tuple[Shape, npu.DType]]:
+    """The shapes and types of one layer's."""
+    dtype, rows = CACHE_FORMATS[format], (2, config.kv_heads, positions)
+    return [((*rows, config.head_size), dtype)] + [((*rows, 1), npu.bf16)] * (dtype == npu.i8)
+
+
 def empty_cache(config: Config, positions: int, format: str) -> Cache:
-    dtype, shape = CACHE_FORMATS[format], (2, config.kv_heads, positions)
-    rows = npu.to_device(np.zeros((*shape, config.head_size), dtype))
-    return Cache(rows, npu.to_device(np.zeros((*shape, 1), npu.bf16)) if dtype == npu.i8 else None)
+    tensors = cache_tensors(config, positions, format)
+    return Cache(*(npu.to_device(np.zeros(shape, dtype)) for shape, dtype in tensors))

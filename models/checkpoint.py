@@ -35,7 +35,7 @@ class Checkpoint:
         files = Files(source)
         self.folder, self.config = files.folder, read_config(files.folder)
         self.shapes = dict(_tensor_shapes(self.config))
-        self._seed = seed
+        self.seed = seed
         self._files: dict[str, Path] = {}
         paths = files.weights(download=seed is None)
         if not paths and seed is None:
@@ -52,8 +52,8 @@ class Checkpoint:
         """A copy of a tensor, in the type that it is stored in."""
         if name not in self.shapes:
             raise NpuError(f"the model has no tensor {name}")
-        if self._seed is not None:
-            return _drawn(name, self.shapes[name], self._seed)
+        if self.seed is not None:
+            return _drawn(name, self.shapes[name], self.seed)
         return self._stored(name if name in self._files else HEAD)
 
     def _stored(self, name: str) -> Array:
@@ -91,7 +91,7 @@ class Checkpoint:
         if missing:
             more = f", and {len(missing) - 1} more" if missing[1:] else ""
             raise NpuError(f"{self.folder}: the checkpoint lacks the tensor {missing[0]}{more}")
-        twice = also_head and EMBEDDING in self._files and self._seed is None
+        twice = also_head and EMBEDDING in self._files and self.seed is None
         if twice and not np.array_equal(self._stored(HEAD), self._stored(EMBEDDING)):
             raise NpuError(
                 f"{self.folder}: tie_word_embeddings is true, but {HEAD} differs from {EMBEDDING}"

@@ -13,7 +13,7 @@ import npuc as npu
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.models import decoder
-from npuc.models.cache import CACHE_FORMATS, empty_cache
+from npuc.models.cache import CACHE_FORMATS, cache_tensors, empty_cache
 from npuc.models.checkpoint import Checkpoint
 from npuc.models.config import Config, read_end_tokens
 from npuc.models.hub import Source
@@ -59,7 +59,8 @@ def load(
     with npu.options(**options):
         checkpoint = Checkpoint(name_or_folder, seed)
         end_tokens = read_end_tokens(checkpoint.folder)
-        packed = Packer(checkpoint, weights, progress).pack(max_seq_len)
+        caches = cache_tensors(checkpoint.config, max_seq_len, kv_cache) * checkpoint.config.layers
+        packed = Packer(checkpoint, weights, progress).pack(max_seq_len, caches)
     setup = Setup(int(max_seq_len), int(prefill_chunk), kv_cache, end_tokens, options)
     return Model(checkpoint.config, packed, setup)
 

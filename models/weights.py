@@ -1,6 +1,6 @@
 """A decoder's weights on the device, packed once from a checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 import npuc as npu
 from npuc.dialect.dtypes import Array
 from npuc.dialect.formats import FORMATS
-from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint
+from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint, Shape
 from npuc.models.rotary import rotations
 
 WEIGHT_FORMATS = ("bf16", *FORMATS)
@@ -67,17 +67,26 @@ class Packer:
         self._format, self._progress = format, progress
         self._done: set[str] = set()
 
-    def pack(self, positions: int) -> Weights:
-        """The largest tensors go first, while the rest of the memory is still free."""
+    def pack(self, positions: int, besides: Iterable[tuple[Shape, npu.DType]]) -> Weights:
+        """Leaves room `besides`. The largest tensors go first, while memory is still free."""
         config = self._config
         shared = config.tied and self._format == "bf16"
+        table = rotations(config.rope, config.head_size, positions)
+        npu.reserve([*self._sizes(shared), (table.shape, npu.f32), *besides])
         return Weights(
             embedding=npu.to_device(self._joined([EMBEDDING], npu.bf16)),
             head=None if shared else self._matrix(EMBEDDING if config.tied else HEAD),
-            rotations=npu.to_device(rotations(config.rope, config.head_size, positions)),
+            rotations=npu.to_device(table),
             layers=tuple(self._layer(f"model.layers.{n}") for n in range(config.layers)),
             norm=self._vector("model.norm.weight"),
         )
+
+    def _sizes(self, shared: bool) -> Iterator[tuple[Shape, str | npu.DType]]:
+        for name, shape in self._checkpoint.shapes.items():
+            plain = name == EMBEDDING or ".router." in name
+            yield shape, npu.f32 if len(shape) == 1 else npu.bf16 if plain else self._format
+        if self._config.tied and not shared:
+            yield self._checkpoint.shapes[EMBEDDING], self._format
 
     def _layer(self, path: str) -> Layer:
         return Layer(
@@ -106,8 +115,9 @@ class Packer:
     def _matrix(self, *names: str) -> npu.DeviceTensor:
         if self._format == "bf16":
             return npu.to_device(self._joined(list(names), npu.bf16))
+        values, from_files = self._joined(list(names), None), self._checkpoint.seed is None
         try:
-            return npu.quantize(self._joined(list(names), None), self._format)
+            return npu.quantize(values, self._format, cache=from_files)
         except npu.NpuError as error:
             raise npu.NpuError(f"{', '.join(names)}: {error.message}") from None
 

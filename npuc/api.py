@@ -36,7 +36,7 @@ from npuc.compiler.language.reductions import max_ as max
 from npuc.compiler.language.reductions import min_ as min
 from npuc.compiler.language.reductions import sum_ as sum
 from npuc.compiler.language.tiles import assemble, loop, tile_hint, view
-from npuc.device_tensors import quantize, to_device
+from npuc.device_tensors import quantize, reserve, to_device
 from npuc.dialect.arguments import DYNAMIC, STATIC, Dim, Index, Tensor
 from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32
 from npuc.dialect.dtypes import bool_ as bool
@@ -63,8 +63,8 @@ __all__ = [
     "Mesh",
     "NpuError",
     "Profile",
-    "Simulation",
     "Sharded",
+    "Simulation",
     "Tensor",
     "abs",
     "arange",
@@ -104,6 +104,7 @@ __all__ = [
     "q8_0",
     "quantize",
     "repeat",
+    "reserve",
     "reshape",
     "round",
     "rsqrt",

@@ -1,6 +1,7 @@
 """Putting tensors on the device."""
 
 import os
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ from npuc.dialect.dtypes import DTYPES, DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import weight_format
 from npuc.runtime import host_arrays
+from npuc.runtime.arena import ALIGNMENT
 from npuc.runtime.devices import resolve
+from npuc.runtime.memory import memory_of
 from npuc.runtime.options import current_options
 from npuc.runtime.packed_weights import pack_weights, weight_cache
+from npuc.runtime.plan.views import allocate, round_up
 from npuc.runtime.tensor import DeviceTensor
 
 
@@ -27,6 +31,20 @@ def to_device(array: Any) -> DeviceTensor:
         raise NpuError(f"the device has no {array.dtype}; convert to one of {', '.join(DTYPES)}")
     device, _ = resolve(current_options())
     return DeviceTensor(host_arrays.narrowed("array", array, dtype), dtype, device)
+
+
+def reserve(tensors: Iterable[tuple[Sequence[int], str | DType]]) -> None:
+    """Announces device tensors by shape and dtype or format, so that one buffer can hold them all.
+
+    Otherwise buffers grow in large steps, and an NPU's are locked in memory whether used or not.
+    """
+    total = 0
+    for shape, dtype in tensors:
+        if not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
+            raise NpuError(f"reserve takes shapes of integers from 0 up, not {shape!r}")
+        view = allocate(shape, dtype if isinstance(dtype, DType) else weight_format(dtype))
+        total += round_up(view.storage.size, ALIGNMENT)
+    memory_of(resolve(current_options())[0]).reserve(total)
 
 
 def quantize(

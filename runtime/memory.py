@@ -55,6 +55,7 @@ class DeviceMemory:
     def reserve(self, size: int) -> None:
         """Says that tensors of this size in all are about to come, so one heap can hold them."""
         with self.lock:
+            self._reclaim()
             for arena in self._heaps.values():
                 if (address := arena.take(size)) is not None:
                     arena.give_back(address, size)
@@ -65,9 +66,7 @@ class DeviceMemory:
     def place(self, storage: Storage) -> None:
         """Gives a storage a home until `release`."""
         with self.lock:
-            while self._released:
-                buffer, address, size = self._released.popleft()
-                self._heaps[buffer].give_back(address, size)
+            self._reclaim()
             for buffer, arena in self._heaps.items():
                 if (found := arena.take(storage.size)) is not None:
                     storage.buffer, storage.address = buffer, found
@@ -84,6 +83,11 @@ class DeviceMemory:
     def release(self, storage: Storage) -> None:
         assert storage.buffer is not None
         self._released.append((storage.buffer, storage.address, storage.size))
+
+    def _reclaim(self) -> None:
+        while self._released:
+            buffer, address, size = self._released.popleft()
+            self._heaps[buffer].give_back(address, size)
 
     def _open_heap(self, size: int) -> None:
         size = max(round_up(size, ALIGNMENT), HEAP_BYTES[len(self._heaps)])

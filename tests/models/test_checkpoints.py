@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,8 +12,11 @@ from safetensors.numpy import save_file
 from variants import LLAMA3, SMALL, drawn_tensors, write_config
 
 import npuc as npu
+from npuc.dialect.structures import leaves
 from npuc.models import Checkpoint
 from npuc.models.config import read_config, read_end_tokens
+from npuc.runtime.devices import use_device
+from npuc.runtime.sim_device import SimDevice
 
 QUERY = "model.layers.1.self_attn.q_proj.weight"
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
@@ -230,3 +234,17 @@ def test_end_tokens_are_one_or_many(tmp_path: Path) -> None:
 )
 def test_a_bad_setting_is_named(tmp_path: Path, setting: dict[str, Any]) -> None:
     refused(write_config(tmp_path), *setting, **{"seed": 0, **setting})
+
+
+@pytest.mark.parametrize(("weights", "kv_cache"), [("bf16", "bf16"), ("q4_0", "int8")])
+def test_a_model_takes_one_buffer_of_its_own_size(
+    tmp_path: Path, weights: str, kv_cache: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr("npuc.runtime.memory.HEAP_BYTES", (1, 1, 1, 1))
+    write_config(tmp_path, tie_word_embeddings=True, attention_bias=True)
+    device = SimDevice()
+    with use_device(device), mock.patch.object(device, "allocate", wraps=device.allocate) as spy:
+        model = npu.models.load(tmp_path, weights, seed=0, kv_cache=kv_cache)
+    held = [each.nbytes for each in leaves(model.versions()[1][2][1:3]) if each is not None]
+    assert spy.call_count == 1
+    assert spy.call_args.args[0] < 1.1 * sum(held)
