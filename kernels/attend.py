@@ -125,7 +125,7 @@ def _attend(
     if bias is not None:
         scores = scores + bias
     key, query = npu.arange(keys), npu.arange(queries)[:, None] + (keys - queries)
-    if causal:
+    if causal or window is not None:
         scores = npu.where(key <= query, scores, -math.inf)
     if window is not None:
         scores = npu.where(key > query - window, scores, -math.inf)

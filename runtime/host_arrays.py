@@ -59,6 +59,23 @@ def as_weights(name: str, value: Any) -> Array:
     return array
 
 
+def integer_table(value: object) -> Array | None:
+    """A list of integers, or of equal lists of them, as an array that cannot be written."""
+    if not isinstance(value, list | tuple):
+        return None
+    rows = value if value and all(isinstance(row, list | tuple) for row in value) else [value]
+    items = [item for row in rows for item in row]
+    whole = all(
+        isinstance(n, int | np.integer) and not isinstance(n, bool) and abs(n) < 2**63
+        for n in items
+    )
+    if not whole or len({len(row) for row in rows}) > 1:
+        return None
+    array = np.array(value, np.int64)
+    array.flags.writeable = False
+    return array
+
+
 def dtype_of(array: Array) -> DType | None:
     """The dtype that a kernel sees for the array: int64 is i32, and byte order is no matter."""
     dtype = array.dtype

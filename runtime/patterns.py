@@ -21,7 +21,7 @@ from npuc.dialect.arguments import (
     describe_tensor,
     find_dtype,
 )
-from npuc.dialect.dtypes import DTYPES, DType
+from npuc.dialect.dtypes import DTYPES, DType, i32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import Record, member_path, members
 from npuc.runtime import host_arrays
@@ -93,6 +93,10 @@ def describe(name: str, annotation: Any, value: Any, depth: int = 0) -> Pattern:
     wanted = alternatives(annotation)
     if host_arrays.is_tensor(value):
         return _tensor(name, wanted, value)
+    if any(isinstance(each, TensorSpec) and each.dtype == i32 for each in wanted):
+        table = host_arrays.integer_table(value)
+        if table is not None:
+            return _tensor(name, wanted, table)
     is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
     if is_integer and any(each is Index for each in wanted):
         return IndexSlot(name)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from npuc.dialect.arguments import UNNAMED, IndexSlot, ResultSlot, TensorSlot
-from npuc.dialect.dtypes import Array
+from npuc.dialect.dtypes import Array, i32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import map_leaves
 from npuc.runtime import host_arrays
@@ -129,6 +129,8 @@ class Call:
         self.signature.frozen.remember(group, value, self.arguments[first:])
 
     def _bind_tensor(self, slot: TensorSlot, value: Any) -> None:
+        if slot.dtype is i32 and (table := host_arrays.integer_table(value)) is not None:
+            value = table
         if host_arrays.is_device_tensor(value):
             argument, dtype = value, value.dtype
         elif host_arrays.is_tensor(value):

@@ -60,12 +60,12 @@ class _Parts(NamedTuple):
     usage: Usage
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def _built(wave: Wave, end: int) -> Built:
     return wave.build(end)
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def _parts(wave: Wave, end: int, held: frozenset[int], hurried: bool = False) -> _Parts:
     """A `hurried` wave starts on its inputs first, and gets its result stream while it computes."""
     transfers, inputs, scalars = _built(wave, end)

@@ -27,7 +27,9 @@ def expected(q, k, v, causal=False, kv_scale=1.0, lengths=None, window=None, bia
         if bias is not None:
             scores += np.broadcast_to(bias, (*q.shape[:3], bias.shape[-1]))[b, ..., :n]
         behind = np.arange(queries)[:, None] + n - queries - np.arange(n)
-        scores[:, (causal & (behind < 0)) | (behind >= (window or math.inf))] = -np.inf
+        scores[
+            :, ((causal or bool(window)) & (behind < 0)) | (behind >= (window or math.inf))
+        ] = -np.inf
         weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
         weights /= np.maximum(weights.sum(-1, keepdims=True), 1)
         out[b] = (
@@ -61,7 +63,7 @@ def test_ragged_lengths_with_nan_beyond_them(target, group, size, dtype):
         got = attention(q, k, v, lengths=np.array(LENGTHS))
         assert largest_error(got, expected(q, k, v, lengths=LENGTHS)) <= TOLERANCES[dtype]
         with npu.profile() as profile:
-            attention(q[:2], k[:2, :, :70], v[:2, :, :70], lengths=np.array([1, 9]))
+            attention(q[:2], k[:2, :, :70], v[:2, :, :70], lengths=[1, 9])
     assert profile.compilations == 0
 
 
@@ -80,7 +82,7 @@ def test_causal_with_nan_beyond_the_length(target, length):
 )
 def test_window_and_bias(bias_shape):
     q, k, v = case(2, 4, 2, 37, 300, 64, npu.f32)
-    masks = {"causal": True, "window": 50, "bias": normal(bias_shape, npu.f32, seed=3)}
+    masks = {"window": 50, "bias": normal(bias_shape, npu.f32, seed=3)}
     with npu.options(check=True):
         assert largest_error(attention(q, k, v, **masks), expected(q, k, v, **masks)) <= 1e-5
 
@@ -216,7 +218,7 @@ def test_causal_prefill_skips_masked_tiles(target):
         (3, {}, "the 3 query heads are no multiple of the 2 KV heads"),
         (4, {"lengths": np.array([9, 1])}, "request 0 has the length 9, but the cache holds 8"),
         (4, {"lengths": np.array([1, -1])}, "request 1 has the length -1"),
-        (4, {"page_table": np.array([[0], [2]])}, "request 1 uses page 2, but there are 2 pages"),
+        (4, {"page_table": [[0], [2]]}, "request 1 uses page 2, but there are 2 pages"),
         (4, {"page_table": np.array([[-1], [0]])}, "request 0 uses page -1"),
         (4, {"window": 0}, "the window must be positive"),
     ],
