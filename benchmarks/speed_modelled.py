@@ -1,6 +1,5 @@
 """The modelled rows of bench_speed.py. Calls are planned and modelled, and never run."""
 
-import csv
 import json
 import tempfile
 from collections.abc import Callable
@@ -9,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 from bench_decoder import LLAMA_1B, POSITIONS
+from published.rows import hardware_results
 
 import npuc as npu
 
-RESULTS = Path(__file__).parent / "published" / "hardware-results.csv"
 FAST = {"precision": "fast"}
 
 
@@ -127,8 +126,6 @@ MODELS = [
 
 
 def modelled_rows(with_models):
-    with RESULTS.open(encoding="utf-8") as file:
-        published = {row["id"]: row for row in csv.DictReader(file)}
     for row in KERNELS + MODELS * with_models:
         kernel, *arguments = row.call()
         with (
@@ -136,7 +133,7 @@ def modelled_rows(with_models):
             npu.profile(row.machine, run=False) as counts,
         ):
             kernel(*arguments)
-        total, theirs = counts.timing.total, published[row.published]
+        total, theirs = counts.timing.total, hardware_results()[row.published]
         ours, roofline = (
             row.work / seconds if row.work else seconds * 1e3
             for seconds in (counts.modelled_seconds, total.roofline_seconds)
@@ -147,7 +144,7 @@ def modelled_rows(with_models):
             row.name,
             row.machine,
             f"{ours:,.4g} {row.unit}",
-            f"{value:,.4g} ({row.published}: {' '.join(theirs['source'].split()[:2])})",
+            f"{value:,.4g} ({row.published}: {theirs['source'] if 'arXiv' in theirs['source'] else theirs['source'].split()[0]})",
             f"{roofline:,.5g}" if roofline > 9999 else f"{roofline:,.4g}",
             f"{row.goal:,g}: {'met' if met else 'not met'}",
             f"{total.limit}, {total.busy.get(total.limit, 0) / total.seconds:.0%} busy",
