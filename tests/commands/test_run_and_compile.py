@@ -1,6 +1,5 @@
 """`npuc run` and `npuc compile`, on files as users save them."""
 
-import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,6 @@ import safetensors.numpy
 
 import npuc as npu
 from npuc.cli import main
-from npuc.compiler import opt
 
 SOURCE = """dim B
 
@@ -90,16 +88,6 @@ def test_compile_writes_a_stream_for_the_sizes(target: str) -> None:
     small, large = (Path(name, "insts.bin").read_bytes() for name in ("b3", "b3000"))
     assert small != large
     assert small[2] == {"npu1": 3, "npu2": 4}[target]  # The generation, in the header.
-
-
-def test_the_examples_in_the_docs() -> None:
-    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
-    (source,) = re.findall(r"```npu\n(.*?)```", page, re.DOTALL)
-    Path("scale.npu").write_text(source)
-    lines = re.findall(r"^(npuc (?:run|compile) .*|npu-opt .*)$", page, re.MULTILINE)
-    assert len(lines) >= 6
-    for program, *arguments in map(shlex.split, lines):
-        assert {"npuc": main, "npu-opt": opt.main}[program](arguments) == 0, arguments
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/language.md."""
+"""Checks the tables of docs/language.md against NumPy. tests/docs runs its blocks as written."""
 
 import math
 import re
@@ -62,10 +62,9 @@ def test_every_function_is_public_and_has_an_example() -> None:
     assert all(getattr(npu, name) is function for name, function in FUNCTIONS.items())
 
 
-@pytest.mark.parametrize("call", [".reference(", "("], ids=["reference", "device"])
-def test_the_python_blocks_hold(call: str, tmp_path: Path) -> None:
+def test_the_python_blocks_hold_on_the_device_too(tmp_path: Path) -> None:
     path = tmp_path / "page.py"
-    path.write_text(blocks("python").replace(".reference(", call))
+    path.write_text(blocks("python").replace(".reference(", "("))
     assert runpy.run_path(str(path))["out"].tolist() == [2, 3]
 
 
