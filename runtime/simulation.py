@@ -121,8 +121,8 @@ class Simulation:
         ]
         if unwritten and self._strict:
             raise unwritten[0]
-        for fault in (*counts.warnings, *unwritten):
-            warnings.warn(str(fault), RuntimeWarning, stacklevel=2)
+        for warning in (*counts.warnings, *unwritten):
+            warnings.warn(str(warning), RuntimeWarning, stacklevel=2)
         for each in arrays:
             _download(each, buffers[id(each)])
 

@@ -240,7 +240,7 @@ class Array:
         warnings = (stalls.leftovers(image),) if rest else ()
         if rest == state.Rest.DATA:
             if self._strict:
-                raise warnings[0]
+                raise stalls.leftovers(image)
             self._loaded = None  # Its tasks point into buffers that may not outlive this call.
         elif self._engine.call(scheduler.end_dispatch, machine) > _MAX_EPOCH:
             self._engine.call(scheduler.restart_clocks, machine)

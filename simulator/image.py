@@ -87,8 +87,8 @@ class Image:
         for buffer in self.design.buffers:
             if buffer.initial:
                 tile = self.tiles[buffer.tile]
-                data = arena.view(tile.data.address + buffer.address, len(buffer.initial))
-                data[:] = np.frombuffer(buffer.initial, np.uint8)
+                place = arena.view(tile.data.address + buffer.address, len(buffer.initial))
+                place[:] = np.frombuffer(buffer.initial, np.uint8)
                 shadow = arena.view(tile.written.address, tile.words // 8)
                 mark_bits(shadow, buffer.address // WORD, -(-buffer.end // WORD), True)
 

@@ -25,10 +25,9 @@ _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 3)
 
 
 def numpy_type(type_: Type) -> np.dtype[Any]:
-    if type_.element == "bf16":
-        return np.dtype(ml_dtypes.bfloat16)
     letter = "f" if type_.is_float else "u" if type_.element.startswith("u") else "i"
-    result: np.dtype[Any] = np.dtype(f"{letter}{type_.element_bytes}")
+    name = ml_dtypes.bfloat16 if type_.element == "bf16" else f"{letter}{type_.element_bytes}"
+    result: np.dtype[Any] = np.dtype(name)
     return result
 
 

@@ -162,7 +162,7 @@ class _Lowering:
     def shared_end(self, fifo: _Fifo) -> int | None:
         """The end whose memory both cores reach, if the FIFO needs no DMA."""
         tiles, get = [self.tiles[operand] for operand in fifo.op.operands], fifo.op.attributes.get
-        shaped = number_pairs(get("dimensionsToStream") + get("dimensionsFromStreamPerConsumer"))
+        shaped = number_pairs(get("dimensionsToStream", "") + get("dimensionsFromStreamPerConsumer", ""))
         if len(tiles) != 2 or shaped or fifo.ends or get("via_DMA") or get("repeat_count"):
             return None
         for end, (home, other) in enumerate((tiles, tiles[::-1])):
@@ -185,7 +185,7 @@ class _Lowering:
             fifo.ends = dict.fromkeys((0, 1), (ring, [0]))
             return
         get = op.attributes.get
-        shapes = re.findall(r"\[([^\[\]]*)\]", get("dimensionsFromStreamPerConsumer"))
+        shapes = re.findall(r"\[([^\[\]]*)\]", get("dimensionsFromStreamPerConsumer", ""))
         pinned = [get("prod_dma_channel"), *get("cons_dma_channels", [None] * len(op.operands))]
         channels = []
         for end, tile in enumerate(op.operands):
@@ -201,7 +201,7 @@ class _Lowering:
                 continue
             if end not in fifo.ends:
                 fifo.ends[end] = self.ring(fifo, end, self.depth(fifo, end)), [0]
-            shape = get("dimensionsToStream") if end == _PRODUCER else [*shapes, ""][end - 1]
+            shape = get("dimensionsToStream", "") if end == _PRODUCER else [*shapes, ""][end - 1]
             program = Builder([], op.line)
             chain = program.add("aie.dma", [], pad_value=get("padValue", 0), **port)
             chain.regions = [[block] for block in self.descriptors(fifo, end, shape)]

@@ -320,7 +320,7 @@ class _Assembler:
 
     def on_dma_configure_task(self, op: Operation, tile: Tile, *_: int) -> list[_Task]:
         port = Port(tile, Direction(op.attributes["direction"]), op.attributes["channel"])
-        _, repeats, chosen = op.segments()
+        repeats, chosen = op.segments()[1:]
         if chosen:
             raise ValueError("the simulator does not support pools of descriptors")
         packet = op.attributes.get("packet")

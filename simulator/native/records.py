@@ -31,7 +31,7 @@ class Pointer:
 
 
 class _Field:
-    def __init__(self, record: type["Record"], name: str, offset: int) -> None:
+    def __init__(self, record: Any, name: str, offset: int) -> None:
         self.record, self.name, self.offset = record, name, offset
 
     def __get__(self, instance: Pointer | None, owner: type) -> Any:
