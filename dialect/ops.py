@@ -301,6 +301,7 @@ class CastOp(UnaryOp, name="cast", traits=[ext.Pure]):
 
     def check(self) -> None:
         _gives(self.output, _shape(self.source))
+        _unpacked(self.output)
 
 
 class MatmulOp(ShapedOp, name="matmul", traits=[ext.Pure]):
@@ -321,6 +322,7 @@ class MatmulOp(ShapedOp, name="matmul", traits=[ext.Pure]):
         batch = list(zip(lhs[:-2], rhs[:-2], strict=True))
         expect(all(a == b or 1 in (a, b) for a, b in batch), "needs batch axes that broadcast")
         _gives(self.output, [*(b if a == 1 else a for a, b in batch), lhs[-2], rhs[-1]])
+        _unpacked(self.output)
 
 
 class ReduceOp(UnaryOp, name="reduce", traits=[ext.Pure]):
@@ -470,6 +472,10 @@ def _integers(op: NpuOp, name: str) -> list[int]:
 
 def _same_dtype(first: ir.Value, second: ir.Value) -> None:
     expect(dtype_of(first.type) == dtype_of(second.type), "must keep the element type")
+
+
+def _unpacked(result: ir.Value) -> None:
+    expect(dtype_of(result.type).kind != "block", "cannot give a block format")
 
 
 def _same_rank(first: ir.Value, second: ir.Value) -> None:

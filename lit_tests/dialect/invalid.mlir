@@ -216,3 +216,11 @@ func.func @f() {
   "npu.tile_hint"() {vector = array<i64: 0>, matrix = array<i64>} : () -> ()
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<4x32xf32>) {
+  // expected-error @below {{cannot give a block format}}
+  %0 = "npu.cast"(%x) : (tensor<4x32xf32>) -> tensor<4x32x!npu.block<"q4_0">>
+  return
+}

@@ -12,9 +12,11 @@ import numpy as np
 
 from npuc.commands.tensor_files import read_tensor
 from npuc.compiler.source_file import SourceFile
+from npuc.device_tensors import quantize
 from npuc.dialect.arguments import DYNAMIC, UNNAMED, Dim, Index, Tensor, TensorSpec
-from npuc.dialect.dtypes import Array, DType, bf16
+from npuc.dialect.dtypes import Array, DType, bf16, f32
 from npuc.dialect.errors import NpuError
+from npuc.dialect.formats import BlockFormat
 from npuc.dialect.target import TARGETS
 from npuc.kernel import Kernel
 from npuc.passes.base import PRECISIONS
@@ -58,6 +60,8 @@ def load(options: argparse.Namespace) -> tuple[Kernel, dict[str, Any]]:
     for name, parameter in parameters.items():
         if name not in arguments:
             arguments[name] = _missing(parameter, sizes, options.seed)
+        if isinstance(dtype := getattr(parameter.annotation, "dtype", None), BlockFormat):
+            arguments[name] = quantize(arguments[name], dtype)
     return kernel, {name: arguments[name] for name in parameters}
 
 
@@ -92,7 +96,8 @@ def _given(parameter: inspect.Parameter, text: str, sizes: dict[str, int], round
         sizes.get(d.name) if isinstance(d, Dim) else d if isinstance(d, int) else None
         for d in spec.dims
     ]
-    array = read_tensor(text, name, spec.dtype, None if ... in spec.dims else known)
+    stored = f32 if isinstance(spec.dtype, BlockFormat) else spec.dtype
+    array = read_tensor(text, name, stored, None if ... in spec.dims else known)
     for dim, size in zip(spec.fit(array.shape) or (), array.shape, strict=False):
         if isinstance(dim, str) and dim != UNNAMED and sizes.setdefault(dim, size) != size:
             raise NpuError(
@@ -162,11 +167,11 @@ def _missing(parameter: inspect.Parameter, sizes: dict[str, int], seed: int) -> 
 def _draw(name: str, shape: list[int], dtype: DType, seed: int) -> Array:
     """Each name has its own stream, so giving one argument leaves the others as they were."""
     too_large = NpuError(f"{name}, of shape {shape}, is too large to draw at random")
-    if math.prod(max(size, 1) for size in shape) * dtype.size > MAX_DRAWN_BYTES:
+    if math.prod(max(size, 1) for size in shape) * dtype.numpy.itemsize > MAX_DRAWN_BYTES:
         raise too_large
     random = np.random.default_rng([seed % 2**64, zlib.crc32(name.encode())])
     try:
-        if dtype.kind == "float":
+        if dtype.kind in ("float", "block"):
             return np.asarray(random.standard_normal(shape, np.float32), dtype.numpy)
         # i32 is mostly indices and counts, which should stay in range.
         low, high = {"i8": (-128, 128), "i32": (0, 4), "bool": (0, 2)}[dtype.name]

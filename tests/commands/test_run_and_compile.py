@@ -131,3 +131,10 @@ def test_bad_input(flags: str, message: str, capsys: pytest.CaptureFixture[str])
     assert len(output.err.splitlines()) <= 4
     assert output.out == ""
     assert not Path("out.npy").exists()
+
+
+def test_an_argument_in_a_block_format_is_quantised() -> None:
+    Path("q.npu").write_text("kernel values(w: q8_0[5, 6]):\n    return w.astype(f32)\n")
+    X.astype("<f4").tofile("w.bin")
+    assert npuc("run q.npu --check") == npuc("run q.npu --input w=w.bin --output y.npy") == 0
+    np.testing.assert_array_equal(np.load("y.npy"), npu.quantize(X, "q8_0").numpy())
