@@ -1,13 +1,16 @@
+# mypy: disable-error-code="valid-type"
 """The grouped product of a mixture of experts: each run of rows meets its own expert's matrix."""
+
+from typing import Annotated, Any
 
 import npuc as npu
 
 LIST_TYPES = ("counts", "cumulative", "pairs")
 LAYOUTS = ("EDI", "EID")
 
-Rows = npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC]]
-Experts = npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC, npu.DYNAMIC]]
-GroupList = npu.Tensor[[npu.DYNAMIC, ...], npu.i32]
+Rows = Annotated[Any, npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC]]]
+Experts = Annotated[Any, npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC, npu.DYNAMIC]]]
+GroupList = Annotated[Any, npu.Tensor[[npu.DYNAMIC, ...], npu.i32]]
 
 
 @npu.jit
@@ -39,7 +42,7 @@ def grouped_matmul(
     start = 0
     for group in npu.loop(group_list.shape[0], name="groups"):
         expert, count = _group(group_list, list_type, group, start)
-        assert 0 <= expert and expert < experts, (
+        assert 0 <= expert < experts, (
             f"group {group} names expert {expert}, which is out of range for {experts} experts"
         )
         assert start + count <= rows, (

@@ -1,8 +1,9 @@
+# mypy: disable-error-code="valid-type"
 """The head of a language model: logits from packed weights, on one device or a mesh of them."""
 
 import math
 import os
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from npuc.dialect.formats import TILE, weight_format
 ACTIVATIONS = ("bf16", "bfloat8_b")
 
 _HIDDEN = npu.Dim("hidden")
-Rows = npu.Tensor[[npu.DYNAMIC, _HIDDEN]]
-Pieces = npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC, _HIDDEN]]
-Logits = npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC], npu.f32]
+Rows = Annotated[Any, npu.Tensor[[npu.DYNAMIC, _HIDDEN]]]
+Pieces = Annotated[Any, npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC, _HIDDEN]]]
+Logits = Annotated[Any, npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC], npu.f32]]
 
 
 class LMHead:
@@ -78,7 +79,7 @@ class LMHead:
         return tokens[np.arange(len(winners)), winners].reshape(tuple(x.shape[:-1]))
 
     def save(self, folder: str | os.PathLike[str], x: Any) -> None:
-        """Writes the design that each device runs for the logits of x, as `Executable.save` does."""
+        """Writes the design that gives a device's logits for x, as `Executable.save` does."""
         rows = self._spread(x)
 
         def save_first(position: tuple[int, int], *arguments: Any) -> None:

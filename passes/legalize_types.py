@@ -72,8 +72,9 @@ class _Legalizer:
 
     def _load(self, old: Node, node: Node) -> Node:
         if isinstance(node.dtype, BlockFormat):
+            exact = [bf16] if node.dtype.scale == "exponent" else []
             node = replace(node, functions=(f"unpack.{node.dtype.name}",))
-            self._exact[node] = frozenset([bf16] if node.dtype.scale == "exponent" else [])
+            self._exact[node] = frozenset(exact)
             return node
         node = replace(node, functions=(_storage(node.dtype, "load"), "splat.word"))
         self._exact[node] = frozenset([node.dtype])

@@ -80,8 +80,7 @@ def _is_stored(value: ir.Value) -> bool:
 def _tiles_last(value: ir.Value) -> bool:
     """Whether no batch axis of a product's operand runs within micro-tiles."""
     axes = [axis for axis, size in enumerate(shape(value)[:-2]) if not is_one(size)]
-    while not _is_stored(value):
-        op = producer(value)
+    while not _is_stored(value) and (op := producer(value)) is not None:
         if isinstance(op, ops.TransposeOp):
             axes = [op.permutation[axis] for axis in axes]
         else:
@@ -96,8 +95,10 @@ def _tiles_last(value: ir.Value) -> bool:
 
 def _on_edge(offset: Size) -> bool:
     """Whether an integer is known to be a multiple of a micro-tile's side."""
+    if isinstance(offset, int):
+        return offset % TILE == 0
     if (known := constant_of(offset)) is not None:
-        return known % TILE == 0
+        return _on_edge(known)
     op = producer(offset)
     if op is None:
         loop = offset.owner.owner.opview

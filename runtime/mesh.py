@@ -57,7 +57,7 @@ class Mesh:
         else:
             raise NpuError(
                 f"a {rows}x{columns} mesh needs {self.size} MPI ranks, one for each device, but "
-                f"this job has {self._world.size}"
+                f"this job has {self._world.size}; mpi=False would simulate them all here"
             )
 
     @classmethod
@@ -116,7 +116,7 @@ class Mesh:
                 unit = units.get(axis, 1)
                 shape.append(-(-size // (count * unit)) * unit)
                 window.append(slice(number * shape[-1], (number + 1) * shape[-1]))
-            parts[position] = _like(tensor, _padded(array[(*window, ...)], tuple(shape)))
+            parts[position] = _like(tensor, _padded(np.asarray(array[tuple(window)]), tuple(shape)))
         return Sharded(self, parts)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import LAYOUT_VERSION
-from npuc.runtime.cache import DiskCache, cache_folder
+from npuc.runtime.cache import DiskCache, Key, cache_folder
 from npuc.runtime.memory import packed
 from npuc.runtime.plan.views import allocate
 from npuc.runtime.profile import record
@@ -40,7 +40,10 @@ def pack_weights(values: Array, dtype: DType, cache: DiskCache | None) -> Array:
 
     if cache is None:
         return pack()
-    key = [f"{LAYOUT_VERSION} {dtype} {values.dtype} {view.shape} {view.strides}", _digest(values)]
+    key: Key = [
+        f"{LAYOUT_VERSION} {dtype} {values.dtype} {view.shape} {view.strides}",
+        _digest(values),
+    ]
     return np.frombuffer(cache.fetch("weights", key, lambda: pack().tobytes()), np.uint8)
 
 
@@ -51,7 +54,8 @@ def _cache_in(folder: Path) -> DiskCache:
 def _digest(values: Array) -> bytes:
     state = hashlib.sha256()
     bits = values.view(f"V{values.itemsize}")
-    flags = ("external_loop", "buffered", "zerosize_ok")
-    for chunk in np.nditer(bits, flags, order="C", buffersize=_HASHED_AT_ONCE):
+    for chunk in np.nditer(
+        bits, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=_HASHED_AT_ONCE
+    ):
         state.update(np.ascontiguousarray(chunk).view(np.uint8).data)
     return state.digest()

@@ -1,7 +1,7 @@
 """The MPI ranks behind a mesh. Only this module imports mpi4py, and only under `mpiexec`.
 
 By default a rank that fails waits in MPI's shutdown while the others wait for it in a collective.
-Here an uncaught exception aborts the job, and so does a rank that leaves while others still need it.
+Here an uncaught exception aborts the job, and so does a rank that leaves while others need it.
 """
 
 import atexit

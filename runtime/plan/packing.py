@@ -63,7 +63,8 @@ def unpack(work: Workspace, function: str, source: MicroTiles, tile: Tile, turne
         return
     wide = work.allocate(depth * BLOCK * pitch)
     work.call(function, wide, source.at, groups, depth, source.pitch)
-    order = slice(None, None, -1 if turned else 1)
-    size, strides = (source.rows, source.columns)[order], (WORD, pitch)[order]
+    size, strides = (source.rows, source.columns), (WORD, pitch)
+    if turned:
+        size, strides = (source.columns, source.rows), (pitch, WORD)
     work.call(f"move.{WORD}", tile.at, wide, *size, tile.row, WORD, *strides)
     work.free(wide)
