@@ -1,15 +1,15 @@
 """The instructions of a routine: what the sequencer in every core runs.
 
 A core's program is a library of tile functions and a small sequencer. A routine is data: the
-first row slot of a wave holds a list of calls, loops and lock operations. So program memory grows
-with the number of distinct functions and not with the number of steps, and tile sizes are free to
-change at each call.
+first row slot of a wave holds a list of calls and loops, which may ask for slots. So program memory
+grows with the number of distinct functions and not with the number of steps, and tile sizes are
+free to change at each call.
 
-An instruction is a run of little-endian 16-bit fields: the opcode, a field of four register
-numbers (4 bits each, lowest first), then the arguments. A tile function's first arguments are
-pointers: the n-th is its field plus the n-th register. Register 0 is always zero. Registers are
-32 bits wide and outlive a wave, as the work area does. A routine starts with one field that gives
-its length in 64-byte vectors, that field included.
+An instruction is a run of little-endian 16-bit fields: the opcode with its requests for slots, a
+field of four register numbers (4 bits each, lowest first), then the arguments. A tile function's
+first arguments are pointers: the n-th is its field plus the n-th register. Register 0 is left at
+zero. Registers are 32 bits wide and outlive a wave, as the work area does. A routine starts with
+one field that gives its length in 64-byte vectors, that field included.
 
 Addresses and strides are in bytes. A *work tile* holds 32-bit elements (f32, or i32 for integers
 and for booleans as 0 or 1): vector `v` of row `r` has 16 lanes and lies at
@@ -33,13 +33,20 @@ class Control(IntEnum):
     A 32-bit argument takes two fields, low half first, in two's complement.
     """
 
-    END = 0  # Wait for the next routine.
+    PASS = 0  # Nothing but its requests.
     SET = 1  # (value: 32, per_column: 32, per_row: 32): value + per_column * c + per_row * r.
-    ADD = 2  # (value: 32)
+    ADD = 2  # (value: 32, per_row): adds value + per_row * r.
     REPEAT = 3  # (target): subtract 1; if still positive, go to that byte of the routine.
-    ACQUIRE = 4  # (ring, per_row): wait for the ring's next slot; its address + per_row * r.
-    RELEASE = 5  # (ring): give back the slot held. Rings are numbered as in `skeleton.RINGS`.
 
+
+# An instruction's requests are served after it, in this order. The first two are shifted left by a
+# ring's place in `skeleton.RINGS`. A REPEAT that does not jump acquires nothing.
+RELEASE = 0b1  # Give back the slot held.
+ACQUIRE = 0b1000  # Wait for the next slot, and put its address in the ring's register.
+END = 0b100_0000  # Wait for the next routine.
+RELEASES, ACQUIRES = ACQUIRE - RELEASE, END - ACQUIRE  # Those of all rings.
+REQUEST_SHIFT = 8  # In an instruction's first field.
+FIRST_SLOT_REGISTER = 1  # That of the first ring. The others follow.
 
 FIRST_FUNCTION = len(Control)  # A configuration numbers its tile functions from here, in order.
 
@@ -100,14 +107,15 @@ FAMILIES = {
         # Reorders, in place, `outer` runs of `inner` adjacent blocks for `mma`. Variants name the
         # operand and the type: `at_bf16` (a left operand stored as [k, m]), `b_bf16` (a right one
         # stored as [k, n]), `bt_bf16` (as [n, k]), and the same for i8 and bfp16. A left operand
-        # stored as [m, k] is in order already.
+        # stored as [m, k] is in order already. A right operand for bfp16 is also converted.
         _family("arrange", "dst", "outer inner outer_stride"),
-        # c += a @ b over m by n by k blocks; n is even. The strides lead from block to block. The
-        # accumulator keeps each 8 rows by 16 columns in 512 bytes, in the target's own order, at
-        # `c + 512 * (i + m * j)` for rows 8 i and columns 16 j. Variants: bf16, i8, bfp16.
-        _family("mma", "c a b", "m n k a_m a_k b_n b_k"),
+        # c += a @ b over m blocks of rows, n pairs of blocks of columns, and k blocks. The strides
+        # of `a` and `b` lead from block to block. The accumulator keeps each 8 rows by 16 columns
+        # in 512 bytes, in the target's own order, at `c + 512 * i + c_step * j` for rows 8 i and
+        # columns 16 j. If n is odd, 16 more columns are spoilt. Variants: bf16, i8, bfp16.
+        _family("mma", "c a b", "m n k c_step a_m a_k b_n b_k"),
         # Turns `count` such 512-byte pieces into 8 vectors each, one a row, in place. The
-        # accumulator is then a work tile with row = 64 and step = 512 m. Variants as for `mma`.
+        # accumulator is then a work tile with row = 64 and step = c_step. Variants as for `mma`.
         _family("unblock", "dst", "count"),
         # Widens `groups` * 32 rows by `depth` * 8 columns of a block format, whose micro-tiles for
         # each 32 rows lie `src_group` apart, into their transpose: a dense work tile of `depth` * 8

@@ -16,6 +16,7 @@ ZIP_MODES = {256: 10, 128: 12, 64: 14, 32: 16, 16: 18, 8: 20}  # One from each v
 TRANSPOSE_MODES = {(16, 4, 8): 29, (8, 8, 8): 35}
 
 ELEMENTWISE_BF16 = 60  # The control word of a multiply-accumulate that works lane by lane.
+BFP16_8X8_8X8T = 780  # That of a product of signed BFP16 blocks, the right one transposed.
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,10 @@ class Library:
 
     def call(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
         """Call a function that has one result."""
-        return func.CallOp(list(self._results[name]), name, list(arguments)).result
+        return self.call_for_all(name, arguments)[0]
+
+    def call_for_all(self, name: str, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+        return list(func.CallOp(list(self._results[name]), name, list(arguments)).results)
 
     def _add(self, name: str, inputs: Sequence[ir.Type], outputs: Sequence[ir.Type]) -> func.FuncOp:
         self._results[name] = outputs
@@ -96,10 +99,15 @@ class Code:
 
     def intrinsic(self, name: str, result: ir.Type, *operands: ir.Value | int) -> ir.Value:
         """Call one of the target's intrinsics. Python integers become i32 constants."""
+        return self.intrinsic_results(name, [result], *operands)[0]
+
+    def intrinsic_results(
+        self, name: str, results: Sequence[ir.Type], *operands: ir.Value | int
+    ) -> list[ir.Value]:
         symbol = f"llvm.{self.target.architecture}.{name}"
         values = [self.constant(integer(32), x) if isinstance(x, int) else x for x in operands]
-        self.library.declare(symbol, [value.type for value in values], [result])
-        return self.library.call(symbol, values)
+        self.library.declare(symbol, [value.type for value in values], results)
+        return self.library.call_for_all(symbol, values)
 
     def fold(
         self,

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from npuc.dialect.isa import BLOCK, GROUP, LANES, VECTOR_BYTES
 from npuc.dialect.mlir import ir, vector
 from npuc.dialect.vector_unit import PRODUCT_SHAPES, ProductShape
-from npuc.passes.core import conversions
-from npuc.passes.core.emitter import integer, vector_of
-from npuc.passes.core.lanes import HIGH_HALF, Floats, Ints
+from npuc.passes.core import block_floats, conversions
+from npuc.passes.core.emitter import Code, integer, vector_of
+from npuc.passes.core.lanes import HIGH_HALF, Floats, Ints, Lanes
 from npuc.passes.core.memory import Index
 
 _PIECE_BYTES = BLOCK * VECTOR_BYTES
@@ -53,44 +53,91 @@ def panels(
             (place + strip_bytes).store(upper.odds(lower, 128))
 
 
-def _split_columns(upper: Ints, lower: Ints) -> Sequence[Ints]:
+def _split_columns(upper: Ints, lower: Ints) -> Sequence[Lanes]:
     """8 by 8 elements of 16 bits become the left and the right 8 by 4."""
     return upper.evens(lower, 64), upper.odds(lower, 64)
 
 
-def _transpose_halves(upper: Ints, lower: Ints) -> tuple[Ints, Ints]:
+def _transpose_halves(upper: Ints, lower: Ints) -> Sequence[Lanes]:
     """The transpose of 8 by 8 elements of 16 bits, as its left and its right 8 by 4."""
     return upper.transpose(16, 4, 8), lower.transpose(16, 4, 8)
 
 
-def _transpose_words(upper: Ints, lower: Ints) -> Sequence[Ints]:
+def _transpose_words(upper: Ints, lower: Ints) -> Sequence[Lanes]:
     left, right = _transpose_halves(upper, lower)
     return left.zip_low(right, 64), left.zip_high(right, 64)
 
 
-def _transpose_bytes(block: Ints) -> Sequence[Ints]:
+def _transpose_bytes(block: Ints) -> Sequence[Lanes]:
     return (block.transpose(8, 8, 8),)
 
 
+def _unchanged(*vectors: Ints) -> Sequence[Lanes]:
+    return vectors
+
+
 # The vectors of a block, and their reordering. Operands that are not listed are in order already.
-ARRANGEMENTS: dict[str, tuple[int, Callable[..., Sequence[Ints]]]] = {
+# The BFP16 multiplier takes its right operand as [n, k].
+ARRANGEMENTS: dict[str, tuple[int, Callable[..., Sequence[Lanes]]]] = {
     "at_bf16": (2, _transpose_words),
     "b_bf16": (2, _split_columns),
     "bt_bf16": (2, _transpose_halves),
     "at_bfp16": (2, _transpose_words),
-    "bt_bfp16": (2, _transpose_words),
+    "b_bfp16": (2, _transpose_words),
+    "bt_bfp16": (2, _unchanged),
     "at_i8": (1, _transpose_bytes),
     "bt_i8": (1, _transpose_bytes),
 }
 
 
 def arrange(variant: str, dst: Index, outer: Index, inner: Index, outer_stride: Index) -> None:
+    """Two blocks at a time, to share the wait for the loads. An odd last one pairs with itself."""
     vectors, reorder = ARRANGEMENTS[variant]
+    size = vectors * VECTOR_BYTES
     for run in outer.each():
         start = dst + run * outer_stride
-        for n in inner.each():
-            block = start + n * (vectors * VECTOR_BYTES)
-            block.store(*reorder(*block.load_lanes(vectors)))
+        last = start + (inner - 1) * size
+        for n in inner.each(step=2):
+            first = start + n * size
+            places = first, (first + size).minimum(last)
+            blocks = [reorder(*place.load_lanes(vectors)) for place in places]
+            for place, block in zip(places, blocks, strict=True):
+                if variant in ("b_bfp16", "bt_bfp16"):
+                    block_floats.store(place, block_floats.convert(*block))
+                else:
+                    place.store(*block)
+
+
+class _Multiplier:
+    """Multiplies blocks with the target's `vector.contract`."""
+
+    def __init__(self, variant: str, code: Code) -> None:
+        self._shape = shape = PRODUCT_SHAPES[code.target.name][variant]
+        floats = ir.BF16Type.get(), ir.F32Type.get()
+        self._narrow, wide = (integer(8), integer(32)) if variant == "i8" else floats
+        self.sum_type = vector_of(shape.rows * shape.columns, wide)
+
+    def add(self, sums: list[ir.Value], a: Index, b: Sequence[Index]) -> list[ir.Value]:
+        """The sums plus the product of the block at `a` with each of those at `b`."""
+        shape = self._shape
+        lefts = self._load(a, shape.rows)
+        rights = [right for block in b for right in self._load(block, shape.columns)]
+        pairs = [(left, right) for right in rights for left in lefts]
+        return [_contract(shape, *pair, total) for pair, total in zip(pairs, sums, strict=True)]
+
+    def _load(self, block: Index, size: int) -> list[ir.Value]:
+        return block.load_vectors(vector_of(size * BLOCK, self._narrow), BLOCK // size)
+
+
+class _BlockFloatMultiplier(_Multiplier):
+    """`arrange` has converted the right operand. The left is converted on the way."""
+
+    def add(self, sums: list[ir.Value], a: Index, b: Sequence[Index]) -> list[ir.Value]:
+        left = block_floats.convert(*a.load_lanes(2))
+        return [
+            block_floats.add_product(a.code, total, left, block_floats.load(block))
+            for total, block in zip(sums, b, strict=True)
+        ]
 
 
 def mma(
@@ -101,41 +148,39 @@ def mma(
     m: Index,
     n: Index,
     k: Index,
+    c_step: Index,
     a_m: Index,
     a_k: Index,
     b_n: Index,
     b_k: Index,
 ) -> None:
-    """A whole piece of the accumulator stays in registers while k runs."""
-    code = c.code
-    shape = PRODUCT_SHAPES[code.target.name][variant]
-    narrow, wide = (
-        (integer(8), integer(32)) if variant == "i8" else (ir.BF16Type.get(), ir.F32Type.get())
-    )
-    left_type = vector_of(shape.rows * BLOCK, narrow)
-    right_type = vector_of(BLOCK * shape.columns, narrow)
-    sum_type = vector_of(shape.rows * shape.columns, wide)
+    """Two pieces of the accumulator, side by side, stay in registers while k runs.
 
-    def accumulate(piece: Index, a_start: Index, b_start: Index) -> None:
+    That is four independent products for each left block, enough to hide the multiplier's latency,
+    and no work is wasted on a single row of blocks.
+    """
+    code = c.code
+    multiplier = (_BlockFloatMultiplier if variant == "bfp16" else _Multiplier)(variant, code)
+    count = BLOCK * LANES // multiplier.sum_type.shape[0]
+
+    def accumulate(pieces: Sequence[Index], left: Index, rights: Sequence[Index]) -> None:
         def step(counter: ir.Value, sums: list[ir.Value]) -> list[ir.Value]:
             depth = Index(code, counter)
-            lefts = (a_start + depth * a_k).load_vectors(left_type, BLOCK // shape.rows)
-            first = b_start + depth * b_k
-            rights = [
-                right
-                for block in (first, first + b_n)
-                for right in block.load_vectors(right_type, BLOCK // shape.columns)
-            ]
-            pairs = [(left, right) for right in rights for left in lefts]
-            return [_contract(shape, *pair, total) for pair, total in zip(pairs, sums, strict=True)]
+            offset = depth * b_k
+            return multiplier.add(sums, left + depth * a_k, [right + offset for right in rights])
 
-        initial = piece.load_vectors(sum_type, BLOCK * LANES // (shape.rows * shape.columns))
-        piece.store_vectors(code.fold(k.value, initial, step))
+        initial = [x for piece in pieces for x in piece.load_vectors(multiplier.sum_type, count)]
+        sums = code.fold(k.value, initial, step)
+        pieces[0].store_vectors(sums[:count])
+        pieces[1].store_vectors(sums[count:])
 
+    pair = b_n * 2
     for column in n.each(step=2):
-        pieces, b_start = c + column * m * (_PIECE_BYTES // 2), b + column * b_n
+        first, second = b + column * pair, b + (column + 1).minimum(n - 1) * pair
+        rights, top = (first, first + b_n, second, second + b_n), c + column * c_step
         for row in m.each():
-            accumulate(pieces + row * _PIECE_BYTES, a + row * a_m, b_start)
+            piece = top + row * _PIECE_BYTES
+            accumulate((piece, piece + c_step), a + row * a_m, rights)
 
 
 def _contract(shape: ProductShape, left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:

@@ -1,8 +1,8 @@
 """The sequencer: the part of a core's program that runs routines (see `dialect.isa`).
 
 Locks belong to a tile, so only `aie.core` can name them. All else is in three functions that the
-cores share, and `resume` returns whenever a routine needs a lock. Every instruction is decoded in
-the same way, before its opcode is looked at, so a tile function costs little more than its call.
+cores share, and `resume` returns whenever an instruction has requests. Every instruction is decoded
+in the same way, before its opcode is looked at, so a tile function costs little more than its call.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +23,7 @@ from npuc.dialect.skeleton import (
     ROW_RING,
     STATE_ADDRESS,
     WORK_ADDRESS,
+    Ring,
 )
 from npuc.dialect.target import WORD
 
@@ -33,24 +34,16 @@ HEAD_FIELDS = 2  # The opcode and the register numbers.
 REGISTER_BITS = 4
 REGISTERS_NAMED = 8 * FIELD // REGISTER_BITS
 CONTROL_FIELDS = {
-    Control.END: 0,
+    Control.PASS: 0,
     Control.SET: 6,
-    Control.ADD: 2,
+    Control.ADD: 3,
     Control.REPEAT: 1,
-    Control.ACQUIRE: 2,
-    Control.RELEASE: 1,
 }
 
 # The state, in words from the start of the core's buffer.
 REGISTER_FILE = STATE_ADDRESS // WORD
-NEXT_SLOT = REGISTER_FILE + isa.REGISTERS  # For each ring, the address of its next slot,
-BOTH_SLOTS = NEXT_SLOT + len(RINGS)  # and the sum of the addresses of its two.
-POSITION = BOTH_SLOTS + len(RINGS)  # The next instruction, in fields from the buffer's start.
-
-# What `resume` returns: a ring's number to acquire it, that plus RELEASING to release it, or DONE.
-RELEASING = len(RINGS)
-DONE = 2 * len(RINGS)
-RUNNING = DONE + 1
+NEXT_SLOT = REGISTER_FILE + isa.REGISTERS  # For each ring, the address of its next slot.
+POSITION = NEXT_SLOT + len(RINGS)  # The address of the next instruction.
 
 
 @dataclass(frozen=True)
@@ -84,9 +77,9 @@ def emit_sequencer(functions: Sequence[TileFunction]) -> None:
 def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, row: int) -> None:
     """Builds the body of the `aie.core` in a column and a core row (0 to 3)."""
     one = constant(1)
-    steps = [partial(ops.use_lock, ring.acquire, LockAction.ACQUIRE, one) for ring in locks]
-    steps += [partial(ops.use_lock, ring.release, LockAction.RELEASE, one) for ring in locks]
-    routines = RINGS.index(ROW_RING)
+    routines = locks[RINGS.index(ROW_RING)]
+    steps = [(isa.RELEASE << n, ring.release, LockAction.RELEASE) for n, ring in enumerate(locks)]
+    steps += [(isa.ACQUIRE << n, ring.acquire, LockAction.ACQUIRE) for n, ring in enumerate(locks)]
 
     select_nearest_even(memory)
     ops.call(RESET, [memory])
@@ -94,15 +87,18 @@ def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, ro
     with ir.InsertionPoint(forever.before.blocks.append()):
         scf.condition(arith.constant(ir.IntegerType.get_signless(1), 1), [])
     with ir.InsertionPoint(forever.after.blocks.append()):
-        steps[routines]()
+        ops.use_lock(routines.acquire, LockAction.ACQUIRE, one)
         ops.call(FETCH, [memory])
-        steps[RELEASING + routines]()
-        routine = scf.WhileOp([_i32()], [])
+        ops.use_lock(routines.release, LockAction.RELEASE, one)
+        routine = scf.WhileOp([], [])
         with ir.InsertionPoint(routine.before.blocks.append()):
-            request = ops.call(RESUME, [memory, constant(column), constant(row)], [_i32()]).result
-            scf.condition(_compare("ne", request, DONE), [request])
-        with ir.InsertionPoint(block := routine.after.blocks.append(_i32())):
-            _switch(block.arguments[0], [], steps)
+            requests = ops.call(RESUME, [memory, constant(column), constant(row)], [_i32()]).result
+            for bit, lock, action in steps:
+                with ir.InsertionPoint(scf.IfOp(_has(requests, bit)).then_block):
+                    ops.use_lock(lock, action, one)
+                    scf.yield_([])
+            scf.condition(_compare("slt", requests, isa.END), [])
+        with ir.InsertionPoint(routine.after.blocks.append()):
             scf.yield_([])
         scf.yield_([])
 
@@ -139,19 +135,19 @@ def select_nearest_even(memory: ir.Value) -> None:
 
 
 class _Memory:
-    """The core's buffer, by fields and by words. Positions are an i32 value plus a constant."""
+    """The core's buffer, by words and by fields."""
 
     def __init__(self, memory: ir.Value) -> None:
         self.bytes = memory
-        self.words = self._view(WORD)
-        self._fields = self._view(FIELD)
+        self.words = self._view(WORD, MEMORY_BYTES // WORD, _index(0))
 
-    def _view(self, size: int) -> ir.Value:
-        kind = ir.MemRefType.get([MEMORY_BYTES // size], ir.IntegerType.get_signless(8 * size))
-        return memref.view(kind, self.bytes, _index(0), [])
+    def _view(self, size: int, count: int, start: ir.Value) -> ir.Value:
+        kind = ir.MemRefType.get([count], ir.IntegerType.get_signless(8 * size))
+        return memref.view(kind, self.bytes, start, [])
 
-    def field(self, offset: int, base: ir.Value) -> ir.Value:
-        return arith.extui(_i32(), memref.load(self._fields, [_index(offset, base)]))
+    def fields(self, address: ir.Value, count: int) -> list[ir.Value]:
+        view = self._view(FIELD, count, _index(0, address))
+        return [arith.extui(_i32(), memref.load(view, [_index(n)])) for n in range(count)]
 
     def word(self, offset: int, base: ir.Value | None = None) -> ir.Value:
         return memref.load(self.words, [_index(offset, base)])
@@ -159,11 +155,19 @@ class _Memory:
     def set_word(self, value: ir.Value, offset: int, base: ir.Value | None = None) -> None:
         memref.store(value, self.words, [_index(offset, base)])
 
-    def take_slot(self, ring: ir.Value) -> ir.Value:
-        """The address of the ring's next slot. The other one then becomes next."""
-        address = self.word(NEXT_SLOT, ring)
-        self.set_word(arith.subi(self.word(BOTH_SLOTS, ring), address), NEXT_SLOT, ring)
-        return address
+
+def _other_slot(ring: Ring, address: ir.Value) -> ir.Value:
+    return arith.subi(constant(2 * ring.address + ring.slot_bytes), address)
+
+
+def _take_slots(memory: _Memory, requests: ir.Value) -> None:
+    """Points the register of each ring that is acquired at its next slot, without a branch."""
+    registers = REGISTER_FILE + isa.FIRST_SLOT_REGISTER
+    state = [(memory.word(registers + n), memory.word(NEXT_SLOT + n)) for n in range(len(RINGS))]
+    for n, (ring, (held, following)) in enumerate(zip(RINGS, state, strict=True)):
+        taken = _has(requests, isa.ACQUIRE << n)
+        memory.set_word(arith.select(taken, following, held), registers + n)
+        memory.set_word(arith.select(taken, _other_slot(ring, following), following), NEXT_SLOT + n)
 
 
 def _reset(memory: _Memory) -> None:
@@ -175,15 +179,16 @@ def _reset(memory: _Memory) -> None:
         scf.yield_([])
     for number, ring in enumerate(RINGS):
         memory.set_word(constant(ring.address), NEXT_SLOT + number)
-        memory.set_word(constant(2 * ring.address + ring.slot_bytes), BOTH_SLOTS + number)
     # The first word of an idle core's result slot reaches DDR, so it should not be unwritten.
     for slot in range(RESULT_RING.address, RESULT_RING.end, RESULT_RING.slot_bytes):
         memory.set_word(constant(0), slot // WORD)
 
 
 def _fetch(memory: _Memory) -> None:
-    slot = memory.take_slot(constant(RINGS.index(ROW_RING)))
-    vectors = memory.field(0, arith.shrui(slot, constant(1)))
+    following = NEXT_SLOT + RINGS.index(ROW_RING)
+    slot = memory.word(following)
+    memory.set_word(_other_slot(ROW_RING, slot), following)
+    (vectors,) = memory.fields(slot, 1)
     size = _index(0, arith.muli(vectors, constant(isa.VECTOR_BYTES)))
     source, kind = (
         _index(0, slot),
@@ -193,44 +198,44 @@ def _fetch(memory: _Memory) -> None:
         data = vector.load(kind, memory.bytes, [arith.addi(source, offset)])
         vector.store(data, memory.bytes, [arith.addi(_index(ROUTINE_ADDRESS), offset)])
         scf.yield_([])
-    memory.set_word(constant(ROUTINE_ADDRESS // FIELD + 1), POSITION)
+    memory.set_word(constant(ROUTINE_ADDRESS + FIELD), POSITION)
 
 
 def _resume(
     memory: _Memory, column: ir.Value, row: ir.Value, functions: Sequence[TileFunction]
 ) -> ir.Value:
-    """Runs instructions until one ends the routine or needs a lock, and gives that request."""
+    """Runs instructions until one has requests, and gives those."""
     loop = scf.WhileOp([_i32(), _i32()], [memory.word(POSITION)])
     with ir.InsertionPoint(block := loop.before.blocks.append(_i32())):
         widest = max([*CONTROL_FIELDS.values(), *(len(f.parameters) for f in functions)])
         instruction = _Instruction(memory, block.arguments[0], widest)
         cases = [partial(instruction.control, opcode, column, row) for opcode in Control]
         cases += [partial(instruction.call, function) for function in functions]
-        advance, request = _switch(instruction.opcode, [_i32(), _i32()], cases)
-        memory.set_word(constant(0), REGISTER_FILE)
+        advance, requests = _switch(instruction.opcode, [_i32(), _i32()], cases)
         position = arith.addi(block.arguments[0], advance)
-        scf.condition(_compare("eq", request, RUNNING), [position, request])
+        scf.condition(_compare("eq", requests, 0), [position, requests])
     with ir.InsertionPoint(block := loop.after.blocks.append(_i32(), _i32())):
         scf.yield_([block.arguments[0]])
+    _take_slots(memory, loop.results[1])
     memory.set_word(loop.results[0], POSITION)
     return loop.results[1]
 
 
 class _Instruction:
-    """A decoded instruction. Running it gives the fields to advance by, and a request."""
+    """A decoded instruction. Running it gives the bytes to advance by, and its requests."""
 
     def __init__(self, memory: _Memory, position: ir.Value, fields: int) -> None:
         self._memory = memory
         self._position = position
-        self.opcode = memory.field(0, position)
-        named = memory.field(1, position)
+        first, named, *self._fields = memory.fields(position, HEAD_FIELDS + fields)
+        self.opcode = arith.andi(first, constant((1 << isa.REQUEST_SHIFT) - 1))
+        self._requests = arith.shrui(first, constant(isa.REQUEST_SHIFT))
         numbers = [
             arith.andi(arith.shrui(named, constant(REGISTER_BITS * n)), constant(isa.REGISTERS - 1))
             for n in range(REGISTERS_NAMED)
         ]
         self._register = numbers[0]
         self._values = [memory.word(REGISTER_FILE, number) for number in numbers]
-        self._fields = [memory.field(HEAD_FIELDS + n, position) for n in range(fields)]
         # An argument that is no pointer names register 0, so the first ones can all be sums.
         sums = [arith.addi(*pair) for pair in zip(self._fields, self._values, strict=False)]
         self._arguments = sums + self._fields[len(sums) :]
@@ -239,34 +244,28 @@ class _Instruction:
         pairs = zip(self._arguments, function.parameters, strict=False)
         arguments = [v if v.type == kind else arith.index_castui(kind, v) for v, kind in pairs]
         ops.call(function.name, [self._memory.bytes, *arguments])
-        return [constant(HEAD_FIELDS + len(arguments)), constant(RUNNING)]
+        return [constant(FIELD * (HEAD_FIELDS + len(arguments))), self._requests]
 
     def control(self, opcode: Control, column: ir.Value, row: ir.Value) -> list[ir.Value]:
-        advance, request = constant(HEAD_FIELDS + CONTROL_FIELDS[opcode]), constant(RUNNING)
-        first, second = self._fields[:2]
+        advance, requests = constant(FIELD * (HEAD_FIELDS + CONTROL_FIELDS[opcode])), self._requests
         match opcode:
-            case Control.END:
-                request = constant(DONE)
             case Control.SET:
                 place = arith.addi(
                     arith.muli(self._wide(1), column), arith.muli(self._wide(2), row)
                 )
                 self._assign(arith.addi(self._wide(0), place))
             case Control.ADD:
-                self._assign(arith.addi(self._values[0], self._wide(0)))
+                amount = arith.addi(self._wide(0), arith.muli(self._fields[2], row))
+                self._assign(arith.addi(self._values[0], amount))
             case Control.REPEAT:
                 left = arith.subi(self._values[0], constant(1))
                 self._assign(left)
-                start = constant(ROUTINE_ADDRESS // FIELD)
-                target = arith.addi(arith.shrui(first, constant(1)), start)
-                jump = arith.subi(target, self._position)
-                advance = arith.select(_compare("sgt", left, 0), jump, advance)
-            case Control.ACQUIRE:
-                self._assign(arith.addi(self._memory.take_slot(first), arith.muli(second, row)))
-                request = first
-            case Control.RELEASE:
-                request = arith.addi(first, constant(RELEASING))
-        return [advance, request]
+                jumps = _compare("sgt", left, 0)
+                target = arith.addi(self._fields[0], constant(ROUTINE_ADDRESS))
+                advance = arith.select(jumps, arith.subi(target, self._position), advance)
+                releases = arith.andi(requests, constant(isa.RELEASES))
+                requests = arith.select(jumps, requests, releases)
+        return [advance, requests]
 
     def _wide(self, argument: int) -> ir.Value:
         low, high = self._fields[2 * argument : 2 * argument + 2]
@@ -279,7 +278,7 @@ class _Instruction:
 def _switch(
     selector: ir.Value,
     results: list[ir.Type],
-    cases: Sequence[Callable[[], list[ir.Value] | None]],
+    cases: Sequence[Callable[[], list[ir.Value]]],
 ) -> list[ir.Value]:
     """Runs the case with the selector's number, or the first case if there is none."""
     numbers = ir.DenseI64ArrayAttr.get(list(range(1, len(cases))))
@@ -289,7 +288,7 @@ def _switch(
     )
     for region, case in zip(op.regions, cases, strict=True):  # The default region is the first.
         with ir.InsertionPoint(region.blocks.append()):
-            scf.yield_(case() or [])
+            scf.yield_(case())
     return list(op.results)
 
 
@@ -312,6 +311,10 @@ def _index(offset: int, base: ir.Value | None = None) -> ir.Value:
         return arith.constant(ir.IndexType.get(), offset)
     position = arith.index_castui(ir.IndexType.get(), base)
     return arith.addi(position, _index(offset)) if offset else position
+
+
+def _has(requests: ir.Value, bit: int) -> ir.Value:
+    return _compare("ne", arith.andi(requests, constant(bit)), 0)
 
 
 def _compare(predicate: str, value: ir.Value, number: int) -> ir.Value:

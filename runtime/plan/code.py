@@ -1,9 +1,11 @@
 """Routines as lists of instructions, and their assembly into the bytes that a core reads."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
+from npuc.dialect import isa
 from npuc.dialect.isa import FIRST_FUNCTION, VECTOR_BYTES, Control, family_of, plain
 from npuc.dialect.skeleton import RINGS, Ring
 from npuc.runtime.plan.views import ceil_div
@@ -11,7 +13,7 @@ from npuc.runtime.plan.views import ceil_div
 FIELD_BYTES = 2
 
 # Registers with fixed uses. Those from FIRST_FREE on follow loops.
-SLOT_REGISTERS = {ring: 1 + number for number, ring in enumerate(RINGS)}
+SLOT_REGISTERS = {ring: isa.FIRST_SLOT_REGISTER + number for number, ring in enumerate(RINGS)}
 STEP_COUNTER, ROUND_COUNTER, FIRST_FREE = 4, 5, 6
 
 
@@ -32,6 +34,7 @@ class Instruction(NamedTuple):
     registers: tuple[int, ...]
     fields: tuple[int, ...]
     scalar: int | None = None
+    requests: int = 0
 
 
 class Repeat(NamedTuple):
@@ -61,29 +64,27 @@ def set_register(register: int, value: int, per_column: int = 0, per_row: int = 
     return Instruction(Control.SET, (register,), fields)
 
 
-def add_to_register(register: int, value: int) -> Instruction:
-    return Instruction(Control.ADD, (register,), halves(value))
+def add_to_register(register: int, value: int, per_row: int = 0) -> Instruction:
+    return Instruction(Control.ADD, (register,), (*halves(value), per_row))
 
 
-def acquire(ring: Ring, per_row: int = 0) -> Instruction:
-    return Instruction(Control.ACQUIRE, (SLOT_REGISTERS[ring],), (RINGS.index(ring), per_row))
+def acquire(ring: Ring) -> Instruction:
+    return _request(isa.ACQUIRE << RINGS.index(ring))
 
 
 def release(ring: Ring) -> Instruction:
-    return Instruction(Control.RELEASE, (), (RINGS.index(ring),))
+    return _request(isa.RELEASE << RINGS.index(ring))
 
 
-def code_bytes(code: Sequence[Instruction | Repeat]) -> int:
-    """An upper bound on the assembled size."""
-    loop = code_bytes_of(set_register(0, 0)) + 3 * FIELD_BYTES
-    return sum(
-        loop + code_bytes(item.body) if isinstance(item, Repeat) else code_bytes_of(item)
-        for item in code
-    )
+def _request(bits: int) -> Instruction:
+    """The assembler adds it to the instruction before, where it can."""
+    return Instruction(Control.PASS, (), (), requests=bits)
 
 
-def code_bytes_of(instruction: Instruction) -> int:
-    return FIELD_BYTES * (2 + len(instruction.fields))
+def _leading(code: Iterable[Instruction | Repeat], kinds: int) -> list[int]:
+    """The requests of these kinds that the code starts with."""
+    requests = (item.requests if isinstance(item, Instruction) else 0 for item in code)
+    return list(takewhile(lambda bits: bits & kinds, requests))
 
 
 class Assembler:
@@ -92,6 +93,7 @@ class Assembler:
     def __init__(self, functions: Sequence[str]) -> None:
         self._opcodes = {plain(name)[0]: FIRST_FUNCTION + i for i, name in enumerate(functions)}
         self._fields = [0]
+        self._open: int | None = None  # The field of an instruction that can take more requests.
         self.scalars: list[tuple[int, int]] = []  # (byte offset of a 32-bit value, argument)
 
     @property
@@ -105,10 +107,15 @@ class Assembler:
             elif item.times == 1:
                 self.add(item.body)
             elif item.times:
-                self._add(set_register(item.register, item.times))
-                start = self.position
-                self.add(item.body)
-                self._add(Instruction(Control.REPEAT, (item.register,), (start,)))
+                self._loop(item)
+
+    def _loop(self, loop: Repeat) -> None:
+        """The jump makes the requests at the body's two ends, so they cost one call, not two."""
+        first, last = _leading(loop.body, isa.ACQUIRES), _leading(loop.body[::-1], isa.RELEASES)
+        self._add(set_register(loop.register, loop.times)._replace(requests=sum(first)))
+        start, self._open = self.position, None
+        self.add(loop.body[len(first) : len(loop.body) - len(last)])
+        self._add(Instruction(Control.REPEAT, (loop.register,), (start,), requests=sum(first + last)))
 
     def branch_from_column(self, column: int) -> int:
         """Starts a jump that the cores of this column and beyond take. `land` ends it."""
@@ -117,10 +124,10 @@ class Assembler:
         return len(self._fields) - 1
 
     def land(self, branch: int) -> None:
-        self._fields[branch] = self.position
+        self._fields[branch], self._open = self.position, None
 
     def end(self) -> None:
-        self._add(Instruction(Control.END, (), ()))
+        self._add(_request(isa.END))
 
     def finish(self) -> bytes:
         self._fields[0] = ceil_div(self.position, VECTOR_BYTES)
@@ -128,9 +135,16 @@ class Assembler:
         return struct.pack(f"<{len(fields)}H", *fields)
 
     def _add(self, instruction: Instruction) -> None:
-        operation = instruction.operation
+        operation, requests = instruction.operation, instruction.requests << isa.REQUEST_SHIFT
+        if operation is Control.PASS and self._open is not None:
+            # A ring is released before it is acquired, and each at most once.
+            clashes = requests | (requests * isa.ACQUIRE if instruction.requests & isa.RELEASES else 0)
+            if not self._fields[self._open] & clashes:
+                self._fields[self._open] |= requests
+                return
+        self._open = None if operation is Control.REPEAT else len(self._fields)
         opcode = self._opcodes[operation] if isinstance(operation, str) else int(operation)
         registers = sum(register << 4 * i for i, register in enumerate(instruction.registers))
-        self._fields += (opcode, registers, *instruction.fields)
+        self._fields += (opcode | requests, registers, *instruction.fields)
         if instruction.scalar is not None:
             self.scalars.append((self.position - 2 * FIELD_BYTES, instruction.scalar))

@@ -10,6 +10,7 @@ from npuc.dialect.target import WORD
 from npuc.runtime.plan import packing, products, slots
 from npuc.runtime.plan.code import (
     FIRST_FREE,
+    SLOT_REGISTERS,
     STEP_COUNTER,
     Code,
     Pointer,
@@ -236,7 +237,9 @@ class _Emitter:
                 self.panels[holder] = products.moved_to_work_area(self.work, self.panels[holder])
             self._free(holder)
             self.blocks[holder] = (self.packed.get(holder) or self.panels[holder]).at
-        self.work.code.append(acquire(image.ring, image.core_offset))
+        self.work.code.append(acquire(image.ring))
+        if image.core_offset:
+            self.work.code.append(add_to_register(SLOT_REGISTERS[image.ring], 0, image.core_offset))
         self.segment.transfers.append(index)
 
     def _full(self, node: Node, temporaries: list[Pointer]) -> Tile:

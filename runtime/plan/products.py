@@ -55,8 +55,11 @@ def prepare(work: Workspace, panels: Panels, arrange: str | None) -> None:
     elif valid:
         edge = at.moved((count - 1) * panels.stride + valid * element)
         work.overwrite(edge, element, 0, panels.rows, width, BLOCK - valid)
-    if arrange:
-        work.call(arrange, at, count, ceil_div(panels.rows, BLOCK), panels.stride)
+    blocks = ceil_div(panels.rows, BLOCK)
+    if arrange and blocks * panels.block_bytes == panels.stride:
+        work.call(arrange, at, 1, count * blocks, 0)
+    elif arrange:
+        work.call(arrange, at, count, blocks, panels.stride)
 
 
 def moved_to_work_area(work: Workspace, panels: Panels) -> Panels:
@@ -92,12 +95,8 @@ def new_accumulator(work: Workspace, rows: int, columns: int) -> Tile:
 
 def multiply(work: Workspace, function: str, result: Tile, a: Panels, b: Panels) -> None:
     columns = b.columns if b.summed_along_rows else b.rows
-    blocks = (
-        ceil_div(result.rows, BLOCK),
-        round_up(columns, LANES) // BLOCK,
-        ceil_div(a.depth, BLOCK),
-    )
-    work.call(function, result.at, a.at, b.at, *blocks, *a.strides, *b.strides)
+    counts = ceil_div(result.rows, BLOCK), ceil_div(columns, LANES), ceil_div(a.depth, BLOCK)
+    work.call(function, result.at, a.at, b.at, *counts, result.step, *a.strides, *b.strides)
 
 
 def unblock(work: Workspace, function: str, result: Tile) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 from llvmlite import ir
 
 from npuc.dialect.target import NPU1
+from npuc.dialect.vector_unit import BFP16_8X8_8X8T
 from npuc.simulator.cores import lanes
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
 from npuc.simulator.cores.lanes import F32, I16, apply, pick, splat, view
-from npuc.simulator.cores.products import bf16_product
+from npuc.simulator.cores.products import bf16_product, block_float_product
 from npuc.simulator.native.primitives import I8, I32
 from npuc.simulator.text.tree import Operation
 
@@ -45,7 +46,7 @@ def lower_intrinsic(e: Emitter, op: Operation) -> Any:
     for pattern, lowering in _INTRINSICS.items():
         if re.fullmatch(pattern, name):
             result = lowering(e, op)
-            return e.builder.bitcast(result, llvm_type(op.result.type)) if op.results else None
+            return e.builder.bitcast(result, llvm_type(op.result.type)) if result is not None else None
     raise unsupported(op, f"{callee} on {e.mode.target.name}")
 
 
@@ -126,6 +127,23 @@ def _multiply_bf16(e: Emitter, op: Operation) -> Any:
         factors = (lanes.widen(b, pick(b, z, range(start, start + count))) for z in (x, y))
         total = apply(b, "fmuladd", *factors, total)
     return total
+
+
+@_INTRINSICS.of(r"v64accfloat\.to\.v64bfp16ebs8")
+def _to_block_floats(e: Emitter, op: Operation) -> None:
+    e.count_arithmetic(op, op.result.type)
+    parts = lanes.to_block_floats(e.builder, e.value(op.operands[0]), e.mode.rounding)
+    for value, part in zip(op.results, parts, strict=True):
+        e.define(value, part)
+
+
+@_INTRINSICS.of(r"BFP576\.BFP576\.ACC2048\.mac\.conf")
+def _multiply_block_floats(e: Emitter, op: Operation) -> Any:
+    if (control := e.constant(op, -1)) != BFP16_8X8_8X8T:
+        raise unsupported(op, f"a BFP16 product with the control word {control}")
+    *factors, total, _ = e.operands(op)
+    e.count_macs(8 * 8 * 8)
+    return block_float_product(e.builder, factors[:2], factors[2:], view(e.builder, total, F32))
 
 
 @_INTRINSICS.of(r"(add|sub)\.accfloat", r"ACC2048\.accfloat\.(add|sub)\.conf")

@@ -166,6 +166,32 @@ def round_to_blocks(builder: Any, f32: Any, stride: int, rounding: Rounding) -> 
 
     A block with an infinity or a NaN in it becomes all NaN.
     """
+    whole, exponent = _split_blocks(builder, f32, stride, rounding)
+    return builder.fmul(whole, _unit(builder, exponent))
+
+
+def to_block_floats(builder: Any, f32: Any, rounding: Rounding) -> tuple[Any, Any]:
+    """The same for adjacent values, as bytes: the mantissas, and each block's exponent."""
+    whole, exponent = _split_blocks(builder, f32, 1, rounding)
+    shared = pick(builder, exponent, range(0, f32.type.count, BFP_BLOCK))
+    words = builder.fptosi(whole, exponent.type), builder.lshr(shared, splat(shared.type, 23))
+    return resize(builder, words[0], 8, signed=True), resize(builder, words[1], 8, signed=False)
+
+
+def block_units(builder: Any, exponents: Any) -> Any:
+    """What a mantissa of 1 is worth in blocks with these exponent bytes."""
+    wide = resize(builder, exponents, 32, signed=False)
+    return _unit(builder, builder.shl(wide, splat(wide.type, 23)))
+
+
+def _unit(builder: Any, exponent: Any) -> Any:
+    """The highest exponent gives NaN."""
+    unit = builder.fmul(view(builder, exponent, F32), splat(like(exponent, F32), 2.0**-6))
+    return builder.fadd(unit, builder.fsub(unit, unit))
+
+
+def _split_blocks(builder: Any, f32: Any, stride: int, rounding: Rounding) -> tuple[Any, Any]:
+    """For each lane, its mantissa as a float, and its block's exponent in place in an f32."""
     lanes = range(f32.type.count)
     exponent = builder.and_(view(builder, f32, I32), splat(like(f32, I32), _EXPONENT))
     for step in (1, 2, 4):
@@ -174,12 +200,12 @@ def round_to_blocks(builder: Any, f32: Any, stride: int, rounding: Rounding) -> 
         )
         exponent = apply(builder, "umax", exponent, pick(builder, exponent, partners))
     exponent = apply(builder, "umax", exponent, splat(exponent.type, 7 << 23))
-    unit = builder.fmul(view(builder, exponent, F32), splat(f32.type, 2.0**-6))
     inverse = builder.sub(splat(exponent.type, 254 + 6 << 23), exponent)
     scaled = builder.fmul(f32, view(builder, inverse, F32))
     if rounding == Rounding.NEAREST_UP:
         scaled = builder.fadd(scaled, splat(f32.type, 0.5))
     whole = apply(builder, "roundeven" if rounding == Rounding.NEAREST_EVEN else "floor", scaled)
     limit = splat(f32.type, 127.0)
+    lowest = splat(f32.type, -128.0)
     whole = builder.select(builder.fcmp_ordered("<", whole, limit), whole, limit)
-    return builder.fadd(builder.fmul(whole, unit), builder.fsub(unit, unit))
+    return builder.select(builder.fcmp_ordered(">", whole, lowest), whole, lowest), exponent

@@ -1,6 +1,7 @@
 """`vector.contract`, in the shapes that the targets have."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -91,6 +92,20 @@ def _wide_product(builder: Any, x: Any, y: Any, total: Any, depth: int) -> Any:
                 partial = apply(builder, "fmuladd", factor, rows[k], partial)
         sums.append(partial)
     return join(builder, sums)
+
+
+def block_float_product(builder: Any, x: Sequence[Any], y: Sequence[Any], total: Any) -> Any:
+    """total + x @ y.T, for 8 by 8 blocks that are each given as mantissas and exponents."""
+    size = lanes.BFP_BLOCK
+    rows = [i // size for i in range(size * size)]
+    columns = [i % size for i in range(size * size)]
+
+    def values(mantissas: Any, exponents: Any, blocks: list[int]) -> Any:
+        whole = builder.sitofp(lanes.resize(builder, mantissas, 32, signed=True), total.type)
+        return builder.fmul(whole, pick(builder, lanes.block_units(builder, exponents), blocks))
+
+    turned = pick(builder, y[0], [c * size + r for r, c in zip(rows, columns, strict=True)])
+    return _wide_product(builder, values(x[0], x[1], rows), values(turned, y[1], columns), total, size)
 
 
 def _doubled_row(builder: Any, y: Any, k: int) -> Any:

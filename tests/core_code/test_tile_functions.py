@@ -190,7 +190,7 @@ def _place(
     return (memory, strip, block) if operand.endswith("t") else (memory, block, strip)
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 2, 1), (3, 4, 5)])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 4, 1), (3, 8, 5)])
 @pytest.mark.parametrize(("left", "right"), [("a", "b"), ("at", "bt")])
 @pytest.mark.parametrize(
     ("name", "type_"),
@@ -210,8 +210,9 @@ def test_products_accumulate(
     expected = memory.copy()
     at(expected, DST, wide, *tile)[:] = (2 * a @ b).reshape(tile[0])
     operands = {"a": A, "b": B, "a_m": a_m, "a_k": a_k, "b_n": b_n, "b_k": b_k}
+    operands |= {"c": DST, "c_step": 512 * m}
     for _ in range(2):
-        memory = run_function(name, f"mma.{type_}", memory, c=DST, m=m, n=n, k=k, **operands)
+        memory = run_function(name, f"mma.{type_}", memory, m=m, n=n // 2, k=k, **operands)
     check(name, f"unblock.{type_}", memory, expected, dst=DST, count=m * n // 2)
 
 
