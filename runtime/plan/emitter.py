@@ -174,8 +174,8 @@ class _Emitter:
 
     # Memory and registers.
 
-    def _strips(self, store: Node) -> int:
-        return self.tiling.images[self.nest.transfer_of[store]].strips
+    def _strips(self, transfer: Node) -> int:
+        return self.tiling.images[self.nest.transfer_of[transfer]].strips
 
     def _size(self, node: Node, spans: tuple[bool, bool] | None = None) -> tuple[int, int]:
         """The valid rows and columns of a node's tile."""
@@ -361,6 +361,14 @@ class _Emitter:
         if gemv := packing.gemv_of(self.nest, node):
             self._gemv(node, gemv)
             return
+        if node.operands[0].side and self._strips(node.operands[0]) > 1:
+            self._multiply_strips(node)
+        else:
+            self._multiply(node)
+        if node.local:
+            self._complete(node)
+
+    def _multiply(self, node: Node) -> None:
         current: list[tuple[str, Panels] | None] = [None, None]
         for parts in node.terms:
             for position, part in enumerate(parts):
@@ -374,8 +382,28 @@ class _Emitter:
         for operand, entry in zip(node.operands, current, strict=True):
             if entry is not None and not operand.side:
                 self.work.free(entry[1].at)
-        if node.local:
-            self._complete(node)
+
+    def _multiply_strips(self, node: Node) -> None:
+        """The left operand's strips are taken here, one after the other, and not by its load."""
+        (left, right), ((_, part),) = node.operands, node.terms
+        image, b = self.tiling.images[self.nest.transfer_of[left]], self._panels(node, 1, part)
+        rows, depth = self._size(left, (True, True))
+        self._acquire(left)
+        for first in range(0, rows, image.rows):
+            if first:
+                self.work.code.append(acquire(image.ring))
+            a = self._slot_panels(left, image, (min(image.rows, rows - first), depth))
+            result = products.rows_of(self.tiles[node], first, a.rows)
+            products.multiply(self.work, self._function(node, "mma"), result, a, b)
+            self.work.code.append(release(image.ring))
+        if not right.side:
+            self.work.free(b.at)
+
+    def _slot_panels(self, node: Node, image: Image, size: tuple[int, int]) -> Panels:
+        stride = image.slot_rows * image.panel
+        panels = Panels(slots.slot_of(image), node.side, image.element, *size, stride)
+        products.prepare(self.work, panels, node.function("arrange"))
+        return panels
 
     def _gemv(self, node: Node, function: str) -> None:
         left, right = node.operands
@@ -398,6 +426,8 @@ class _Emitter:
     def _load(self, node: Node, dying: list[Node]) -> None:
         index = self.nest.transfer_of[node]
         image = self.tiling.images[index]
+        if image.strips > 1:
+            return
         self._acquire(node)
         if node.tiled_loops:
             layout = self.nest.layouts[index]
@@ -410,10 +440,7 @@ class _Emitter:
                 return
             self.packed[node] = source
         elif node.side:
-            size, stride = self._size(node, (True, True)), image.slot_rows * image.panel
-            panels = Panels(slots.slot_of(image), node.side, image.element, *size, stride)
-            products.prepare(self.work, panels, node.function("arrange"))
-            self.panels[node] = panels
+            self.panels[node] = self._slot_panels(node, image, self._size(node, (True, True)))
         elif node.functions:
             layout = self.nest.layouts[index]
             slots.load(self.work, node, image, layout, self._new(node), self._size(node))

@@ -1,6 +1,6 @@
 """The row and column streams of a wave: from DDR through the memtiles to the cores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from npuc.runtime.commands import Dimension, LockUse, WriteMemory
 from npuc.runtime.plan.patterns import Pattern, Walk, tile_patterns, walk
 from npuc.runtime.plan.resources import RESIDENT_ADDRESS
 from npuc.runtime.plan.tiling import Image, Tiling
-from npuc.runtime.plan.transfers import Link, Region, Task, Use, WaveTransfers
+from npuc.runtime.plan.transfers import Buffers, Link, Region, Task, Use, WaveTransfers
 from npuc.runtime.plan.views import ceil_div
 
 BURST_BYTES = 256  # DDR is slow for shorter runs, and no faster for longer ones.
@@ -72,7 +72,7 @@ def chunk_of(tiling: Tiling, indices: Sequence[int], count: int) -> int:
     if count == 1 or not along or any(image.share == "batch" for image in images):
         return 1
     run = tiling.tiles[loop] * min(image.element for image in along)
-    limit = min(BURST_BYTES // run, RING_BYTES // (2 * along[0].ring.slot_bytes))
+    limit = min(BURST_BYTES // run, RING_BYTES // (2 * _buffer_bytes(along[0])))
     return next((chunk for chunk in CHUNKS if chunk <= limit and count % chunk == 0), 1)
 
 
@@ -84,12 +84,13 @@ def _add_task(wave: WaveTransfers, task: Task, channel: int, entries: Sequence[_
         wanted = max(wanted, PREFETCH_SLOTS >> (len(task.uses) - 1).bit_length())
     depth = min(wanted, 1 << (runs - 1).bit_length())
     images = [wave.tiling.images[use.index] for use in task.uses]
-    rings = [wave.buffers(image.ring.slot_bytes, depth) for image in images]
+    rings = [wave.buffers(_buffer_bytes(image), depth) for image in images]
     shim_ids = [usage.take("shim descriptors") for _ in images]
     fill_ids = [usage.memtile_descriptor(channel) for _ in images]
     sends = [
-        ring.link(usage.memtile_descriptor(channel), _send_walk(image), fills=False)
+        send
         for ring, image in zip(rings, images, strict=True)
+        for send in _sends(wave, ring, image, channel)
     ]
     for column, region, ahead in entries:
         if region is None:  # These cores have no tile, but must keep step.
@@ -109,6 +110,21 @@ def _add_task(wave: WaveTransfers, task: Task, channel: int, entries: Sequence[_
 def _has_small_results(tiling: Tiling) -> bool:
     """Such a product reads weights for long, and can begin while the step before it runs."""
     return tiling.nest.routine.contracts and all(image.strips == 1 for image in tiling.images)
+
+
+def _buffer_bytes(image: Image) -> int:
+    return image.strips * image.ring.slot_bytes
+
+
+def _sends(wave: WaveTransfers, ring: Buffers, image: Image, channel: int) -> Iterator[Link]:
+    """A descriptor for each strip. The first waits for the buffer, and the last frees it."""
+    for strip in range(image.strips):
+        link = ring.link(wave.usage.memtile_descriptor(channel), _send_walk(image), fills=False)
+        yield link._replace(
+            address=link.address + strip * image.size // WORD,
+            acquire=link.acquire if strip == 0 else None,
+            release=link.release if strip == image.strips - 1 else None,
+        )
 
 
 def _patterns(

@@ -93,6 +93,10 @@ def new_accumulator(work: Workspace, rows: int, columns: int) -> Tile:
     return Tile(at, rows, vectors, VECTOR_BYTES, row_blocks * PIECE_BYTES)
 
 
+def rows_of(accumulator: Tile, first: int, rows: int) -> Tile:
+    return accumulator._replace(at=accumulator.at.moved(first * VECTOR_BYTES), rows=rows)
+
+
 def multiply(work: Workspace, function: str, result: Tile, a: Panels, b: Panels) -> None:
     columns = b.columns if b.summed_along_rows else b.rows
     counts = ceil_div(result.rows, BLOCK), ceil_div(columns, LANES), ceil_div(a.depth, BLOCK)

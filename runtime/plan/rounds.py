@@ -36,6 +36,8 @@ def resident_operand(tiling: Tiling, candidates: Sequence[int]) -> int | None:
     on_row = [index for index in candidates if tiling.ring(index) is ROW_RING]
     if len(on_row) != 1 or not 1 < tiling.steps[0] <= MAX_ITERATIONS:
         return None
+    if tiling.images[on_row[0]].strips > 1:
+        return None
     size = tiling.steps[0] * tiling.images[on_row[0]].size + ROW_RING.slot_bytes
     reused = bool(tiling.loops_reusing(on_row[0]))
     return (

@@ -21,9 +21,9 @@ from npuc.runtime.plan.estimate import Estimate, estimate
 from npuc.runtime.plan.nest import Nest
 from npuc.runtime.plan.phases import phases_of
 from npuc.runtime.plan.rounds import Schedule
-from npuc.runtime.plan.tiling import DoesNotFit, Tiling
+from npuc.runtime.plan.tiling import MAX_OPERAND_STRIPS, DoesNotFit, Tiling
 from npuc.runtime.plan.tuning import modelled_seconds
-from npuc.runtime.plan.views import round_up
+from npuc.runtime.plan.views import ceil_div, round_up
 from npuc.runtime.plan.workspace import WorkAreaFull
 
 ROW_TILES = (1, 2, 4, 8, 16, 32, 48, 64, 128)
@@ -166,8 +166,10 @@ def _longest_step(tiling: Tiling) -> int:
         size = node.dtype.size if layout.dense else WORD
         if ring is COLUMN_RING and tiling.share(index) != "whole":
             size *= CORE_ROWS
+        strips = MAX_OPERAND_STRIPS if layout.run == k and tiling.arrives_in_strips(index) else 1
         for loop in {layout.run, layout.rows} - {k, NO_LOOP}:
-            size *= round_up(tiling.tiles[loop], BLOCK if node.side else layout.granule)
+            extent = ceil_div(tiling.tiles[loop], strips)
+            size *= round_up(extent, BLOCK if node.side else layout.granule)
         if layout.granule > 1:
             size = size if NO_LOOP in layout[:2] else size // layout.granule
         if k in layout[:2]:

@@ -1,6 +1,6 @@
 """One choice of tile sizes and placement, and what it makes of each operand's slots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -12,6 +12,7 @@ from npuc.runtime.plan.nest import Nest
 from npuc.runtime.plan.views import ceil_div, round_up
 
 MAX_STRIPS = 16  # Result slots for one tile; the memtile holds them all for each of four cores.
+MAX_OPERAND_STRIPS = 4  # Row slots for one tile. Each takes a descriptor of the memtile.
 
 Share = Literal["whole", "rows", "run", "batch"]
 
@@ -26,8 +27,8 @@ class Image:
 
     A slot of the column stream is the same for four cores. Unless they want the `whole` of it,
     their tiles lie one below the other (`rows`, `batch`) or side by side (`run`). With a `panel`,
-    the memtile sends the slot as strips of that many bytes. A result may take several slots, or
-    `strips`, of `rows` rows each.
+    the memtile sends the slot as strips of that many bytes. A product's result or its left operand
+    may take several slots, or `strips`, of `rows` rows each.
     """
 
     ring: Ring
@@ -150,9 +151,25 @@ class Tiling:
             fitting = range(ring.slot_bytes // pitch, 0, -1)
             strip = next((size for size in fitting if padded % size == 0), padded)
             image = Image(ring, share, strip, pitch, element, direct, strips=ceil_div(rows, strip))
+        if image.size > ring.slot_bytes and self.arrives_in_strips(index):
+            strips = ceil_div(padded_rows, max(ring.slot_bytes // (pitch * BLOCK), 1) * BLOCK)
+            strip = round_up(ceil_div(rows, min(strips, MAX_OPERAND_STRIPS)), BLOCK)
+            image = replace(image, rows=strip, strips=ceil_div(rows, strip))
         if image.size > ring.slot_bytes or image.strips > MAX_STRIPS:
             raise DoesNotFit("a tile is larger than its slot")
         return image
+
+    def arrives_in_strips(self, index: int) -> bool:
+        """Whether a left operand may. Each strip meets the right one once and is then dropped.
+
+        That allows a tall tile, which reads least from DDR, together with a long step.
+        """
+        routine = self.nest.routine
+        node = routine.transfers[index]
+        if node.side != "a" or self.ring(index) is not ROW_RING or node not in routine.varying:
+            return False
+        user, *others = routine.users(node)
+        return not others and len(user.terms) == 1 and not user.function("gemv")
 
     def _can_strip(self, index: int) -> bool:
         """A product's result leaves in strips of rows, since it is far larger than a slot."""

@@ -72,8 +72,9 @@ class Wave:
                 raise DoesNotFit("only one task on a stream can repeat")
             if any(task.count * self.rounds.count > MAX_RUNS for task in tasks):
                 raise DoesNotFit("a task has too many runs")
-        row_slots = self.rounds.count * sum(task.count * len(task.uses) for task in row)
-        assembler = self._assemble(wave.columns, row_slots)
+        images = self.tiling.images
+        slots = sum(task.count * images[use.index].strips for task in row for use in task.uses)
+        assembler = self._assemble(wave.columns, self.rounds.count * slots)
         add_row_stream(wave, assembler.finish(), row, self.resident, self.fills_resident)
         add_column_stream(wave, column)
         inputs = len(wave.setup)
