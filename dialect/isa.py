@@ -24,6 +24,7 @@ LANES = 16
 VECTOR_BYTES = 64
 GROUP = 32  # Elements that a conversion handles at once: two vectors.
 BLOCK = 8  # Products work on blocks of 8 by 8 elements.
+PIECE_BYTES = BLOCK * VECTOR_BYTES  # Of a product's accumulator: 8 rows of 16 columns.
 FEW_ROWS = 4  # Up to so many, `gemv` unpacks for each row sooner than `mma` works through a block.
 
 
@@ -112,7 +113,7 @@ FAMILIES = {
         # c += a @ b over m blocks of rows, n pairs of blocks of columns, and k blocks. The strides
         # of `a` and `b` lead from block to block. The accumulator keeps each 8 rows by 16 columns
         # in 512 bytes, in the target's own order, at `c + 512 * i + c_step * j` for rows 8 i and
-        # columns 16 j. If n is odd, 16 more columns are spoilt. Variants: bf16, i8, bfp16.
+        # columns 16 j. If n is odd, 16 more columns may be spoilt. Variants: bf16, i8, bfp16.
         _family("mma", "c a b", "m n k c_step a_m a_k b_n b_k"),
         # Turns `count` such 512-byte pieces into 8 vectors each, one a row, in place. The
         # accumulator is then a work tile with row = 64 and step = c_step. Variants as for `mma`.
@@ -132,7 +133,8 @@ FAMILIES = {
 # A loop that loads and stores waits out every latency, so these families also come in versions,
 # `<name>.x2` and `<name>.x4`, that work on several vectors at once. A configuration has whichever
 # fits, so their callers keep `vectors` and `count` at most WIDEST, or a multiple of it.
-WIDE_FAMILIES = ("unary", "binary", "ternary", "across")
+# The functions of products take any count.
+WIDE_FAMILIES = ("unary", "binary", "ternary", "across", "panels", "arrange", "mma")
 WIDEST = 4
 
 

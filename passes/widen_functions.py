@@ -10,7 +10,7 @@ from collections import Counter
 from npuc.dialect.configurations import configurations_of, functions_of, set_functions
 from npuc.dialect.isa import WIDE_FAMILIES, WIDEST, family_of, plain, widened
 from npuc.dialect.mlir import ir
-from npuc.dialect.routine import Node, Routine
+from npuc.dialect.routine import NO_LOOP, Node, Routine
 from npuc.dialect.routine_ir import read_routine, routine_ops
 from npuc.dialect.target import PROGRAM_BYTES, Target
 from npuc.passes.base import Pass, target_of
@@ -18,6 +18,7 @@ from npuc.passes.core.footprint import fits, program_bytes
 
 FEWEST_ELEMENTS = 2048  # A function that sees fewer in a launch takes less time than the launch.
 DYNAMIC_EXTENT = 1024  # What a loop counts as when only the call knows its extent.
+PRODUCTS_PER_ELEMENT = 64  # Widening saves as much on so many multiplications as on one element.
 RESERVE = 512  # Bytes left free, since the estimate is least sure of large, unrolled functions.
 
 
@@ -61,10 +62,12 @@ def _uses(routines: list[Routine]) -> Counter[str]:
             summed |= {"sequential"} if node.op == "contract" and node.frame == "mn" else set()
             loops[node] = {i for i in inner if i >= 0 and routine.loops[i].kind not in summed}
             seen = loops[node.operands[0]] if node.op == "reduce" else loops[node]
+            seen = inner - {NO_LOOP} if node.op == "contract" else seen
+            share = PRODUCTS_PER_ELEMENT if node.op == "contract" else 1
             extents = [routine.loops[i].size or DYNAMIC_EXTENT for i in seen]
             copies = node.op == "store" and not node.functions
             for function in node.functions + ("unary.copy",) * copies:
                 if family_of(function).name in WIDE_FAMILIES:
                     once = family_of(function).name == "across" and not node.local
-                    uses[function] += 0 if once else math.prod(extents)
+                    uses[function] += 0 if once else math.prod(extents) // share
     return uses

@@ -11,7 +11,7 @@ from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import MEMORY_BYTES
 from npuc.dialect.target import Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
-from npuc.passes.core import elementwise, movement, products, unpacking
+from npuc.passes.core import elementwise, mma, movement, products, unpacking
 from npuc.passes.core.emitter import Code, Library, integer
 from npuc.passes.core.memory import Index
 
@@ -49,7 +49,7 @@ def tile_functions(target: Target) -> dict[str, Generator]:
         **family("move", movement.move, {"1": 1, "2": 2, "4": 4}),
         **family("panels", products.panels, products.PANEL_PARTS),
         **family("arrange", products.arrange, arrangements),
-        **family("mma", products.mma, types),
+        **family("mma", mma.mma, types),
         **family("unblock", products.unblock, types),
         **family("unpack", unpacking.unpack, FORMATS),
         **family("gemv", unpacking.gemv, FORMATS),

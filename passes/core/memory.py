@@ -26,6 +26,9 @@ class Index:
     def __mul__(self, other: "Index | int") -> "Index":
         return Index(self.code, arith.muli(self.value, self._operand(other)))
 
+    def __and__(self, other: int) -> "Index":
+        return Index(self.code, arith.andi(self.value, self._operand(other)))
+
     def minimum(self, other: "Index | int") -> "Index":
         return Index(self.code, arith.minsi(self.value, self._operand(other)))
 
@@ -53,9 +56,11 @@ class Index:
     def load(self) -> Ints:
         return self.load_lanes(1)[0]
 
+    def strided(self, stride: "Index", count: int) -> list["Index"]:
+        return list(accumulate([stride] * (count - 1), initial=self))
+
     def load_strided(self, stride: "Index", count: int) -> list[Ints]:
-        places = accumulate([stride] * (count - 1), initial=self)
-        return [place.load() for place in places]
+        return [place.load() for place in self.strided(stride, count)]
 
     def store(self, *vectors: Lanes) -> None:
         self.store_vectors([lanes.words for lanes in vectors])

@@ -1,4 +1,4 @@
-"""The tile functions of matrix products: operands into blocks, the product, and blocks into rows.
+"""The tile functions around a matrix product: operands into blocks, and blocks into rows.
 
 A piece of the accumulator, 8 rows by 16 columns, is kept as row-major strips as wide as the
 target's product, so that each product's accumulator is a run of adjacent bytes.
@@ -6,15 +6,13 @@ target's product, so that each product's accumulator is a run of adjacent bytes.
 
 from collections.abc import Callable, Sequence
 
-from npuc.dialect.isa import BLOCK, GROUP, LANES, VECTOR_BYTES
-from npuc.dialect.mlir import ir, vector
-from npuc.dialect.vector_unit import PRODUCT_SHAPES, ProductShape
+from npuc.dialect.isa import BLOCK, GROUP, LANES, PIECE_BYTES, VECTOR_BYTES
+from npuc.dialect.mlir import vector
+from npuc.dialect.vector_unit import PRODUCT_SHAPES
 from npuc.passes.core import block_floats, conversions
-from npuc.passes.core.emitter import Code, integer, vector_of
 from npuc.passes.core.lanes import HIGH_HALF, Floats, Ints, Lanes
 from npuc.passes.core.memory import Index
 
-_PIECE_BYTES = BLOCK * VECTOR_BYTES
 _PANEL_ROW_BYTES = 2 * BLOCK
 
 PANEL_PARTS: dict[str, Callable[[Floats], Floats]] = {
@@ -36,21 +34,24 @@ def panels(
     groups: Index,
     src_row: Index,
     src_step: Index,
+    width: int = 1,
 ) -> None:
     """Four rows of a vector's 16 columns fill one vector in each of two strips."""
+    height = BLOCK if width > 1 else BLOCK // 2
     strip_bytes = rows * _PANEL_ROW_BYTES
     for column in (groups * (GROUP // LANES)).each():
         source, strip = src + column * src_step, dst + column * strip_bytes * 2
-        for row in rows.each(step=4):
-            wide = (source + row * src_row).load_strided(src_row, 4)
+        for row in rows.each(step=height):
+            wide = (source + row * src_row).load_strided(src_row, height)
             narrow = [part(x.floats).narrow() for x in wide]
-            upper, lower = (
-                Ints(dst.code, vector.shuffle(*pair, list(range(2 * LANES))))
-                for pair in (narrow[:2], narrow[2:])
-            )
+            pairs = [
+                Ints(dst.code, vector.shuffle(*narrow[n : n + 2], list(range(2 * LANES))))
+                for n in range(0, height, 2)
+            ]
+            fours = list(zip(pairs[::2], pairs[1::2], strict=True))
             place = strip + row * _PANEL_ROW_BYTES
-            place.store(upper.evens(lower, 128))
-            (place + strip_bytes).store(upper.odds(lower, 128))
+            place.store(*(upper.evens(lower, 128) for upper, lower in fours))
+            (place + strip_bytes).store(*(upper.odds(lower, 128) for upper, lower in fours))
 
 
 def _split_columns(upper: Ints, lower: Ints) -> Sequence[Lanes]:
@@ -90,16 +91,18 @@ ARRANGEMENTS: dict[str, tuple[int, Callable[..., Sequence[Lanes]]]] = {
 }
 
 
-def arrange(variant: str, dst: Index, outer: Index, inner: Index, outer_stride: Index) -> None:
-    """Two blocks at a time, to share the wait for the loads. An odd last one pairs with itself."""
+def arrange(
+    variant: str, dst: Index, outer: Index, inner: Index, outer_stride: Index, width: int = 1
+) -> None:
+    """`width` blocks at a time. A short group repeats its last, to no effect."""
     vectors, reorder = ARRANGEMENTS[variant]
     size = vectors * VECTOR_BYTES
     for run in outer.each():
         start = dst + run * outer_stride
-        last = start + (inner - 1) * size
-        for n in inner.each(step=2):
+        last = start + (inner - 1) * size if width > 1 else start
+        for n in inner.each(step=width):
             first = start + n * size
-            places = first, (first + size).minimum(last)
+            places = [first, *((first + i * size).minimum(last) for i in range(1, width))]
             blocks = [reorder(*place.load_lanes(vectors)) for place in places]
             for place, block in zip(places, blocks, strict=True):
                 if variant in ("b_bfp16", "bt_bfp16"):
@@ -108,104 +111,11 @@ def arrange(variant: str, dst: Index, outer: Index, inner: Index, outer_stride: 
                     place.store(*block)
 
 
-class _Multiplier:
-    """Multiplies blocks with the target's `vector.contract`."""
-
-    def __init__(self, variant: str, code: Code) -> None:
-        self._shape = shape = PRODUCT_SHAPES[code.target.name][variant]
-        floats = ir.BF16Type.get(), ir.F32Type.get()
-        self._narrow, wide = (integer(8), integer(32)) if variant == "i8" else floats
-        self.sum_type = vector_of(shape.rows * shape.columns, wide)
-
-    def add(self, sums: list[ir.Value], a: Index, b: Sequence[Index]) -> list[ir.Value]:
-        """The sums plus the product of the block at `a` with each of those at `b`."""
-        shape = self._shape
-        lefts = self._load(a, shape.rows)
-        rights = [right for block in b for right in self._load(block, shape.columns)]
-        pairs = [(left, right) for right in rights for left in lefts]
-        return [_contract(shape, *pair, total) for pair, total in zip(pairs, sums, strict=True)]
-
-    def _load(self, block: Index, size: int) -> list[ir.Value]:
-        return block.load_vectors(vector_of(size * BLOCK, self._narrow), BLOCK // size)
-
-
-class _BlockFloatMultiplier(_Multiplier):
-    """`arrange` has converted the right operand. The left is converted on the way."""
-
-    def add(self, sums: list[ir.Value], a: Index, b: Sequence[Index]) -> list[ir.Value]:
-        left = block_floats.convert(*a.load_lanes(2))
-        return [
-            block_floats.add_product(a.code, total, left, block_floats.load(block))
-            for total, block in zip(sums, b, strict=True)
-        ]
-
-
-def mma(
-    variant: str,
-    c: Index,
-    a: Index,
-    b: Index,
-    m: Index,
-    n: Index,
-    k: Index,
-    c_step: Index,
-    a_m: Index,
-    a_k: Index,
-    b_n: Index,
-    b_k: Index,
-) -> None:
-    """Two pieces of the accumulator, side by side, stay in registers while k runs.
-
-    That is four independent products for each left block, enough to hide the multiplier's latency,
-    and no work is wasted on a single row of blocks.
-    """
-    code = c.code
-    multiplier = (_BlockFloatMultiplier if variant == "bfp16" else _Multiplier)(variant, code)
-    count = BLOCK * LANES // multiplier.sum_type.shape[0]
-
-    def accumulate(pieces: Sequence[Index], left: Index, rights: Sequence[Index]) -> None:
-        def step(counter: ir.Value, sums: list[ir.Value]) -> list[ir.Value]:
-            depth = Index(code, counter)
-            offset = depth * b_k
-            return multiplier.add(sums, left + depth * a_k, [right + offset for right in rights])
-
-        initial = [x for piece in pieces for x in piece.load_vectors(multiplier.sum_type, count)]
-        sums = code.fold(k.value, initial, step)
-        pieces[0].store_vectors(sums[:count])
-        pieces[1].store_vectors(sums[count:])
-
-    pair = b_n * 2
-    for column in n.each(step=2):
-        first, second = b + column * pair, b + (column + 1).minimum(n - 1) * pair
-        rights, top = (first, first + b_n, second, second + b_n), c + column * c_step
-        for row in m.each():
-            piece = top + row * _PIECE_BYTES
-            accumulate((piece, piece + c_step), a + row * a_m, rights)
-
-
-def _contract(shape: ProductShape, left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
-    """total + left @ right. Outside the product the vectors are flat, or loops would shuffle."""
-
-    def matrix(value: ir.Value, rows: int, columns: int) -> ir.Value:
-        return vector.shape_cast(ir.VectorType.get([rows, columns], value.type.element_type), value)
-
-    m, n, k = (ir.AffineDimExpr.get(position) for position in range(3))
-    maps = [ir.AffineMapAttr.get(ir.AffineMap.get(3, 0, axes)) for axes in ([m, k], [k, n], [m, n])]
-    iterators = [
-        ir.Attribute.parse(f"#vector.iterator_type<{kind}>")
-        for kind in ("parallel", "parallel", "reduction")
-    ]
-    operands = matrix(left, shape.rows, BLOCK), matrix(right, BLOCK, shape.columns)
-    before = matrix(total, shape.rows, shape.columns)
-    after = vector.contract(before.type, *operands, before, maps, ir.ArrayAttr.get(iterators))
-    return vector.shape_cast(total.type, after)
-
-
 def unblock(variant: str, dst: Index, count: Index) -> None:
     """Zips neighbouring strips, row by row, until one strip is left."""
     columns = PRODUCT_SHAPES[dst.code.target.name][variant].columns
     for n in count.each():
-        piece = dst + n * _PIECE_BYTES
+        piece = dst + n * PIECE_BYTES
         vectors, width = piece.load_lanes(BLOCK), columns
         while width < LANES:
             vectors, width = _zip_strips(vectors, width), 2 * width

@@ -115,7 +115,9 @@ class Assembler:
         self._add(set_register(loop.register, loop.times)._replace(requests=sum(first)))
         start, self._open = self.position, None
         self.add(loop.body[len(first) : len(loop.body) - len(last)])
-        self._add(Instruction(Control.REPEAT, (loop.register,), (start,), requests=sum(first + last)))
+        self._add(
+            Instruction(Control.REPEAT, (loop.register,), (start,), requests=sum(first + last))
+        )
 
     def branch_from_column(self, column: int) -> int:
         """Starts a jump that the cores of this column and beyond take. `land` ends it."""
@@ -138,7 +140,9 @@ class Assembler:
         operation, requests = instruction.operation, instruction.requests << isa.REQUEST_SHIFT
         if operation is Control.PASS and self._open is not None:
             # A ring is released before it is acquired, and each at most once.
-            clashes = requests | (requests * isa.ACQUIRE if instruction.requests & isa.RELEASES else 0)
+            clashes = requests | (
+                requests * isa.ACQUIRE if instruction.requests & isa.RELEASES else 0
+            )
             if not self._fields[self._open] & clashes:
                 self._fields[self._open] |= requests
                 return

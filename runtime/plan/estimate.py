@@ -24,7 +24,7 @@ WAVE_CYCLES, COLUMN_CYCLES = 6000, 3500  # For the firmware to set up a wave, an
 OVERLAP = 0.25  # Resources work side by side, but not perfectly: the others count this much.
 
 # Cycles for one block of a product, and for one vector of the dearer elementwise functions.
-BLOCK_CYCLES = {"npu1": {"bf16": 4, "i8": 2}, "npu2": {"bf16": 20, "i8": 1, "bfp16": 2}}
+BLOCK_CYCLES = {"npu1": {"bf16": 4, "i8": 2.5}, "npu2": {"bf16": 21, "i8": 1.3, "bfp16": 2}}
 GEMV_CYCLES = {"npu1": 16, "npu2": 10}  # For 32 packed weights and one row.
 VECTOR_CYCLES = {"add": 2, "sub": 2, "copy": 1, "where": 3, "mul": 20, "maximum": 6, "minimum": 6}
 OTHER_VECTOR_CYCLES, UNPACK_CYCLES, TRANSCENDENTAL_CYCLES = 6, 8, 100
@@ -68,7 +68,9 @@ def estimate(tiling: Tiling) -> Estimate:
     for index, node in enumerate(nest.routine.transfers):
         ring, varies = tiling.ring(index), node in nest.routine.varying
         repeats = passes if varies and node.op == "load" else 1
-        streams[ring] += ring.slot_bytes * (steps * repeats if varies else 1)
+        streams[ring] += (
+            _slots(tiling, index) * ring.slot_bytes * (steps * repeats if varies else 1)
+        )
         shapes.add((ring, varies))
         ddr += _traffic(tiling, index, counts) * repeats * (_band_share(tiling) if varies else 1)
     simple = (
@@ -82,6 +84,15 @@ def estimate(tiling: Tiling) -> Estimate:
     issue = max(waves, 1) * (WAVE_CYCLES + COLUMN_CYCLES * columns)
     times = (rounds * busy, ddr / DDR_BYTES[target.name], issue)
     return Estimate(max(times) + OVERLAP * (sum(times) - max(times)), rows * columns)
+
+
+def _slots(tiling: Tiling, index: int) -> int:
+    """How many slots an operand's tile takes."""
+    if not tiling.arrives_in_strips(index):
+        return 1
+    layout, element = tiling.nest.layouts[index], tiling.nest.routine.transfers[index].dtype.size
+    size = math.prod(tiling.tiles[loop] for loop in layout[:2] if loop != NO_LOOP) * element
+    return ceil_div(size, ROW_RING.slot_bytes)
 
 
 def _passes(tiling: Tiling) -> int:

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-from npuc.dialect.isa import BLOCK, GROUP, LANES, VECTOR_BYTES
+from npuc.dialect.isa import BLOCK, GROUP, LANES, PIECE_BYTES, VECTOR_BYTES
 from npuc.runtime.plan.code import Pointer
 from npuc.runtime.plan.views import ceil_div, round_up
 from npuc.runtime.plan.workspace import COPY, Tile, Workspace
 
 BF16_BYTES = 2
-PIECE_BYTES = BLOCK * VECTOR_BYTES  # Of an accumulator: 8 rows of 16 columns.
 
 
 class Panels(NamedTuple):

@@ -46,7 +46,9 @@ def lower_intrinsic(e: Emitter, op: Operation) -> Any:
     for pattern, lowering in _INTRINSICS.items():
         if re.fullmatch(pattern, name):
             result = lowering(e, op)
-            return e.builder.bitcast(result, llvm_type(op.result.type)) if result is not None else None
+            return (
+                e.builder.bitcast(result, llvm_type(op.result.type)) if result is not None else None
+            )
     raise unsupported(op, f"{callee} on {e.mode.target.name}")
 
 

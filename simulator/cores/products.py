@@ -105,7 +105,9 @@ def block_float_product(builder: Any, x: Sequence[Any], y: Sequence[Any], total:
         return builder.fmul(whole, pick(builder, lanes.block_units(builder, exponents), blocks))
 
     turned = pick(builder, y[0], [c * size + r for r, c in zip(rows, columns, strict=True)])
-    return _wide_product(builder, values(x[0], x[1], rows), values(turned, y[1], columns), total, size)
+    return _wide_product(
+        builder, values(x[0], x[1], rows), values(turned, y[1], columns), total, size
+    )
 
 
 def _doubled_row(builder: Any, y: Any, k: int) -> Any:

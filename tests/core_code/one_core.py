@@ -13,10 +13,10 @@ from npuc.dialect.aie.ops import Channel, LockAction, Transfer
 from npuc.dialect.aie.text import configuration_text
 from npuc.dialect.context import new_context
 from npuc.dialect.dtypes import Array
-from npuc.dialect.isa import family_of
+from npuc.dialect.isa import WIDEST, family_of, widened
 from npuc.dialect.mlir import arith, ir, memref, scf
 from npuc.dialect.skeleton import MEMORY_BYTES, STACK_BYTES
-from npuc.dialect.target import FIRST_CORE_ROW, SHIM_ROW, TARGETS, WORD, Direction
+from npuc.dialect.target import FIRST_CORE_ROW, SHIM_ROW, TARGETS, WORD, Direction, Target
 from npuc.passes.core.library import emit_functions, tile_functions
 from npuc.passes.core.sequencer import select_nearest_even
 from npuc.runtime.commands import Command, PatchAddress, PushTask, Sync, WriteDescriptor
@@ -28,10 +28,21 @@ DATA = 128  # The first address that is free for operands.
 _CALL = 16  # The word that holds the function's number. Its parameters follow.
 
 
+def function_names(target: Target) -> tuple[str, ...]:
+    """Every plain function, and the wide versions of those that have code of their own."""
+    names = tuple(tile_functions(target))
+    own = [name for name in names if name.startswith(("mma", "arrange", "panels.round"))]
+    return (
+        *names,
+        *(widened(name, WIDEST) for name in own),
+        *(widened(n, 2) for n in own if "mma" in n),
+    )
+
+
 @cache
 def configuration(target_name: str) -> Configuration:
     target = TARGETS[target_name]
-    names = tuple(tile_functions(target))
+    names = function_names(target)
     with new_context(), ir.Location.unknown():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):

@@ -6,14 +6,14 @@ import shutil
 from collections import Counter
 
 import pytest
-from core_code.one_core import configuration
+from core_code.one_core import configuration, function_names
 
 from npuc.dialect.aie import ops
 from npuc.dialect.context import new_context
 from npuc.dialect.mlir import PassManager, ir
 from npuc.dialect.target import TARGETS, Target
 from npuc.passes.core.library import emit_functions, tile_functions
-from npuc.runtime.toolchain.acceptance import core_problems, find_opt, optimised, real_llvm_ir
+from npuc.runtime.toolchain.acceptance import core_problems, find_opt, optimised, real_outputs
 from npuc.runtime.toolchain.sizes import function_bodies
 from npuc.runtime.toolchain.tools import find_aiecc
 
@@ -32,7 +32,7 @@ _LOWERS_TO = {
 
 @pytest.fixture
 def llvm_ir(target: str) -> str:
-    return real_llvm_ir(configuration(target).text, find_aiecc())
+    return real_outputs(configuration(target).text, find_aiecc())[0]
 
 
 def problems(llvm_ir: str, target: str) -> list[str]:
@@ -75,7 +75,7 @@ def _operation_counts(target: Target) -> dict[str, Counter[str]]:
     with new_context(), ir.Location.unknown():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
-            emit_functions(tile_functions(target), target)
+            emit_functions(function_names(target), target)
         PassManager.parse("builtin.module(cse)").run(module.operation)
         return {
             ops.symbol(function): Counter(

@@ -11,6 +11,7 @@ from ml_dtypes import bfloat16
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.isa import WIDEST, widened
 from npuc.dialect.skeleton import MEMORY_BYTES
 from npuc.dialect.target import NPU1, PROGRAM_BYTES, TARGETS
 from npuc.passes.core.footprint import program_bytes
@@ -164,7 +165,10 @@ def test_panels_round_or_split(target: str) -> None:
     x[0, :7] = np.inf, -np.inf, np.nan, 0, 3.4028235e38, -3.4028235e38, 1 + 2.0**-8
     finite = np.isfinite(x)
     with np.errstate(over="ignore"):
-        np.testing.assert_array_equal(_panels(target, "round", x), x.astype(bfloat16).astype(float))
+        for part in ("round", "round.x4"):
+            np.testing.assert_array_equal(
+                _panels(target, part, x), x.astype(bfloat16).astype(float)
+            )
     high, middle, low = (_panels(target, part, x) for part in ("high", "middle", "low"))
     np.testing.assert_array_equal(high + middle + low, x)
     np.testing.assert_array_equal(_panels(target, "finite", x), np.where(finite, high, 0))
@@ -174,7 +178,7 @@ def test_panels_round_or_split(target: str) -> None:
 
 
 def _place(
-    target: str, memory: Array, address: int, operand: str, type_: str, matrix: Array
+    target: str, memory: Array, address: int, operand: str, type_: str, matrix: Array, wide: bool
 ) -> tuple[Array, int, int]:
     """Stores a matrix as arranged panels. Gives the strides of its rows' and columns' blocks."""
     stored = matrix.T if operand.endswith("t") else matrix
@@ -186,33 +190,39 @@ def _place(
     strips[:] = stored.reshape(rows, -1, 8).transpose(1, 0, 2).reshape(strips.shape)
     if name := arrange_function(operand, type_, TARGETS[target]):
         extent = {"outer": columns // 8, "inner": rows // 8, "outer_stride": strip}
-        memory = run_function(target, name, memory, dst=address, **extent)
+        memory = run_function(
+            target, widened(name, WIDEST if wide else 1), memory, dst=address, **extent
+        )
     return (memory, strip, block) if operand.endswith("t") else (memory, block, strip)
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 4, 1), (3, 8, 5)])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 2, 1), (3, 6, 5), (2, 4, 8), (2, 4, 11)])
+@pytest.mark.parametrize("width", [1, 2, WIDEST])
 @pytest.mark.parametrize(("left", "right"), [("a", "b"), ("at", "bt")])
 @pytest.mark.parametrize(
     ("name", "type_"),
     [("npu1", "bf16"), ("npu1", "i8"), ("npu2", "bf16"), ("npu2", "i8"), ("npu2", "bfp16")],
 )
 def test_products_accumulate(
-    name: str, type_: str, left: str, right: str, m: int, n: int, k: int
+    name: str, type_: str, left: str, right: str, width: int, m: int, n: int, k: int
 ) -> None:
     """The operands are small integers, so every variant is exact."""
     narrow, wide, limit = (np.int8, np.int32, 128) if type_ == "i8" else (bfloat16, np.float32, 32)
     random, memory = np.random.default_rng(0), noise()
     a, b = (random.integers(-limit, limit, (8 * x, 8 * y)) for x, y in ((m, k), (k, n)))
-    memory, a_m, a_k = _place(name, memory, A, left, type_, a.astype(narrow))
-    memory, b_k, b_n = _place(name, memory, B, right, type_, b.astype(narrow))
+    memory, a_m, a_k = _place(name, memory, A, left, type_, a.astype(narrow), width > 1)
+    memory, b_k, b_n = _place(name, memory, B, right, type_, b.astype(narrow), width > 1)
     tile = (8 * m, n // 2, 16), (64, 512 * m, 4)
     at(memory, DST, wide, *tile)[:] = 0
     expected = memory.copy()
     at(expected, DST, wide, *tile)[:] = (2 * a @ b).reshape(tile[0])
     operands = {"a": A, "b": B, "a_m": a_m, "a_k": a_k, "b_n": b_n, "b_k": b_k}
     operands |= {"c": DST, "c_step": 512 * m}
+    function = widened(f"mma.{type_}", width)
     for _ in range(2):
-        memory = run_function(name, f"mma.{type_}", memory, m=m, n=n // 2, k=k, **operands)
+        memory = run_function(name, function, memory, m=m, n=n // 2, k=k, **operands)
+    spare = slice(DST + 256 * m * n, DST + 256 * m * (n + n % 4))
+    expected[spare] = memory[spare]
     check(name, f"unblock.{type_}", memory, expected, dst=DST, count=m * n // 2)
 
 
