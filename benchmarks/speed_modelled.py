@@ -139,12 +139,13 @@ def modelled_rows(with_models):
             for seconds in (counts.modelled_seconds, total.roofline_seconds)
         )
         value = float(theirs["value"]) / (1e3 if theirs["unit"] == "us" else 1)
+        source = theirs["source"] if "arXiv" in theirs["source"] else theirs["source"].split()[0]
         met = ours >= row.goal if row.work else ours <= row.goal
         yield (
             row.name,
             row.machine,
             f"{ours:,.4g} {row.unit}",
-            f"{value:,.4g} ({row.published}: {theirs['source'] if 'arXiv' in theirs['source'] else theirs['source'].split()[0]})",
+            f"{value:,.4g} ({row.published}: {source})",
             f"{roofline:,.5g}" if roofline > 9999 else f"{roofline:,.4g}",
             f"{row.goal:,g}: {'met' if met else 'not met'}",
             f"{total.limit}, {total.busy.get(total.limit, 0) / total.seconds:.0%} busy",
