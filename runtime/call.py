@@ -170,28 +170,26 @@ class FirstCall(Call):
         recording.pinned.update(slot for view in recording.results for slot, _ in view.terms)
         return recording
 
-    def _element(self, view: View) -> int:
+    def _element(self, view: View) -> int | None:
         self.recording.reusable = False
         storage = view.storage
-        if any(
-            a.storage.root is storage.root for job in self._tracer.jobs for a in job.launch.writes
-        ):
+        if self._tracer.will_write(storage):
             self._flush(self._tracer.live() | {storage.root}, run=True)
-        if storage not in self._contents:
-            index = next(
-                (i for i, v in self.recording.copied.items() if v.storage is storage), None
-            )
-            if index is not None and self._scratch is None:
+        index = next((i for i, v in self.recording.copied.items() if v.storage is storage), None)
+        if index is not None and self._scratch is None:
+            if storage not in self._contents:
                 array = np.asarray(self._arguments[index])
                 self._contents[storage] = packed(array, self.recording.copied[index])
-            else:
-                if not calls_run() and first_unwritten(self._buffer(view), view) is not None:
-                    return 0  # The device would have computed it.
-                self._contents[storage] = self._buffer(view).read(storage.start, storage.size)
+        elif not self._planner.is_placed(storage.root):
+            return None
+        elif first_unwritten(self._buffer(view), view) is not None:
+            return None if calls_run() else 0  # The device would have computed it.
+        elif storage not in self._contents:
+            self._contents[storage] = self._buffer(view).read(storage.start, storage.size)
         return int(elements(self._contents[storage], view, view.offset).item())
 
     def _flush(self, live: set[Storage], run: bool) -> None:
-        jobs, self._tracer.jobs = self._tracer.jobs, []
+        jobs = self._tracer.take_jobs()
         written = {access.storage for job in jobs for access in job.launch.writes}
         copied = self.recording.copied.items()
         self.recording.written.update(i for i, view in copied if view.storage in written)

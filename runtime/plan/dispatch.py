@@ -94,8 +94,11 @@ class Planner:
     def scratch_bytes(self) -> int:
         return self._arena.extent
 
+    def is_placed(self, storage: Storage) -> bool:
+        return storage.buffer is not None or storage in self._placed
+
     def place(self, storage: Storage) -> None:
-        if storage.buffer is None and storage not in self._placed:
+        if not self.is_placed(storage):
             address = self._arena.take(storage.size)
             if address is None:
                 raise NpuError(

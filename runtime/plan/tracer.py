@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from npuc.dialect.routine import NO_LOOP
@@ -15,8 +16,9 @@ from npuc.runtime.plan.program import Program
 from npuc.runtime.plan.spreading import Iteration, spread
 from npuc.runtime.plan.views import Storage, View, allocate
 
-# Gives the one element of a view, having run as much of the jobs so far as that needs.
-ElementReader = Callable[[View], int]
+# Gives the one element of a view, having run as much of the jobs so far as that needs. None
+# stands for one that nothing has written.
+ElementReader = Callable[[View], int | None]
 
 
 class Tracer(Evaluator):
@@ -29,7 +31,7 @@ class Tracer(Evaluator):
     def __init__(self, program: Program, read_element: ElementReader) -> None:
         super().__init__()
         self._program, self._read_element = program, read_element
-        self.jobs: list[Job] = []
+        self._jobs: list[Job] = []
         self.pinned: set[Slot] = set()
         self.integers: dict[Slot, int] = {}  # The variables, and what they are computed from.
         self._iterations: list[Iteration] = []  # Those of independent loops that are in progress.
@@ -42,10 +44,25 @@ class Tracer(Evaluator):
 
     def live(self) -> set[Storage]:
         """The storages that the rest of the program may need."""
-        found = {value.storage for value in self.values.values() if isinstance(value, View)}
-        for job in (job for iteration in self._iterations for job in iteration.jobs):
-            found.update(access.storage for access in job.launch.accesses)
-        return {storage.root for storage in found}
+        return {value.storage.root for value in self.values.values() if isinstance(value, View)}
+
+    def will_write(self, storage: Storage) -> bool:
+        """Whether a job that has not been taken yet writes the storage."""
+        waiting = chain(self._jobs, *(iteration.jobs for iteration in self._iterations))
+        return any(a.storage.root is storage.root for job in waiting for a in job.launch.writes)
+
+    def take_jobs(self) -> list[Job]:
+        """All jobs so far, in order.
+
+        Loops in progress give theirs up too, and their storages, which are about to get addresses
+        and so can no longer be laid side by side.
+        """
+        jobs, self._jobs = self._jobs, []
+        for iteration in self._iterations:
+            jobs += iteration.jobs
+            iteration.jobs.clear()
+            iteration.storages.clear()
+        return jobs
 
     def apply(self, node: Node, shape: Shape, inputs: list[Any]) -> Any:
         self._pin(node.sizes)
@@ -82,7 +99,7 @@ class Tracer(Evaluator):
         self.pinned.update(self._program.variables.intersection(slots))
 
     def _add(self, job: Job) -> None:
-        (self._iterations[-1].jobs if self._iterations else self.jobs).append(job)
+        (self._iterations[-1].jobs if self._iterations else self._jobs).append(job)
 
     def _allocated(self, view: View) -> View:
         if self._iterations:
@@ -115,7 +132,10 @@ class Tracer(Evaluator):
         if not all(0 <= at < size for at, size in zip(position, view.shape, strict=True)):
             raise node.error(f"index {position} is out of range for the shape {list(view.shape)}")
         ones = [1] * len(position)
-        return self._read_element(view.sliced(position, ones, ones))
+        element = self._read_element(view.sliced(position, ones, ones))
+        if element is None:
+            raise node.error(f"element {position} of this tensor is used before it is written")
+        return element
 
     def _launch(self, node: Node, buffer: View, operands: list[Any]) -> tuple[()]:
         step, rank = node.attributes["step"], len(buffer.shape)
