@@ -79,9 +79,7 @@ def _is_weight(value: object) -> bool:
 
 def _decompositions() -> dict[Any, Any]:
     """torch's rewrites into simpler operators, for those that have no meaning of their own here."""
-    aten = torch.ops.aten
-    more = [aten.native_group_norm, aten._native_batch_norm_legit_no_training, aten.var_mean]
-    table = {**core_aten_decompositions(), **get_decompositions(more)}
+    table = {**core_aten_decompositions(), **get_decompositions([torch.ops.aten.native_group_norm])}
     return {
         operator: rewrite
         for operator, rewrite in table.items()

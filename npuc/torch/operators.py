@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import npuc as npu
+from npuc.torch import layers
 
 Meaning = Callable[..., Any]
 
@@ -70,6 +71,12 @@ MEANINGS: dict[str, Meaning] = {
     "aten.amin": lambda x, dim=(), keepdim=False: npu.min(x, dim or None, keepdim),
     "aten.max.default": npu.max,
     "aten.min.default": npu.min,
+    "aten.linear.default": layers.linear,
+    "aten.native_layer_norm": layers.layer_norm,
+    "aten._native_batch_norm_legit_no_training": layers.batch_norm,
+    "aten._scaled_dot_product_flash_attention_for_cpu": layers.attention,
+    "aten._native_multi_head_attention": layers.multi_head_attention,
+    "aten._transformer_encoder_layer_fwd": layers.encoder_layer,
 }
 
 # These are told the dtype of their result, by keyword, even where the graph leaves it out.
@@ -99,8 +106,8 @@ def _above(x: Any, diagonal: Any) -> Any:
     return npu.arange(x.shape[-1]) >= npu.arange(x.shape[-2])[:, None] + diagonal
 
 
-def _along(x: Any, dim: int, index: Any) -> Any:
-    return x[(*[slice(None)] * (dim % x.ndim), index)]
+def _at(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * (dim % x.ndim), index)
 
 
 @_means("aten.alias", "aten.clone", "aten.lift_fresh_copy")
@@ -141,11 +148,6 @@ def _addmm(bias: Any, x: Any, y: Any, beta: Any = 1, alpha: Any = 1) -> Any:
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
 
 
-@_means("aten.linear.default")
-def _linear(x: Any, weight: Any, bias: Any) -> Any:
-    return _addmm(bias, x, weight.T)
-
-
 @_means("aten.unsqueeze")
 def _unsqueeze(x: Any, dim: int) -> Any:
     return x[(*[slice(None)] * (dim % (x.ndim + 1)), None)]
@@ -181,21 +183,43 @@ def _from_start(index: Any, size: Any) -> Any:
 
 @_means("aten.select.int")
 def _select(x: Any, dim: int, index: Any) -> Any:
-    return _along(x, dim, _from_start(index, x.shape[dim]))
+    return x[_at(x, dim, _from_start(index, x.shape[dim]))]
 
 
-@_means("aten.slice.Tensor")
-def _slice(x: Any, dim: int = 0, start: Any = None, stop: Any = None, step: int = 1) -> Any:
+def _range(x: Any, dim: int = 0, start: Any = None, stop: Any = None, step: int = 1) -> Any:
     if isinstance(stop, int) and stop >= 2**62:  # How torch writes "to the end".
         stop = None
     size = x.shape[dim]
-    return _along(x, dim, slice(_from_start(start, size), _from_start(stop, size), step))
+    return _at(x, dim, slice(_from_start(start, size), _from_start(stop, size), step))
+
+
+@_means("aten.slice.Tensor")
+def _slice(x: Any, *bounds: Any) -> Any:
+    return x[_range(x, *bounds)]
+
+
+@_means("aten.slice_scatter")
+def _replace_slice(x: Any, part: Any, *bounds: Any) -> Any:
+    result = x.copy()
+    result[_range(x, *bounds)] = part
+    return result
+
+
+@_means("aten.constant_pad_nd")
+def _pad(x: Any, counts: list[Any], value: Any = 0) -> Any:
+    for position, count in enumerate(counts):
+        axis = x.ndim - 1 - position // 2
+        assert isinstance(count, int) and count >= 0, "npuc pads only by static counts from 0 up"
+        if count:
+            border = npu.full([*x.shape[:axis], count, *x.shape[axis + 1 :]], value, x.dtype)
+            x = npu.concatenate([x, border] if position % 2 else [border, x], axis)
+    return x
 
 
 @_means("aten.split_with_sizes")
 def _split(x: Any, sizes: list[Any], dim: int = 0) -> Any:
     starts = [sum(sizes[:n]) for n in range(len(sizes) + 1)]
-    return [_along(x, dim, slice(starts[n], starts[n + 1])) for n in range(len(sizes))]
+    return [x[_at(x, dim, slice(starts[n], starts[n + 1]))] for n in range(len(sizes))]
 
 
 @_means("aten.index.Tensor")
@@ -235,6 +259,11 @@ def _variance(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = F
     return npu.sum(centred * centred, axes, keepdim) / npu.maximum(count, 0)
 
 
+@_means("aten.var_mean.correction")
+def _moments(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return _variance(x, dim, correction, keepdim), npu.mean(_as(x, npu.f32), dim or None, keepdim)
+
+
 @_means("aten._softmax")
 def _softmax(x: Any, dim: int, half_to_float: bool) -> Any:
     return npu.softmax(_as(x, npu.f32) if half_to_float else x, dim)
@@ -249,36 +278,3 @@ def _safe_softmax(x: Any, dim: int, dtype: Any = None) -> Any:
 def _log_softmax(x: Any, dim: int, half_to_float: bool) -> Any:
     shifted = _as(x, npu.f32) - npu.max(x, dim, keepdims=True)
     return shifted - npu.log(npu.sum(npu.exp(shifted), dim, keepdims=True))
-
-
-@_means("aten.native_layer_norm")
-def _layer_norm(x: Any, shape: list[Any], weight: Any, bias: Any, eps: float) -> Any:
-    wide, axes = _as(x, npu.f32), list(range(-len(shape), 0))
-    mean = npu.mean(wide, axes, keepdims=True)
-    centred = wide - mean
-    scale = npu.rsqrt(npu.mean(centred * centred, axes, keepdims=True) + eps)
-    result = centred * scale if weight is None else centred * scale * weight
-    return result if bias is None else result + bias, mean, scale
-
-
-@_means("aten._scaled_dot_product_flash_attention_for_cpu")
-def _attention(
-    q: Any,
-    k: Any,
-    v: Any,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    attn_mask: Any = None,
-    scale: float | None = None,
-) -> Any:
-    """Unlike the library's, torch's causal mask aligns the first query with the first key."""
-    assert dropout_p == 0, "npuc has no dropout"
-    k, v = [npu.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v)]
-    scores = npu.matmul(q, k.mT, out_dtype=npu.f32)
-    scores = scores * (q.shape[-1] ** -0.5 if scale is None else scale)
-    if attn_mask is not None:
-        scores = scores + attn_mask
-    if is_causal:
-        visible = npu.arange(k.shape[2]) <= npu.arange(q.shape[2])[:, None]
-        scores = npu.where(visible, scores, -math.inf)
-    return npu.softmax(scores).astype(q.dtype) @ v, None

@@ -75,6 +75,8 @@ def layouts(x, y, ids):
         torch.stack(x.split([2, 2, 2], 1)),
         x[ids] + x.index_select(0, ids.abs()) + F.embedding(ids.abs(), y),
         x.triu(1) + y.tril(-1),
+        F.pad(x, (1, 2, 0, 1), value=3),
+        x.slice_scatter(y[:, :2], 1, 1, 5, 2),
         x.flatten()[: x.shape[0] * 2] + torch.arange(x.shape[0] * 2),
     )
 
@@ -120,6 +122,31 @@ def test_operators_mean_what_they_do_in_torch(function, interpreted):
             torch._dynamo.maybe_mark_dynamic(args[1], 0)
             torch.testing.assert_close(run(*args), function(*args), rtol=1e-5, atol=2e-5)
     assert len(split.kernels) == 1
+
+
+class Layers(torch.nn.Module):
+    """In eval mode, torch runs each of these as one fused operator."""
+
+    def __init__(self):
+        super().__init__()
+        encoder = torch.nn.TransformerEncoderLayer
+        self.first = encoder(8, 2, 12, batch_first=True)
+        self.second = encoder(8, 2, 12, activation="gelu", batch_first=True, norm_first=True)
+        self.attention = torch.nn.MultiheadAttention(8, 2, batch_first=True)
+        self.norm = torch.nn.BatchNorm1d(5)
+        for tensor in (*self.parameters(), self.norm.running_mean, self.norm.running_var):
+            torch.nn.init.uniform_(tensor, 0.1 if tensor.ndim == 1 else -0.5, 0.5)
+
+    def forward(self, x, future, padding):
+        x = self.second(self.first(self.norm(x), future), src_key_padding_mask=padding)
+        return *self.attention(x, x, x), self.attention(x, x, x, need_weights=False)[0]
+
+
+@torch.inference_mode()
+def test_the_layers_of_torch_nn(interpreted):
+    model, future = Layers().eval(), torch.ones(5, 5, dtype=torch.bool).triu(1)
+    args = torch.randn(2, 5, 8), future, future[[2, 4]]
+    torch.testing.assert_close(compiled(model, strict=True)(*args), model(*args))
 
 
 def mixed(x, counts):
