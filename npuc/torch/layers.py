@@ -95,7 +95,7 @@ def encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     up, down, (mask, mask_type) = rest[11:13], rest[13:15], [*rest[15:], None, None][:2]
 
     def attend(x: Any) -> Any:
-        arguments = [x, x, x, width, heads, *projections, mask, False, False, mask_type]
+        arguments: list[Any] = [x, x, x, width, heads, *projections, mask, False, False, mask_type]
         return multi_head_attention(*arguments)[0]
 
     def feed_forward(x: Any) -> Any:

@@ -40,7 +40,7 @@ class Weights:
 
 def _checksum(tensor: Any) -> int:
     array = host_arrays.as_array("weight", tensor)
-    return zlib.crc32(array.ravel(order="K").view(np.uint8))
+    return zlib.crc32(array.ravel(order="K").view(np.uint8).data)
 
 
 WEIGHTS = Weights()  # One for the process, since the graphs of one model share its weights.
