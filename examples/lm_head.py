@@ -33,6 +33,7 @@ def stands_for(array, format):
 
 
 def run(options):
+    meshes = [npu.Mesh(*shape) for shape in options.mesh or MESHES]
     weight = head_weight(options)
     x = np.random.default_rng(1).standard_normal((1, 1, 32, weight.shape[1])).astype(npu.bf16)
     unquantised = x.astype(np.float32) @ weight.astype(np.float32).T
@@ -40,8 +41,8 @@ def run(options):
     expected = rounded_x.astype(np.float64) @ rounded_w.T
     bound = ELEMENT_BOUND * (abs(rounded_x) @ abs(rounded_w).T)
 
-    for shape in options.mesh or MESHES:
-        mesh = npu.Mesh(*shape)
+    while meshes:
+        mesh = meshes.pop(0)  # Its devices' memory goes with it.
         with npu.profile() as profile:
             head = npu.kernels.LMHead(
                 weight,

@@ -5,6 +5,7 @@ that importing one part of the package, such as the simulator, does not import t
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -25,3 +26,8 @@ else:
 
     def __dir__() -> list[str]:
         return [*__getattr__("__all__"), *_LIBRARIES]
+
+
+if "PMI_SIZE" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ:
+    # Under mpiexec, a rank may fail before it makes its mesh, and the others would wait for ever.
+    importlib.import_module("npuc.runtime.ranks").end_job_on_failure()

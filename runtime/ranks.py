@@ -7,6 +7,7 @@ Here an uncaught exception aborts the job, and so does a rank that leaves while 
 import atexit
 import importlib
 import os
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -33,8 +34,7 @@ class World:
         self._mpi, self._communicator = mpi, mpi.COMM_WORLD.Dup()
         self.rank: int = self._communicator.Get_rank()
         self.size: int = self._communicator.Get_size()
-        self._report = sys.excepthook
-        sys.excepthook = self._fail
+        end_job_on_failure()
         atexit.register(self._leave)
 
     def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
@@ -45,27 +45,45 @@ class World:
                 raise NpuError(f"rank {rank} ended while the mesh still needed it")
         return incoming
 
-    def _fail(
-        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
-    ) -> None:
-        try:
-            self._report(kind, error, trace)
-        finally:
-            self._abort(f"rank {self.rank} of {self.size} failed")
-
     def _leave(self) -> None:
         """Meets the others' next exchange, which in a job that went well is their own leaving."""
         if not self._mpi.Is_finalized():
             incoming = self._communicator.alltoall([_LEAVING] * self.size)
             if not all(isinstance(entry, str) for entry in incoming):
-                self._abort(f"rank {self.rank} ended while the mesh still needed it")
+                _abort("ended while the mesh still needed it")
 
-    def _abort(self, reason: str) -> None:
-        if self.size > 1 and not self._mpi.Is_finalized():
-            sys.stdout.flush()
-            print(f"npuc: {reason}, so the job ends", file=sys.stderr, flush=True)
-            time.sleep(_DRAIN_SECONDS)
-            self._mpi.COMM_WORLD.Abort(1)
+
+@cache
+def end_job_on_failure() -> None:
+    """From now on an uncaught exception ends every rank, even before there is a mesh."""
+    report = sys.excepthook
+
+    def fail(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        try:
+            report(kind, error, trace)
+        finally:
+            _abort("failed")
+
+    sys.excepthook = fail
+
+
+def _abort(what: str) -> None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is not None and mpi.Is_initialized():
+        if not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
+            _announce(mpi.COMM_WORLD.Get_rank(), what)
+            mpi.COMM_WORLD.Abort(1)
+    elif os.environ.get("PMI_SIZE", "1") != "1":
+        # MPICH's launcher overlooks the exit status of a rank that never joined, but not a signal.
+        _announce(os.environ.get("PMI_RANK", "?"), what)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _announce(rank: int | str, what: str) -> None:
+    sys.stdout.flush()
+    print(f"npuc: rank {rank} {what}, so the job ends", file=sys.stderr, flush=True)
+    time.sleep(_DRAIN_SECONDS)
 
 
 @cache

@@ -1,5 +1,6 @@
 """What test_mesh.py runs on each rank: ROWS COLUMNS, and then a folder or a way to fail."""
 
+import os
 import sys
 
 import numpy as np
@@ -15,6 +16,8 @@ def results(mesh):
 
 
 def main(rows, columns, action):
+    if os.environ.get("PMI_RANK") == "1" and action == "raise early":
+        raise RuntimeError("this rank never makes its mesh")
     mesh = npu.Mesh(int(rows), int(columns))
     if mesh.rank == 1 and action == "raise":
         raise RuntimeError("this rank fails")

@@ -90,7 +90,8 @@ def test_ranks_give_what_one_process_gives(shape, tmp_path):
     ("arguments", "message"),
     [
         ((2, 2, "unused"), "a 2x2 mesh needs 4 MPI ranks, one for each device, but this job has 2"),
-        ((1, 2, "raise"), "rank 1 of 2 failed"),
+        ((1, 2, "raise"), "rank 1 failed, so the job ends"),
+        ((1, 2, "raise early"), "rank 1 failed, so the job ends"),
         ((1, 2, "exit"), "rank 1 ended while the mesh still needed it"),
     ],
 )
