@@ -44,9 +44,9 @@ def flow_of(op: ir.OpView | None) -> Flow | None:
         case ops.BroadcastOp():
             return Flow([(op.source, _unexpanded(shape(op.source), shape(op.output)))])
         case ops.RepeatOp() | ops.ReduceOp() | ops.SoftmaxOp():
-            return _all_but(op.source, {op.axis.value})
+            return all_but(op.source, {op.axis.value})
         case ops.ViewOp():
-            return _all_but(op.source, set(cut_axes(op)))
+            return all_but(op.source, set(cut_axes(op)))
         case ops.ReshapeOp():
             return _unit_reshape(op)
         case ops.MatmulOp():
@@ -108,7 +108,8 @@ def _unexpanded(source: Shape, result: Shape) -> AxisMap:
     return tuple(None if old == 1 and new != 1 else axis for axis, (old, new) in pairs)
 
 
-def _all_but(source: ir.Value, fixed: set[int]) -> Flow:
+def all_but(source: ir.Value, fixed: set[int]) -> Flow:
+    """The flow of an op with one input, whose other axes run straight through."""
     axes = tuple(None if axis in fixed else axis for axis in range(source.type.rank))
     return Flow([(source, axes)], frozenset(fixed))
 

@@ -1,7 +1,9 @@
 """Arithmetic on sizes and offsets, which folds what is known at compile time."""
 
-from npuc.dialect.mlir import arith
+from npuc.dialect import ops
+from npuc.dialect.mlir import arith, ir
 from npuc.dialect.tensors import Size, constant_of, index, producer
+from npuc.passes.rewriting import same_block, users
 
 
 def add(a: Size, b: Size) -> Size:
@@ -36,3 +38,19 @@ def equal(a: Size, b: Size) -> bool:
     """Whether the two are known to be equal."""
     known = constant_of(a)
     return bool(a == b) or (known is not None and known == constant_of(b))
+
+
+def checked_equal(a: Size, b: Size, at: ir.OpView) -> bool:
+    """Whether an `npu.require` earlier in the block of `at` has found the two equal."""
+    a, b = (b, a) if isinstance(a, int) else (a, b)
+    return not isinstance(a, int) and any(
+        isinstance(check, ops.RequireOp)
+        and check.operands[0] == test.result
+        and same_block(check, at)
+        and check.is_before_in_block(at)
+        for test in users(a)
+        if isinstance(test, arith.CmpIOp)
+        and ir.IntegerAttr(test.predicate).value == arith.CmpIPredicate.eq
+        and equal(test.rhs if test.lhs == a else test.lhs, b)
+        for check in users(test.result)
+    )

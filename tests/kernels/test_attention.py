@@ -150,6 +150,9 @@ def test_rope_rotates_the_halves():
     assert largest_error(got, np.concatenate([turned.real, turned.imag], -1)) < 2e-6
 
 
+ANY_HEADS = npu.Tensor[[1, npu.DYNAMIC, npu.DYNAMIC, 64]]
+
+
 def by_hand(q, k, v):
     k, v = npu.repeat(k, 4, axis=1), npu.repeat(v, 4, axis=1)
     return npu.softmax(q @ k.swapaxes(-1, -2) * 0.125) @ v
@@ -158,6 +161,13 @@ def by_hand(q, k, v):
 def by_broadcasting(q, k, v):
     scores = q.reshape(1, 8, 4, 1, 64) @ k[:, :, None].swapaxes(-1, -2) * 0.125
     return (npu.softmax(scores) @ v[:, :, None]).reshape(1, 32, 1, 64)
+
+
+@npu.jit
+def by_head_counts(q: ANY_HEADS, k: ANY_HEADS, v: ANY_HEADS):
+    group = q.shape[1] // k.shape[1]
+    k, v = npu.repeat(k, group, axis=1), npu.repeat(v, group, axis=1)
+    return npu.softmax(q @ k.swapaxes(-1, -2) * 0.125) @ v
 
 
 def decode(kernel, target):
@@ -169,12 +179,19 @@ def decode(kernel, target):
 
 
 @pytest.mark.parametrize(
-    "kernel", [attention, npu.jit(by_hand), npu.jit(by_broadcasting)], ids=repr
+    "kernel", [attention, npu.jit(by_hand), npu.jit(by_broadcasting), by_head_counts], ids=repr
 )
 def test_decode_reads_the_cache_once(target, kernel):
     profile, traffic = decode(kernel, target)
     assert traffic <= 1.15
     assert profile.cores >= {"npu1": 12, "npu2": 24}[target]
+
+
+@pytest.mark.parametrize(("heads", "kv_heads"), [(6, 2), (3, 3), (5, 1), (0, 2)])
+def test_head_counts_that_only_the_call_knows(heads, kv_heads):
+    q, k, v = case(1, heads, kv_heads, 3, 70, 64)
+    got, wanted = by_head_counts(q, k, v), by_head_counts.reference(q, k, v)
+    np.testing.assert_allclose(got.astype(np.float32), wanted.astype(np.float32), atol=2**-6)
 
 
 def test_without_grouping_each_head_reads_it(monkeypatch, tmp_path):
