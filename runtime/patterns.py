@@ -188,4 +188,5 @@ def _may_be(annotation: Any, value: object) -> bool:
 
 def _names(wanted: list[Any]) -> str:
     shown = {Index: "an integer", Tensor: "a tensor", types.NoneType: "None"}
-    return " or ".join(shown.get(each) or getattr(each, "__name__", str(each)) for each in wanted)
+    names = (shown.get(each) or getattr(each, "__name__", str(each)) for each in wanted)
+    return " or ".join(dict.fromkeys(names))
