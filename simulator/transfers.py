@@ -21,6 +21,8 @@ def number_pairs(attribute: str | None) -> list[tuple[int, int]]:
 def mixed(
     static: Sequence[int], dynamic: Sequence[Value], value: Callable[[Value], int]
 ) -> list[int]:
+    if list(static).count(DYNAMIC) != len(dynamic):
+        raise ValueError("the dynamic sizes do not match the operands")
     rest = iter(dynamic)
     return [value(next(rest)) if number == DYNAMIC else number for number in static]
 

@@ -20,6 +20,7 @@ from npuc.simulator.text.attributes import Dense
 from npuc.simulator.text.tree import Block, Operation, Type, Value
 
 COUNTERS = ("macs", "vector_elements", "scalar_elements")
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, StopIteration)
 
 # A lowering gives the op's one result, or None if it has none or has defined them itself.
 Lowering = Callable[["Emitter", Operation], Any]
@@ -162,7 +163,7 @@ class Emitter:
                 self.settle_counts()
             try:
                 result = self.lowerings[op.name](self, op)
-            except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+            except _MALFORMED as error:
                 raise DesignError(f"{op.name} is malformed ({error!r})", op.line) from error
             if result is not None:
                 self.define(op.result, result)

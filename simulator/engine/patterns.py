@@ -88,6 +88,9 @@ def all_set(bits: U8, start: int, count: int) -> bool:
 
 
 def copy_bits(target: U8, to: int, source: U8, start: int, count: int) -> None:
+    if (to | start | count) & 7 == 0 and count > _BITS_AT_ONCE:
+        copy_bytes(target.at(to >> 3), source.at(start >> 3), count >> 3)
+        return
     groups = I64(target.address)
     while count > 0:
         taken = min(min(count, _BITS_AT_ONCE), 64 - (to & 63))

@@ -118,36 +118,29 @@ def _width(access: Access, pitch: int) -> int:
 
 def _compare_words(access: Access, count: int, other: Access, position: int) -> None:
     """Compares the next `count` words with those that `other` has moved from `position` on."""
-    if count == 0:
-        return
-    low = access.low + access.span
-    high = access.low
-    mine = access.done
-    while mine < access.done + count:
-        start = access.low + locate(access, mine)
-        run = run_left(access, mine, access.done + count)
-        low = min(low, start)
-        high = max(high, start + run)
-        mine += run
-    while position < other.done:
+    while count and position < other.done:
         start = other.low + locate(other, position)
         run = run_left(other, position, other.done)
-        if start < high and low < start + run:
-            word = _shared_word(access, count, start, start + run)
-            if word:
-                fail(access.agent, Fault.TRANSFER_RACE, access.address, other.address, word * WORD)
-                return
-        position += run
+        runs = 1
+        if run == other.run:  # Take what is left of the innermost loop at once.
+            runs = min(other.size0 - position // run % other.size0, (other.done - position) // run)
+        word = _shared_word(access, count, start, run, runs, other.stride0 if runs > 1 else run)
+        if word:
+            fail(access.agent, Fault.TRANSFER_RACE, access.address, other.address, word * WORD)
+            return
+        position += run * runs
 
 
-def _shared_word(access: Access, count: int, low: int, high: int) -> int:
+def _shared_word(access: Access, count: int, start: int, run: int, runs: int, stride: int) -> int:
+    """One of the access's next `count` words that lies in those evenly spaced runs, or 0."""
     position = access.done
     while position < access.done + count:
-        start = access.low + locate(access, position)
-        run = run_left(access, position, access.done + count)
-        if start < high and low < start + run:
-            return max(start, low)
-        position += run
+        low = access.low + locate(access, position)
+        length = run_left(access, position, access.done + count)
+        nearest = max(low - start - run + stride, 0) // stride  # The first to end after `low`.
+        if nearest < runs and start + nearest * stride < low + length:
+            return max(start + nearest * stride, low)
+        position += length
     return 0
 
 

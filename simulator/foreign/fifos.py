@@ -162,7 +162,9 @@ class _Lowering:
     def shared_end(self, fifo: _Fifo) -> int | None:
         """The end whose memory both cores reach, if the FIFO needs no DMA."""
         tiles, get = [self.tiles[operand] for operand in fifo.op.operands], fifo.op.attributes.get
-        shaped = number_pairs(get("dimensionsToStream", "") + get("dimensionsFromStreamPerConsumer", ""))
+        shaped = number_pairs(
+            get("dimensionsToStream", "") + get("dimensionsFromStreamPerConsumer", "")
+        )
         if len(tiles) != 2 or shaped or fifo.ends or get("via_DMA") or get("repeat_count"):
             return None
         for end, (home, other) in enumerate((tiles, tiles[::-1])):

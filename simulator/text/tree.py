@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 DYNAMIC = -(2**63)  # In a list of static numbers, the place of an operand.
@@ -135,9 +136,10 @@ class Operation:
 
     def segments(self) -> list[list[Value]]:
         """The operands in their variadic groups."""
-        operands = iter(self.operands)
-        sizes = self.attributes["operandSegmentSizes"]
-        return [[next(operands) for _ in range(size)] for size in sizes]
+        bounds = [0, *accumulate(self.attributes["operandSegmentSizes"])]
+        if bounds[-1] != len(self.operands) or bounds != sorted(bounds):
+            raise ValueError("operandSegmentSizes does not match the operands")
+        return [self.operands[start:stop] for start, stop in pairwise(bounds)]
 
     def __repr__(self) -> str:
         return f"<{self.name} at line {self.line}>"

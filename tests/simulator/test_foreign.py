@@ -8,6 +8,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import npuc as npu
+from npuc.cli import main
+from npuc.dialect.dtypes import Array
+from npuc.dialect.target import MEMTILE_ROW
+from npuc.simulator import stream
+from npuc.simulator.errors import DesignError, SimulatorFault
+from npuc.simulator.reader import read_design
+from npuc.simulator.registers import unpack_descriptor
 from simulator.handmade import (
     ADD_ONE,
     CORE,
@@ -21,15 +30,6 @@ from simulator.handmade import (
     one_core,
 )
 from simulator.test_samples import SAMPLES, sample
-
-import npuc as npu
-from npuc.cli import main
-from npuc.dialect.dtypes import Array
-from npuc.dialect.target import MEMTILE_ROW
-from npuc.simulator import stream
-from npuc.simulator.errors import DesignError, SimulatorFault
-from npuc.simulator.reader import read_design
-from npuc.simulator.registers import unpack_descriptor
 
 Place = tuple[int, int]
 DECLARED = f"func.func private @work({WORDS}, {WORDS})"
@@ -61,11 +61,13 @@ def test_a_sequence_means_what_aiecc_made_of_it(name: str) -> None:
     assert meaning(npu.Simulation(text).instructions()) == meaning(real)
 
 
-def fifo(design: Design, name: str, size: int, *places: Place, shape: str = "") -> None:
+def fifo(
+    design: Design, name: str, size: int, *places: Place, shape: str = "", extra: str = ""
+) -> None:
     tiles, types = ", ".join(map(design.tile, places)), ", ".join(["index"] * len(places))
     consumers = ", ".join(["[]"] * (len(places) - 1))
     design.body += (
-        f'"aie.objectfifo"({tiles}) <{{elemNumber = 2 : i32, sym_name = "{name}", '
+        f'"aie.objectfifo"({tiles}) <{{elemNumber = 2 : i32, sym_name = "{name}", {extra}'
         f"dimensionsFromStreamPerConsumer = #aie<bd_dim_layout_array_array[{consumers}]>, "
         f"dimensionsToStream = #aie<bd_dim_layout_array[{shape}]>, "
         f"elemType = !aie.objectfifo<memref<{size}xi32>>}}> : ({types}) -> ()\n"
@@ -149,6 +151,21 @@ def test_a_sliding_window_between_two_cores(second: Place, flows: int) -> None:
     assert np.array_equal(run(finish(design, 192))[:192], np.arange(64, 256) + 2)
     read = read_design(str(design))
     assert len(read.flows) == flows and all(b.tile.row > MEMTILE_ROW for b in read.buffers)
+
+
+def test_initial_objects_are_repeated_and_broadcast() -> None:
+    design = Design(HOST, HOST)
+    objects = ", ".join(f"dense<{value}> : {WORDS}" for value in (5, 6))
+    extra = f"initValues = [{objects}], repeat_count = 2 : i32, "
+    fifo(design, "table", 64, MEMTILE, CORE, (1, 2), extra=extra)
+    for column, name in enumerate(("in", "out")):
+        fifo(design, name, 64, (column, 2), (column, 0))
+        worker(design, (column, 2), "table", name)
+    design = finish(design)
+    design.sequence += '"aiex.npu.dma_wait"() <{symbol = @in}> : () -> ()\n'
+    first, second = np.zeros((2, 256), np.int32)
+    npu.Simulation(str(design))(first, second)
+    assert first.tolist() == second.tolist() == [6] * 128 + [7] * 128
 
 
 def test_a_second_device_is_loaded_within_the_stream() -> None:

@@ -1,11 +1,26 @@
 """Descriptors, routes and host memory."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from npuc.dialect.dtypes import Array
+from npuc.dialect.errors import NpuError
+from npuc.dialect.target import CORE as CORE_KIND
+from npuc.dialect.target import MEMTILE as MEMTILE_KIND
+from npuc.dialect.target import NPU1, WORD, Direction
+from npuc.runtime.simulation import Simulation
+from npuc.simulator.array import Array as SimulatedArray
+from npuc.simulator.design import Descriptor, Port, Tile
+from npuc.simulator.engine.state import POISON
+from npuc.simulator.errors import SimulatorFault
+from npuc.simulator.foreign.records import Records, descriptor_address
+from npuc.simulator.host import HostBuffer
+from npuc.simulator.registers import pack_descriptor, unpack_descriptor
 from simulator.handmade import (
     ADD_ONE,
     CORE,
@@ -22,20 +37,6 @@ from simulator.handmade import (
     release,
     through_memtile,
 )
-
-from npuc.dialect.dtypes import Array
-from npuc.dialect.errors import NpuError
-from npuc.dialect.target import CORE as CORE_KIND
-from npuc.dialect.target import MEMTILE as MEMTILE_KIND
-from npuc.dialect.target import NPU1, WORD, Direction
-from npuc.runtime.simulation import Simulation
-from npuc.simulator.array import Array as SimulatedArray
-from npuc.simulator.design import Descriptor, Port, Tile
-from npuc.simulator.engine.state import POISON
-from npuc.simulator.errors import SimulatorFault
-from npuc.simulator.foreign.records import Records, descriptor_address
-from npuc.simulator.host import HostBuffer
-from npuc.simulator.registers import pack_descriptor, unpack_descriptor
 
 
 def run(design: Design, seed: int | None = None) -> Array:
@@ -119,6 +120,32 @@ def test_any_descriptor_moves_its_words_and_their_shadow(
     buffers[not gathers] = HostBuffer(WORD * max(places))  # One word short.
     with pytest.raises(SimulatorFault, match="out of bounds"):
         loop_back(tasks, buffers)
+
+
+TWO_LOOPS = Design(HOST, device=6)
+for column in (0, 1):
+    TWO_LOOPS.flow((column, 0), (column, 0))
+
+
+@settings(max_examples=200)
+@given(descriptors(), descriptors(), st.integers(0, 40))
+def test_two_writers_race_exactly_if_they_share_a_word(
+    a: Descriptor, b: Descriptor, shift: int
+) -> None:
+    places = [set(order(a, 1)), {place + shift for place in order(b, 1)}]
+    source, target = HostBuffer(WORD * 2200), HostBuffer(WORD * (max(map(max, places)) + 1))
+    records = Records()
+    for column, (descriptor, start) in enumerate(((a, 0), (b, shift))):
+        shim = Tile(column, 0)
+        for number, (each, offset) in enumerate(
+            ((Descriptor(descriptor.length), 0), (descriptor, start))
+        ):
+            records.write_block(descriptor_address(shim, number), pack_descriptor(each, shim.kind))
+            records.patch(descriptor_address(shim, number) + WORD, number, WORD * offset)
+            records.push(Port(shim, Direction(1 - number), 0), number, 1, token=number == 1)
+    records.sync(Port(Tile(0, 0), Direction.S2MM, 0), columns=2)
+    with pytest.raises(SimulatorFault, match="race") if places[0] & places[1] else nullcontext():
+        ARRAY.run(str(TWO_LOOPS), records.finish(NPU1, 2), [source, target])
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 150), st.integers(0, 150)), max_size=6))
