@@ -40,8 +40,7 @@ def convert(upper: Lanes, lower: Lanes) -> Block:
 
 
 def load(at: Index) -> Block:
-    places = zip((at, at + _ELEMENTS), _types(), strict=True)
-    return Block(*(place.load_vectors(type_, 1)[0] for place, type_ in places))
+    return Block(*at.load_record(_types()))
 
 
 def store(at: Index, block: Block) -> None:

@@ -49,6 +49,14 @@ class Index:
         for value, start in zip(values, starts, strict=True):
             vector.store(value, view, [start])
 
+    def load_record(self, types: Sequence[ir.Type]) -> list[ir.Value]:
+        """Adjacent vectors of one element type and any lengths."""
+        *starts, end = accumulate((type_.shape[0] for type_ in types), initial=0)
+        view = self._view(types[0].element_type, end)
+        return [
+            vector.load(t, view, [self.code.index(n)]) for t, n in zip(types, starts, strict=True)
+        ]
+
     def load_lanes(self, count: int) -> list[Ints]:
         values = self.load_vectors(vector_of(LANES, integer(32)), count)
         return [Ints(self.code, value) for value in values]

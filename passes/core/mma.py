@@ -22,8 +22,8 @@ def mma(variant: str, k: Index, width: int = 1, **parameters: Index) -> None:
     code = k.code
     multiplier = (_BlockFloatMultiplier if variant == "bfp16" else _Multiplier)(variant, code)
     product = _Product(multiplier, **parameters)
-    # npu2 builds each exact product from dozens of instructions, which dwarf the loads and stores.
-    if width < WIDEST or (variant == "bf16" and code.target != NPU1):
+    # On npu2, the loads and stores are dwarfed by exact products and by the long steps of i8.
+    if width < WIDEST or (code.target != NPU1 and variant != "bfp16"):
         product.add(k, pieces=min(width, 2))
         return
     whole = k & -WIDEST

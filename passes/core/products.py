@@ -94,15 +94,15 @@ ARRANGEMENTS: dict[str, tuple[int, Callable[..., Sequence[Lanes]]]] = {
 def arrange(
     variant: str, dst: Index, outer: Index, inner: Index, outer_stride: Index, width: int = 1
 ) -> None:
-    """`width` blocks at a time. A short group repeats its last, to no effect."""
+    """A wide version takes `width` pairs of vectors. A short group repeats its last block."""
     vectors, reorder = ARRANGEMENTS[variant]
-    size = vectors * VECTOR_BYTES
+    size, group = vectors * VECTOR_BYTES, 1 if width == 1 else 2 * width // vectors
     for run in outer.each():
         start = dst + run * outer_stride
         last = start + (inner - 1) * size if width > 1 else start
-        for n in inner.each(step=width):
+        for n in inner.each(step=group):
             first = start + n * size
-            places = [first, *((first + i * size).minimum(last) for i in range(1, width))]
+            places = [first, *((first + i * size).minimum(last) for i in range(1, group))]
             blocks = [reorder(*place.load_lanes(vectors)) for place in places]
             for place, block in zip(places, blocks, strict=True):
                 if variant in ("b_bfp16", "bt_bfp16"):

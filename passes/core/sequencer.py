@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 from npuc.dialect import isa
 from npuc.dialect.aie import ops
@@ -78,8 +79,6 @@ def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, ro
     """Builds the body of the `aie.core` in a column and a core row (0 to 3)."""
     one = constant(1)
     routines = locks[RINGS.index(ROW_RING)]
-    steps = [(isa.RELEASE << n, ring.release, LockAction.RELEASE) for n, ring in enumerate(locks)]
-    steps += [(isa.ACQUIRE << n, ring.acquire, LockAction.ACQUIRE) for n, ring in enumerate(locks)]
 
     select_nearest_even(memory)
     ops.call(RESET, [memory])
@@ -93,13 +92,37 @@ def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, ro
         routine = scf.WhileOp([], [])
         with ir.InsertionPoint(routine.before.blocks.append()):
             requests = ops.call(RESUME, [memory, constant(column), constant(row)], [_i32()]).result
-            for bit, lock, action in steps:
-                with ir.InsertionPoint(scf.IfOp(_has(requests, bit)).then_block):
-                    ops.use_lock(lock, action, one)
-                    scf.yield_([])
+            _serve(requests, locks, one)
             scf.condition(_compare("slt", requests, isa.END), [])
         with ir.InsertionPoint(routine.after.blocks.append()):
             scf.yield_([])
+        scf.yield_([])
+
+
+def _serve(requests: ir.Value, locks: Sequence[RingLocks], one: ir.Value) -> None:
+    """Releases, then acquires. Strips turn the row ring alone, so that takes fewest branches."""
+    row = RINGS.index(ROW_RING)
+    others = [ring for ring in range(len(RINGS)) if ring != row]
+
+    def release(ring: int) -> None:
+        with _if_any(requests, isa.RELEASE << ring):
+            ops.use_lock(locks[ring].release, LockAction.RELEASE, one)
+
+    def acquire(ring: int) -> None:
+        with _if_any(requests, isa.ACQUIRE << ring):
+            ops.use_lock(locks[ring].acquire, LockAction.ACQUIRE, one)
+
+    release(row)
+    with _if_any(requests, sum((isa.RELEASE | isa.ACQUIRE) << ring for ring in others)):
+        for step, ring in product((release, acquire), others):
+            step(ring)
+    acquire(row)
+
+
+@contextmanager
+def _if_any(requests: ir.Value, bits: int) -> Iterator[None]:
+    with ir.InsertionPoint(scf.IfOp(_has(requests, bits)).then_block):
+        yield
         scf.yield_([])
 
 
@@ -313,8 +336,8 @@ def _index(offset: int, base: ir.Value | None = None) -> ir.Value:
     return arith.addi(position, _index(offset)) if offset else position
 
 
-def _has(requests: ir.Value, bit: int) -> ir.Value:
-    return _compare("ne", arith.andi(requests, constant(bit)), 0)
+def _has(requests: ir.Value, bits: int) -> ir.Value:
+    return _compare("ne", arith.andi(requests, constant(bits)), 0)
 
 
 def _compare(predicate: str, value: ir.Value, number: int) -> ir.Value:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from npuc.dialect.formats import TILE
-from npuc.dialect.isa import BLOCK, LANES
+from npuc.dialect.isa import BLOCK, GROUP, LANES
 from npuc.dialect.routine import NO_LOOP, Node
 from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING, WORK_BYTES
 from npuc.dialect.target import CORE_ROWS, WORD
@@ -15,7 +15,7 @@ from npuc.runtime.plan.nest import Nest
 from npuc.runtime.plan.packing import gemv_of, stays_packed
 from npuc.runtime.plan.phases import phases_of
 from npuc.runtime.plan.tiling import Tiling
-from npuc.runtime.plan.views import ceil_div
+from npuc.runtime.plan.views import ceil_div, round_up
 
 CALL_CYCLES = 40  # For the sequencer to decode and start one instruction.
 STREAM_BYTES = {"npu1": 4, "npu2": 8}  # A cycle, on one stream.
@@ -161,7 +161,7 @@ def _core_cycles(tiling: Tiling, steps: float) -> float:
             vectors = tiles[rows] * ceil_div(tiles[columns], TILE) * tiles[depth]
             total += (vectors * GEMV_CYCLES[name] + CALL_CYCLES) * len(node.terms) * steps
             continue
-        blocks = ceil_div(tiles[rows], BLOCK) * 2 * ceil_div(tiles[columns], LANES)
+        blocks = ceil_div(tiles[rows], BLOCK) * round_up(tiles[columns], GROUP) // BLOCK
         blocks *= ceil_div(tiles[depth], BLOCK) + 1  # One more for the accumulator's round trip.
         kind = node.functions[0].partition(".")[2]
         total += (blocks * BLOCK_CYCLES[name][kind] + CALL_CYCLES) * len(node.terms) * steps

@@ -18,6 +18,8 @@ CHUNKS = (8, 4, 2)  # How many slots one fill may make.
 RING_BYTES = 64 * 1024  # The most for one operand.
 RING_SLOTS = 4  # The fewest.
 PREFETCH_SLOTS = 16  # For a long task on the column stream, where small results leave the room.
+TALL_TILES = 8  # In the ring of an operand that arrives in strips,
+TALL_TILES_RESULT_STRIPS = 8  # unless a larger result would then take the wave over half a memtile.
 
 
 class _Entry(NamedTuple):
@@ -82,6 +84,8 @@ def _add_task(wave: WaveTransfers, task: Task, channel: int, entries: Sequence[_
     wanted = max(2 * chunk, RING_SLOTS)
     if channel == COLUMN_CHANNEL and task.count > 1 and _has_small_results(wave.tiling):
         wanted = max(wanted, PREFETCH_SLOTS >> (len(task.uses) - 1).bit_length())
+    if _has_tall_tiles(wave.tiling, task):
+        wanted = max(wanted, TALL_TILES)
     depth = min(wanted, 1 << (runs - 1).bit_length())
     images = [wave.tiling.images[use.index] for use in task.uses]
     rings = [wave.buffers(_buffer_bytes(image), depth) for image in images]
@@ -110,6 +114,12 @@ def _add_task(wave: WaveTransfers, task: Task, channel: int, entries: Sequence[_
 def _has_small_results(tiling: Tiling) -> bool:
     """Such a product reads weights for long, and can begin while the step before it runs."""
     return tiling.nest.routine.contracts and all(image.strips == 1 for image in tiling.images)
+
+
+def _has_tall_tiles(tiling: Tiling, task: Task) -> bool:
+    """Four streams bring half of such a product's bytes. A deep ring keeps them busy."""
+    in_strips = any(tiling.images[use.index].strips > 1 for use in task.uses)
+    return in_strips and all(image.strips <= TALL_TILES_RESULT_STRIPS for image in tiling.images)
 
 
 def _buffer_bytes(image: Image) -> int:

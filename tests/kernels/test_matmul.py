@@ -52,6 +52,19 @@ def test_either_operand_may_be_transposed(target, dtype):
                 assert np.array_equal(got, exact)
 
 
+def test_a_left_operand_in_strips_with_ragged_edges():
+    """The rows end inside a strip, and k inside a block. BFP16 holds these integers exactly."""
+
+    @npu.jit
+    def project(x, w):
+        return x @ w.T
+
+    rng = np.random.default_rng(5)
+    x, w = (rng.integers(-1, 2, (rows, 517)).astype(npu.bf16) for rows in (1000, 500))
+    with npu.options(target="npu2", precision="fast"):
+        assert np.array_equal(project(x, w), x.astype(np.float32) @ w.astype(np.float32).T)
+
+
 def counted(target, m, k, n):
     a, b = np.ones((m, k), npu.bf16), np.ones((k, n), npu.bf16)
     with npu.options(target=target), npu.profile() as profile:
