@@ -26,7 +26,7 @@ class PageRunner:
     def __init__(self, folder: Path) -> None:
         self._folder, self._sources = folder / "reader", folder / "sources"
         self._folder.mkdir()
-        for name in ("examples", "benchmarks"):
+        for name in ("examples", "benchmarks", "tests"):
             (self._folder / name).symlink_to(ROOT / name)
         self._names: dict[str, Any] = {"__name__": "page"}
         self._printed: str | None = None  # By the last block that was code, if it ran.
