@@ -127,7 +127,7 @@ def give_to_aiecc(model: npu.models.Model) -> bool:
     aiecc, accepted = find_aiecc(), True
     if aiecc.path is None:
         sys.exit(f"aiecc is not on PATH. To get it: {aiecc.remedy}")
-    for name, kernel, arguments in model.versions():
+    for name, kernel, arguments in reversed(model.versions()):
         executable = kernel.compile(*arguments, **model.setup.options)
         for dispatch in executable.dispatches(*arguments)[: accept.DISPATCHES]:
             parts = design_text(dispatch), dispatch.stream.tobytes()

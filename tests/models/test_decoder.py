@@ -4,6 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,8 +23,10 @@ from variants import (
 import npuc as npu
 from npuc.models import Model
 from npuc.models.decoder import KEY_BLOCK
+from npuc.runtime.call import FirstCall
 
 TOLERANCE = 0.02  # Relative L2. Any two variants differ by over 0.2.
+PLANNING = "npuc.runtime.runner.FirstCall"
 PROMPT = len(IDS) - 2
 
 
@@ -83,15 +86,16 @@ def test_packed_weights_act_as_their_values(tmp_path: Path, weights: str, kv_cac
     assert [len(executable.configurations) for executable in model.compile().values()] == [1, 1]
 
 
-def test_a_decode_step_is_one_dispatch_at_any_position(tmp_path: Path) -> None:
+def test_a_decode_step_is_one_dispatch_of_a_patched_stream(tmp_path: Path) -> None:
     model = load(tmp_path, max_seq_len=KEY_BLOCK + 3, prefill_chunk=200)
     ids = np.random.default_rng(0).integers(70, size=KEY_BLOCK + 3)
     expected = model.reference().prefill(ids, all_logits=True)
     model.compile()
     model.prefill(ids[:-6])
     for position in range(len(ids) - 6, len(ids)):
-        with npu.profile() as profile:
+        with npu.profile() as profile, mock.patch(PLANNING, wraps=FirstCall) as planning:
             logits = model.decode(ids[position])
+        assert planning.called == (position in (len(ids) - 6, KEY_BLOCK))
         assert (profile.dispatches, profile.compilations, profile.configurations) == (1, 0, 0)
         assert relative_error(logits, expected[position]) < TOLERANCE
 
