@@ -1,7 +1,8 @@
 """Finds where a softmax's scores are masked by position, so that such tiles need not be moved.
 
-A mask is `where(condition, scores, -inf)`, or such a value added to the scores. Each comparison of
-sums of indices and integer arguments that the condition requires becomes a band of the routine.
+A mask is `where(condition, scores, -inf)`, or such a value added to the scores, and a later bias or
+positive scale keeps it. Each comparison of sums of indices and integer arguments that the condition
+requires becomes a band of the routine.
 """
 
 import math
@@ -53,6 +54,13 @@ def _unmasked(scores: Node) -> Iterator[Linear]:
     elif scores.op == "map" and scores.fn == "add":
         for operand in scores.operands:
             yield from _unmasked(operand)
+    elif scores.op == "map" and scores.fn == "sub":
+        yield from _unmasked(scores.operands[0])
+    elif scores.op == "map" and scores.fn in ("mul", "div"):
+        orders = [scores.operands, scores.operands[::-1]]
+        for scaled, factor in orders if scores.fn == "mul" else orders[:1]:
+            if factor.op == "constant" and 0 < factor.value < math.inf:
+                yield from _unmasked(scaled)
     elif scores.op == "map" and scores.fn == "where":
         condition, chosen, other = scores.operands
         for masked, kept, holds in ((other, chosen, True), (chosen, other, False)):
