@@ -23,6 +23,7 @@ MAX_WEIGHT = 44
 MAX_PRODUCTS = 2
 MAX_LARGE_FUNCTIONS = 3  # So that any one step fits a core's program memory.
 LONG_ROW = 16384  # Elements. No core can keep more.
+ONE_TILE_OF_ROWS = 32  # With no more rows, a product meets its right operand about once.
 MAX_HEAD = 256  # The longest axis that attention's tiles span whole.
 
 LARGE_FUNCTIONS = {"exp", "log", "sin", "cos", "tanh", "sqrt", "rsqrt", "pow", "sigmoid"}
@@ -187,7 +188,9 @@ class StepSpace:
             return False  # Micro-tiles fix both axes of a tile, which only a product can allow.
         if not self._whole and not isinstance(op, SOURCES):
             shareable = is_cheap(op) or (private and len(requests) == 1)
-            if not shareable or not self._has_room(op, len(requests)) or not _suits(op, zones):
+            if not shareable or not self._has_room(op, len(requests)):
+                return False
+            if not _suits(op, zones, all(map(self._is_met_once, requests))):
                 return False
         if "packed" in zones and (not is_layout(op) or isinstance(op, ops.BroadcastOp)):
             return False
@@ -213,6 +216,14 @@ class StepSpace:
             WEIGHTS.get(type(member), 0.4 * isinstance(member, SOURCES)) for member in members
         )
         return len(large) <= MAX_LARGE_FUNCTIONS and loads <= MAX_LOADS and weight <= MAX_WEIGHT
+
+    def _is_met_once(self, request: Request) -> bool:
+        """Whether it is for the right operand of a product with few rows."""
+        if self._matrix is None:
+            return False
+        rows = self._matrix[0]
+        size, others = self.loops[rows].size, set(request.axes) - {rows, NO_LOOP}
+        return isinstance(size, int) and size <= ONE_TILE_OF_ROWS and len(others) >= 2
 
     def _missing(self, axes: tuple[int, ...]) -> list[int]:
         """Parallel loops along which a value would be computed again and again."""
@@ -298,13 +309,13 @@ class StepSpace:
         return axis == loop or (trivial and is_one(self.loops[loop].size))
 
 
-def _suits(op: ir.OpView, zones: set[Zone]) -> bool:
+def _suits(op: ir.OpView, zones: set[Zone], met_once: bool) -> bool:
     """A product's operand is prepared again for each tile that it meets, so that must be cheap."""
     if not isinstance(op, ops.ElementwiseOp) or not zones & {"weights", "operand"}:
         return True
     full = [v for v in op.inputs if not isinstance(producer(v), (*SOURCES, ops.BroadcastOp))]
     batched = len(shape(op.output)) > 2
-    return batched and op.fn.value in SCALINGS and len(full) <= 1
+    return (batched or met_once) and op.fn.value in SCALINGS and len(full) <= 1
 
 
 def _is_constant(value: ir.Value) -> bool:

@@ -202,6 +202,20 @@ def test_without_grouping_each_head_reads_it(monkeypatch, tmp_path):
     assert decode(npu.jit(by_hand), "npu2")[1] >= 3 * grouped
 
 
+def test_one_head_written_with_matrices_is_dequantised_in_the_core():
+    @npu.jit
+    def one_head(q, k, v):
+        keys, values = k.astype(npu.f16) * 0.25, v.astype(npu.f16) * 0.25
+        return npu.softmax(q @ keys.T / 8) @ values
+
+    random = np.random.default_rng(0)
+    q = random.standard_normal((32, 64)).astype(np.float16)
+    k, v = random.integers(-8, 8, (2, 4096, 64), np.int8)
+    with npu.options(check=True), npu.profile() as profile:
+        one_head(q, k, v)
+    assert profile.ddr_bytes < 2.5 * (k.nbytes + v.nbytes)  # Copies in f16 would make it 5.
+
+
 def test_a_variant_with_a_soft_cap_fuses_too():
     @npu.jit
     def capped(q, k, v):
