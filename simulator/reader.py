@@ -116,8 +116,7 @@ class _Reader:
                 _apply(readers[op.name], op)
             elif op.name not in _INERT:
                 raise DesignError(f"the simulator does not support {op.name}", op.line)
-        number_locks(self.design)
-        place_buffers(self.design, self.banks)
+        _apply(self.place, self.device)
         read_dma_programs(self.design, self.programs)
         return self.design
 
@@ -146,6 +145,10 @@ class _Reader:
             self.banks[buffer] = op.attributes["mem_bank"]
         self.design.buffers.append(buffer)
         self.design.resources[op.result] = buffer
+
+    def place(self, _: Operation) -> None:
+        number_locks(self.design)
+        place_buffers(self.design, self.banks)
 
     def lock(self, op: Operation) -> None:
         get = op.attributes.get

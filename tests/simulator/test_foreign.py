@@ -219,6 +219,7 @@ def test_what_a_kernel_leaves_unwritten_is_reported() -> None:
         ("dma_start_task", "control_packet", "does not support aiex.control_packet"),
         ("device = 8", "device = 1", "neither npu1 nor npu2"),
         ("init = 1", "init = 64", "cannot start at 64"),
+        ("address = 1024", "address = 1.5", "malformed"),
         ("address = 16384", "address = 1100", "buffer dst overlaps buffer src"),
         ("address = 1024", "address = 512", "buffer src overlaps the stack"),
         ("channel_index = 0", "channel_index = 2", r"there is no core \(0, 2\) S2MM 2"),
