@@ -8,6 +8,11 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
+# In a checkout the other parts lie beside this folder. Python started there finds this file before
+# an installed npuc, and would otherwise miss them.
+if not os.path.isdir(os.path.join(__path__[0], "dialect")):
+    __path__.append(os.path.dirname(__path__[0]))
+
 if TYPE_CHECKING:
     from npuc import kernels as kernels
     from npuc import models as models

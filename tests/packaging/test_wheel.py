@@ -59,3 +59,10 @@ def test_the_wheel_has_every_file_and_runs_alone(built: Path) -> None:
     )
     assert ran.returncode == 0, ran.stderr
     assert ran.stdout.startswith(str(installed)) and "aie.core" in ran.stdout
+
+
+def test_a_checkout_imports_whole_without_an_editable_install() -> None:
+    """As after `pip install .`, when Python starts in the checkout. -S leaves out the mapping."""
+    program = "import npuc.dialect.errors as errors; print(errors.__file__)"
+    found = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=ROOT, text=True)
+    assert Path(found.strip()).samefile(ROOT / "dialect" / "errors.py")
