@@ -1,6 +1,7 @@
 """A compiled kernel: its configurations and its stream program, ready for calls of any size."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -22,6 +23,8 @@ from npuc.runtime.saved import Saved, files_of
 from npuc.runtime.sequence import with_sequence
 from npuc.runtime.signature import Signature
 from npuc.runtime.stream_check import check_stream
+
+_LATER_DISPATCH = re.compile(r"aie\.\d+\.mlir|insts\.\d+\.bin")
 
 
 @lru_cache(maxsize=64)
@@ -86,6 +89,9 @@ class Executable:
             Path(folder).mkdir(parents=True, exist_ok=True)
             for name, data in files.items():
                 Path(folder, name).write_bytes(data)
+            for path in Path(folder).iterdir():  # Those of an earlier call of more dispatches.
+                if _LATER_DISPATCH.fullmatch(path.name) and path.name not in files:
+                    path.unlink()
         except OSError as error:
             raise NpuError(f"cannot write {error.filename}: {error.strerror}") from None
 

@@ -124,3 +124,17 @@ def test_every_kind_of_wave_gives_one_result_in_twenty_schedules(target):
         with use_device(SimDevice(seed)), npu.options(target=target, check=seed is None):
             results.add(b"".join(each.tobytes() for each in (*kinds(*arguments, out), out)))
     assert len(results) == 1
+
+
+def test_saving_again_leaves_no_dispatch_of_the_earlier_call(tmp_path):
+    @npu.jit
+    def chase(table, steps: npu.Index):
+        at = 0
+        for _ in npu.loop(steps):
+            at = (table + at)[0]  # The host reads this, which ends a dispatch.
+        return table * at
+
+    table = np.ones(4, np.int32)
+    for steps in (2, 0):
+        chase.compile(table, steps).save(tmp_path, table, steps)
+        assert len(list(tmp_path.glob("insts*.bin"))) == steps + 1
