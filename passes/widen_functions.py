@@ -66,7 +66,9 @@ def _uses(routines: list[Routine]) -> Counter[str]:
             share = PRODUCTS_PER_ELEMENT if node.op == "contract" else 1
             extents = [routine.loops[i].size or DYNAMIC_EXTENT for i in seen]
             copies = node.op == "store" and not node.functions
-            for function in node.functions + ("unary.copy",) * copies:
+            # An operand in panels is arranged anew for each tile, so it counts as its product does.
+            owners = [x for x in node.operands if x.side] + [node] * (not node.side)
+            for function in [f for x in owners for f in x.functions] + ["unary.copy"] * copies:
                 if family_of(function).name in WIDE_FAMILIES:
                     once = family_of(function).name == "across" and not node.local
                     uses[function] += 0 if once else math.prod(extents) // share

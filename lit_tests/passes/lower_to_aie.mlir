@@ -12,9 +12,9 @@ module attributes {npu.target = "npu1"} {
 
 // CHECK: "aie.device"
 // CHECK: func.func @fill.word
-// The first tile function follows the sequencer's six opcodes.
+// The first tile function follows the sequencer's four opcodes.
 // CHECK: func.func @sequencer.resume
-// CHECK: case 6 {
+// CHECK: case 4 {
 // CHECK: callee = @fill.word
 // CHECK-COUNT-24: "aie.tile"
 // CHECK-COUNT-60: "aie.flow"
