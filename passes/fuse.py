@@ -27,9 +27,8 @@ class Fuse(Pass):
     def run(self, module: ir.Module) -> None:
         outliner = Outliner(module)
         for kernel in kernel_functions(module):
-            for op in walk(kernel.entry_block):
-                if isinstance(op, ops.RepeatOp):
-                    _expand_repeat(op)
+            for op in [op for op in walk(kernel.entry_block) if isinstance(op, ops.RepeatOp)]:
+                _expand_repeat(op)
             _Fusion(kernel, outliner).run()
             erase_dead_code(kernel.entry_block)
 
@@ -40,6 +39,7 @@ def _expand_repeat(op: ops.RepeatOp) -> None:
         spaced = tensors.reshape(op.source, (*sizes[:axis], 1, *sizes[axis:]))
         copies = tensors.broadcast(spaced, with_size(shape(spaced), axis, op.count.value))
         op.output.replace_all_uses_with(tensors.reshape(copies, shape(op.output)))
+    op.erase()  # As a user of its source, it would make that a step of its own.
 
 
 class _Fusion:
