@@ -51,11 +51,12 @@ MASKS = (
 )
 
 
-def promoted(a: str, b: str) -> str:
-    floats = {a, b} & set(FLOATS)
-    if len(floats) == 1:
-        return floats.pop()
-    return "f32" if floats else a if a == b else "i32"
+def promoted(*operands: Value) -> str:
+    """As in torch: floats outrank integers, and within a kind a tensor of rank 0 has no say."""
+    floats = [x for x in operands if x.dtype in FLOATS]
+    deciding = [x for x in floats or operands if x.rank] or floats or operands
+    types = {x.dtype for x in deciding}
+    return types.pop() if len(types) == 1 else "f32" if floats else "i32"
 
 
 def function_error(graph: Graph) -> float:
@@ -133,7 +134,7 @@ def of_positive(graph: Graph, x: Value) -> Value:
 def divide(graph: Graph, x: Value) -> Value:
     need(x.dtype in FLOATS)
     y = positive(graph, partner(graph, x, (graph.float_type(),)))
-    return apply(graph, "{} / {}", operator.truediv, promoted(x.dtype, y.dtype), x, y)
+    return apply(graph, "{} / {}", operator.truediv, promoted(x, y), x, y)
 
 
 def with_scalar(graph: Graph, x: Value) -> Value:
@@ -161,7 +162,7 @@ def binary(graph: Graph, x: Value) -> Value:
     form, function = graph.random.choice(list(BINARY.items()))
     operands = [x, partner(graph, x, like(graph, x))]
     graph.random.shuffle(operands)
-    return apply(graph, form, function, promoted(*(y.dtype for y in operands)), *operands)
+    return apply(graph, form, function, promoted(*operands), *operands)
 
 
 def compare(graph: Graph, x: Value) -> Value:
@@ -198,7 +199,7 @@ def add_positions(graph: Graph, x: Value) -> Value:
 
     start = graph.index(lambda sample: 9)
     positions = graph.emit(f"$arange({size}) + {start.name}", [size], "i32", count, x, start)
-    return apply(graph, "{} + {}", operator.add, promoted(x.dtype, "i32"), x, positions)
+    return apply(graph, "{} + {}", operator.add, promoted(x, positions), x, positions)
 
 
 def reduce(graph: Graph, x: Value) -> Value:
@@ -268,7 +269,7 @@ def multiply(graph: Graph, a: Value, b: Value, transposed: bool = False) -> Valu
     batch = broadcast(a.shape[:-2], b.shape[:-2])
     need(batch is not None and depth == a.shape[-1])
     exact = a.dtype == b.dtype == "i8"
-    dtype = "i32" if exact else promoted(a.dtype, b.dtype)
+    dtype = "i32" if exact else promoted(a, b)
     right = b.name if not transposed else f"$swapaxes({b.name}, -1, -2)"
     code = f"{a.name} @ {right}"
     if not exact and graph.mixes_types and graph.random.random() < 0.4:
