@@ -17,7 +17,7 @@ from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsuppor
 from npuc.simulator.cores.lanes import F32, I16, apply, pick, splat, view
 from npuc.simulator.cores.products import bf16_product, block_float_product
 from npuc.simulator.native.primitives import I8, I32
-from npuc.simulator.text.tree import Operation
+from npuc.simulator.text.tree import Operation, Value
 
 PREFIX = "llvm."
 _INTRINSICS = Lowerings()
@@ -124,11 +124,24 @@ def _multiply_bf16(e: Emitter, op: Operation) -> Any:
         return bf16_product(b, x, y, total)
     if pairing != _LANE_BY_LANE or count > x.type.count:
         raise unsupported(op, f"{op.attributes['callee']} with the control word {control}")
-    e.count_macs(count)
+    if initial and _is_running_sum(op.operands[2]):
+        e.count_macs(count * (2 if e.mode.target == NPU1 else 1))
+    else:
+        e.count_arithmetic(op, op.result.type)
     for start in (0, count) if e.mode.target == NPU1 else (0,):
         factors = (lanes.widen(b, pick(b, z, range(start, start + count))) for z in (x, y))
         total = apply(b, "fmuladd", *factors, total)
     return total
+
+
+def _is_running_sum(total: Value) -> bool:
+    """Whether a loop carries this total as floats. Other such products only make up an f32 one."""
+    while total.owner is not None and total.owner.operands:
+        is_product = ".mac" in total.owner.attributes.get("callee", "")
+        if not is_product and total.owner.name != "vector.bitcast":
+            return False
+        total = total.owner.operands[2 if is_product else 0]
+    return total.owner is None and total.type.is_float
 
 
 @_INTRINSICS.of(r"v64accfloat\.to\.v64bfp16ebs8")
