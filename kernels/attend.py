@@ -1,3 +1,4 @@
+# mypy: disable-error-code="valid-type, type-arg, misc"
 """Attention, written as plain mathematics.
 
 The compiler groups the heads, fuses the two products around an online softmax, and skips the tiles

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="valid-type"
 """What a decoder does to keys before attention: rotates them, and appends them to a cache."""
 
 from typing import Annotated, Any

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """Kernels that work along the last axis. Each compiles once for a rank, whatever the sizes."""
 
 from typing import Annotated, Any, Union

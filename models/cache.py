@@ -31,7 +31,8 @@ class Cache:
 def cache_tensors(config: Config, positions: int, format: str) -> list[tuple[Shape, npu.DType]]:
     """The shapes and types of one layer's."""
     dtype, rows = CACHE_FORMATS[format], (2, config.kv_heads, positions)
-    return [((*rows, config.head_size), dtype)] + [((*rows, 1), npu.bf16)] * (dtype == npu.i8)
+    data, scales = ((*rows, config.head_size), dtype), ((*rows, 1), npu.bf16)
+    return [data, scales] if dtype == npu.i8 else [data]
 
 
 def empty_cache(config: Config, positions: int, format: str) -> Cache:

@@ -1,12 +1,14 @@
 """Draws the next token from logits, on the host."""
 
 import math
-from numbers import Integral, Real
 
 import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+
+_WHOLE = (int, np.integer)
+_REAL = (*_WHOLE, float, np.floating)
 
 
 class Sampler:
@@ -19,13 +21,13 @@ class Sampler:
         top_p: float = 1.0,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(temperature, Real) or not 0 <= temperature < math.inf:
+        if not isinstance(temperature, _REAL) or not 0 <= temperature < math.inf:
             raise NpuError(f"temperature must be a number from 0 up, not {temperature!r}")
-        if top_k is not None and (not isinstance(top_k, Integral) or top_k < 1):
+        if top_k is not None and (not isinstance(top_k, _WHOLE) or top_k < 1):
             raise NpuError(f"top_k must be a positive integer, not {top_k!r}")
-        if not isinstance(top_p, Real) or not 0 < top_p <= 1:
+        if not isinstance(top_p, _REAL) or not 0 < top_p <= 1:
             raise NpuError(f"top_p must be above 0 and at most 1, not {top_p!r}")
-        if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+        if seed is not None and (not isinstance(seed, _WHOLE) or seed < 0):
             raise NpuError(f"seed must be an integer from 0 up, not {seed!r}")
         self._temperature, self._top_k, self._top_p = temperature, top_k, top_p
         self._generator = np.random.default_rng(seed)

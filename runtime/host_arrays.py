@@ -66,7 +66,7 @@ def integer_table(value: object) -> Array | None:
     rows = value if value and all(isinstance(row, list | tuple) for row in value) else [value]
     items = [item for row in rows for item in row]
     whole = all(
-        isinstance(n, int | np.integer) and not isinstance(n, bool) and abs(n) < 2**63
+        isinstance(n, int | np.integer) and not isinstance(n, bool) and abs(int(n)) < 2**63
         for n in items
     )
     if not whole or len({len(row) for row in rows}) > 1:

@@ -15,7 +15,7 @@ from npuc.dialect.formats import FORMATS
 from npuc.dialect.isa import BLOCK
 from npuc.runtime.bounds.interval import LARGEST, SMALLEST_NORMAL, Interval, accumulated, roundoff
 
-_PARTS = {f32: 3, i32: 3, f16: 2, **dict.fromkeys(FORMATS.values(), 2)}
+_PARTS: dict[DType, int] = {f32: 3, i32: 3} | dict.fromkeys((f16, *FORMATS.values()), 2)
 _PARTIAL_PRODUCTS = 6
 _LEFT_OUT = 2.0**-21 + 2.0**-30
 _BEYOND_TWO_PARTS = 2.0**-15

@@ -119,7 +119,7 @@ def _placements(nest: Nest) -> list[tuple[int, int]]:
     pairs = [
         pair
         for placement in nest.routine.placements
-        for pair in product(*(loops[role] for role in placement))
+        for pair in product(loops[placement[0]], loops[placement[1]])
         if set(pair) <= set(nest.parallel)
     ]
     alone = [(loop, nothing) for loop in nest.parallel if any(loop in ls for ls in loops.values())]

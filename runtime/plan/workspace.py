@@ -1,6 +1,7 @@
 """A core's work area while a routine is written: its tiles, and the code so far."""
 
 import struct
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from npuc.dialect.dtypes import DType
@@ -29,7 +30,8 @@ class Tile(NamedTuple):
     step: int
 
 
-class _Axis(NamedTuple):
+@dataclass(frozen=True)
+class _Axis:
     """An axis of an elementwise call, and a stride for the result and each operand."""
 
     count: int
@@ -93,7 +95,7 @@ class Workspace:
             if first.strides[0] and second.strides == tuple(s * first.count for s in first.strides):
                 outer, inner = (
                     _Axis(1, second.strides),
-                    first._replace(count=first.count * second.count),
+                    _Axis(first.count * second.count, first.strides),
                 )
                 break
         strides = [s for pair in zip(outer.strides, inner.strides, strict=True) for s in pair]

@@ -70,6 +70,12 @@ def test_no_operation_is_folded_away(llvm_ir: str, target: str) -> None:
             assert callees.count(callee) == counts[callee], (name, callee)
 
 
+def _instructions(op: ir.Operation, target: Target) -> int:
+    """npu1 adds 16 lanes at a time."""
+    is_sum = op.name in ("arith.addf", "arith.subf")
+    return op.results[0].type.shape[0] // 16 if is_sum and target.name == "npu1" else 1
+
+
 def _operation_counts(target: Target) -> dict[str, Counter[str]]:
     """For each generated function, how often each op and each callee stands in it."""
     with new_context(), ir.Location.unknown():
@@ -81,6 +87,7 @@ def _operation_counts(target: Target) -> dict[str, Counter[str]]:
             ops.symbol(function): Counter(
                 ops.symbol(op, "callee") if op.name == "func.call" else op.name
                 for op in ops.walk(function)
+                for _ in range(_instructions(op, target))
             )
             for function in ops.children(module.operation)
             if len(function.regions[0].blocks)

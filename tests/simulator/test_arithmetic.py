@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from simulator.handmade import Design, one_core
 
 from npuc.dialect.dtypes import Array
 from npuc.runtime.profile import profile
 from npuc.runtime.simulation import Simulation
 from npuc.simulator.errors import DesignError
+from simulator.handmade import Design, one_core
 
 BYTES = "memref<1024xi8>"
 NPU1, NPU2 = 4, 8

@@ -6,6 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 import pytest
+
+from npuc.dialect.dtypes import Array
+from npuc.dialect.target import NPU2
+from npuc.runtime.device import Configuration
+from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.simulation import Simulation
+from npuc.simulator import array as array_module
+from npuc.simulator import stream
+from npuc.simulator.errors import DesignError, SimulatorFault
 from simulator.handmade import (
     CORE,
     HOST,
@@ -22,15 +31,6 @@ from simulator.handmade import (
     release,
     through_memtile,
 )
-
-from npuc.dialect.dtypes import Array
-from npuc.dialect.target import NPU2
-from npuc.runtime.device import Configuration
-from npuc.runtime.sim_device import SimDevice
-from npuc.runtime.simulation import Simulation
-from npuc.simulator import array as array_module
-from npuc.simulator import stream
-from npuc.simulator.errors import DesignError, SimulatorFault
 
 NORTH = (0, 3)
 SEEDS = (None, 1, 2, 3, 4)
