@@ -13,7 +13,7 @@ from torch.fx.passes.operator_support import create_op_support
 import npuc as npu
 from npuc.runtime.host_arrays import to_torch
 from npuc.torch.reports import Fallback, Split
-from npuc.torch.support import Support
+from npuc.torch.support import Support, has_floats
 from npuc.torch.translation import Translation
 from npuc.torch.values import example_of, expression_of
 from npuc.torch.weights import WEIGHTS
@@ -69,6 +69,10 @@ def partition(
         inner = module.get_submodule(call.target).graph
         computing = [node for node in _calls(inner) if node.target is not operator.getitem]
         own = {position for position, node in enumerate(call.args) if node in resident}
+        if support.refused and not any(map(has_floats, inner.nodes)):
+            reason = "indices and masks between torch's operators are not worth a load of the array"
+            in_torch += [_fallback(node, reason) for node in computing]
+            continue
         try:
             setattr(module, call.target, Part(inner, own, trust_versions, options))
         except npu.NpuError as error:

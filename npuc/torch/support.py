@@ -78,12 +78,13 @@ def _check_value(node: Node) -> None:
 def _check_range(node: Node) -> None:
     if any(each.dtype is torch.int64 for each in _tensors(node)):
         name = node.target.overloadpacket.__name__
-        if name in _GROWING or (name in _CONVERSIONS and _from_float(node)):
+        from_float = name in _CONVERSIONS and any(map(has_floats, node.all_input_nodes))
+        if name in _GROWING or from_float:
             raise NpuError("the array has no int64 arithmetic; use int32")
 
 
-def _from_float(node: Node) -> bool:
-    return any(each.is_floating_point() for n in node.all_input_nodes for each in _tensors(n))
+def has_floats(node: Node) -> bool:
+    return any(each.is_floating_point() for each in _tensors(node))
 
 
 def _tensors(node: Node) -> list[Any]:

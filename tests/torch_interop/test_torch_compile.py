@@ -166,6 +166,12 @@ def test_what_stays_in_torch_is_reported_with_its_reason(interpreted):
     assert len(split.kernels) == 2 and "aten.cumsum.default at" in str(split)
 
 
+def test_a_mask_for_torch_is_not_worth_a_kernel(interpreted):
+    with pytest.warns(FallbackWarning, match="not worth a load"), report() as split:
+        assert compiled(lambda ids: (ids > 1).cumsum(0))(torch.arange(4)).tolist() == [0, 0, 1, 2]
+    assert split.kernels == []
+
+
 def test_strict_refuses_a_graph_that_would_partly_stay_in_torch(interpreted):
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=r"aten\.cumsum"):
         compiled(lambda x: x.cumsum(0), strict=True)(torch.randn(4))
