@@ -121,18 +121,23 @@ def show_memory(model: npu.models.Model) -> None:
     show("peak memory", f"{peak / 1e9:.2f} GB", f"goal: at most {1.3 * packed / 1e9 + 1:.2f}")
 
 
-def give_to_aiecc(model: npu.models.Model) -> bool:
+def give_to_aiecc(model: npu.models.Model, with_streams: bool) -> bool:
+    """A stream has tens of thousands of operations, on which aiecc spends many minutes."""
     import accept  # Only this needs all that it imports.
 
-    aiecc, accepted = find_aiecc(), True
+    aiecc, verdicts = find_aiecc(), []
     if aiecc.path is None:
         sys.exit(f"aiecc is not on PATH. To get it: {aiecc.remedy}")
     for name, kernel, arguments in reversed(model.versions()):
         executable = kernel.compile(*arguments, **model.setup.options)
-        for dispatch in executable.dispatches(*arguments)[: accept.DISPATCHES]:
-            parts = design_text(dispatch), dispatch.stream.tobytes()
-            accepted &= accept.judge(accept.Design(name, executable.target, *parts), aiecc, None)
-    return accepted
+        designs = [(each.text, b"") for each in executable.configurations]
+        if with_streams:
+            dispatches = executable.dispatches(*arguments)[: accept.DISPATCHES]
+            designs = [(design_text(each), each.stream.tobytes()) for each in dispatches]
+        for design in designs:
+            labelled = accept.Design(name, executable.target, *design)
+            verdicts.append(accept.judge(labelled, aiecc, None))
+    return all(verdicts)
 
 
 def main() -> None:
@@ -141,7 +146,7 @@ def main() -> None:
     parser.add_argument("--weights", default="bf16")
     parser.add_argument("--kv-cache", default="bf16")
     parser.add_argument("--target", default="npu2")
-    parser.add_argument("--accept", action="store_true", help="only give both versions to aiecc")
+    parser.add_argument("--accept", choices=("configurations", "streams"), help="only run aiecc")
     options = parser.parse_args()
     device = HostOnlyDevice()
     with tempfile.TemporaryDirectory() as folder, use_device(device):
@@ -155,7 +160,7 @@ def main() -> None:
             target=options.target,
         )
         if options.accept:
-            sys.exit(not give_to_aiecc(model))
+            sys.exit(not give_to_aiecc(model, options.accept == "streams"))
         name = options.model or "Llama 3.2 1B's shape"
         print(f"{name}, {options.weights}, {options.target}, on the simulator (measured)")
         compile_cold(model)
