@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from published import compare, forced, reference
+from reference_logits import compare, forced, reference
 
 import npuc as npu
 from npuc.dialect.structures import leaves

@@ -1,6 +1,6 @@
 """Holds a real model against logits that transformers computed; data/*.json say how.
 
-The tests run a short case. For all of them: python tests/models/published.py smollm2-135m
+The tests run a short case. For all of them: python tests/models/reference_logits.py smollm2-135m
 """
 
 import argparse
