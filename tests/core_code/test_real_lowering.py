@@ -70,10 +70,28 @@ def test_no_operation_is_folded_away(llvm_ir: str, target: str) -> None:
             assert callees.count(callee) == counts[callee], (name, callee)
 
 
+def _is_sum(op: ir.Operation) -> bool:
+    return op.name in ("arith.addf", "arith.subf")
+
+
+def _is_bf16_sum(op: ir.Operation) -> bool:
+    return _is_sum(op) and str(op.results[0].type.element_type) == "bf16"
+
+
 def _instructions(op: ir.Operation, target: Target) -> int:
-    """npu1 adds 16 lanes at a time."""
-    is_sum = op.name in ("arith.addf", "arith.subf")
-    return op.results[0].type.shape[0] // 16 if is_sum and target.name == "npu1" else 1
+    """npu1 adds 16 lanes at a time, and so does npu2 in bf16."""
+    is_split = _is_bf16_sum(op) or (_is_sum(op) and target.name == "npu1")
+    return op.results[0].type.shape[0] // 16 if is_split else 1
+
+
+def _conversions(function: ir.Operation, target: Target) -> Counter[str]:
+    """A sum in bf16 widens each operand and rounds its result. npu2 widens a splat only once."""
+    sums = [op for op in ops.walk(function) if _is_bf16_sum(op)]
+    counts = Counter({"arith.truncf": sum(_instructions(op, target) for op in sums)})
+    for value in {operand for op in sums for operand in op.operands}:
+        is_splat = value.owner.name == "arith.constant" and target.name == "npu2"
+        counts["arith.extf"] += 1 if is_splat else value.type.shape[0] // 16
+    return counts
 
 
 def _operation_counts(target: Target) -> dict[str, Counter[str]]:
@@ -89,6 +107,7 @@ def _operation_counts(target: Target) -> dict[str, Counter[str]]:
                 for op in ops.walk(function)
                 for _ in range(_instructions(op, target))
             )
+            + _conversions(function, target)
             for function in ops.children(module.operation)
             if len(function.regions[0].blocks)
         }
