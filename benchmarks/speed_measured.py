@@ -16,7 +16,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # In a new process with an empty cache: the first call, and then time and memory of a later one.
 PROCESS = """
-import os, resource, sys, time
+import os, re, sys, time
 import numpy as np
 import npuc as npu
 os.environ["NPUC_CACHE_DIR"] = sys.argv[1]
@@ -28,7 +28,9 @@ for _ in range(3):
     with npu.options(device="sim"):
         kernel(a, b)
     times.append(time.process_time() - start)
-print(times[0] - min(times), min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+with open("/proc/self/status") as status:  # getrusage would give the parent's peak, if higher.
+    peak = re.search("VmHWM:[^0-9]*([0-9]+)", status.read())[1]
+print(times[0] - min(times), min(times), peak)
 """
 
 
