@@ -5,6 +5,7 @@ programs by name.
 """
 
 import contextlib
+import contextvars
 import io
 import sys
 from unittest import mock
@@ -43,7 +44,9 @@ def outcomes_of(program, target):
 
     def shuffling(self, arguments, options):
         if self.text not in counts:
-            counts[self.text] = len({outcome(self, arguments, device) for device in DEVICES})
+            apart = contextvars.Context()  # These runs stay out of the program's own profile.
+            outcomes = {apart.run(outcome, self, arguments, device) for device in DEVICES}
+            counts[self.text] = len(outcomes)
         return RUN(self, arguments, options)
 
     with (
