@@ -30,7 +30,7 @@ from npuc.dialect.mlir import ir
 from npuc.dialect.target import TARGETS, Target
 from npuc.passes.core.library import emit_functions, tile_functions
 from npuc.passes.lower_to_aie import lower_configuration
-from npuc.runtime.executable import Executable, design_text
+from npuc.runtime.execution.executable import Executable, design_text
 from npuc.runtime.options import Options, current_options
 from npuc.runtime.toolchain import Tool, acceptance
 from npuc.runtime.toolchain.tools import find_aiecc

@@ -21,9 +21,8 @@ from npuc.dialect.structures import leaves
 from npuc.dialect.target import PROGRAM_BYTES
 from npuc.passes.core.footprint import program_bytes
 from npuc.runtime.device import Buffer, Configuration
-from npuc.runtime.devices import use_device
-from npuc.runtime.executable import design_text
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice, use_device
+from npuc.runtime.execution.executable import design_text
 from npuc.runtime.toolchain.tools import find_aiecc
 
 LLAMA_1B = {

@@ -12,8 +12,7 @@ import numpy as np
 
 import npuc as npu
 from npuc.runtime.device import Buffer, Configuration
-from npuc.runtime.devices import use_device
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice, use_device
 
 REPEATS = 7
 

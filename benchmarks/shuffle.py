@@ -15,10 +15,9 @@ from accept import programs
 
 import npuc as npu
 from npuc.dialect.target import TARGETS
-from npuc.runtime.devices import use_device
-from npuc.runtime.executable import Executable
+from npuc.runtime.devices import SimDevice, use_device
+from npuc.runtime.execution.executable import Executable
 from npuc.runtime.options import Options
-from npuc.runtime.sim_device import SimDevice
 
 DEVICES = [SimDevice(seed) for seed in (None, *range(20))]
 RUN = Executable.run

@@ -35,4 +35,4 @@ else:
 
 if "PMI_SIZE" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ:
     # Under mpiexec, a rank may fail before it makes its mesh, and the others would wait for ever.
-    importlib.import_module("npuc.runtime.ranks").end_job_on_failure()
+    importlib.import_module("npuc.runtime.mesh.ranks").end_job_on_failure()

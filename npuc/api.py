@@ -44,12 +44,12 @@ from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import bfloat8_b, q4_0, q8_0
 from npuc.kernel import Kernel, jit, load
 from npuc.lowering import load_executable
-from npuc.runtime.executable import Executable
-from npuc.runtime.mesh import Mesh, Sharded
+from npuc.runtime.execution.executable import Executable
+from npuc.runtime.execution.simulation import Simulation
+from npuc.runtime.mesh.grid import Mesh, Sharded
 from npuc.runtime.options import options
-from npuc.runtime.profile import Profile, profile
-from npuc.runtime.simulation import Simulation
-from npuc.runtime.tensor import DeviceTensor
+from npuc.runtime.profiling.profile import Profile, profile
+from npuc.runtime.storage.tensor import DeviceTensor
 
 __all__ = [
     "DYNAMIC",

@@ -9,14 +9,14 @@ import numpy as np
 from npuc.dialect.dtypes import DTYPES, DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import weight_format
-from npuc.runtime import host_arrays
-from npuc.runtime.arena import ALIGNMENT
+from npuc.runtime.arguments import host_arrays
 from npuc.runtime.devices import resolve
-from npuc.runtime.memory import memory_of
 from npuc.runtime.options import current_options
-from npuc.runtime.packed_weights import pack_weights, weight_cache
 from npuc.runtime.plan.views import allocate, round_up
-from npuc.runtime.tensor import DeviceTensor
+from npuc.runtime.storage.arena import ALIGNMENT
+from npuc.runtime.storage.memory import memory_of
+from npuc.runtime.storage.packed_weights import pack_weights, weight_cache
+from npuc.runtime.storage.tensor import DeviceTensor
 
 
 def to_device(array: Any) -> DeviceTensor:

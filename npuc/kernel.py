@@ -18,12 +18,12 @@ from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.mlir import ir as mlir
 from npuc.lowering import executable, lowered
-from npuc.runtime import annotations, patterns
+from npuc.runtime.arguments import annotations, patterns
+from npuc.runtime.arguments.signature import Call, Signature, by_parameter
 from npuc.runtime.devices import resolve
-from npuc.runtime.executable import Executable
+from npuc.runtime.execution.executable import Executable
 from npuc.runtime.interpreter import interpret
 from npuc.runtime.options import Options, current_options, validate, with_target
-from npuc.runtime.signature import Call, Signature, by_parameter
 
 _MAX_SPECIALISATIONS = 256  # Of one kernel. The one made longest ago is dropped first.
 _OPTION_NAMES = frozenset(option.name for option in fields(Options))

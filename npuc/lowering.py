@@ -11,16 +11,16 @@ from npuc.dialect.aie import device_of, estimate, parse_design
 from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import PROGRAM_BYTES
+from npuc.runtime.arguments.signature import Signature
 from npuc.runtime.cache import build_identity, default_cache
 from npuc.runtime.device import Configuration
 from npuc.runtime.devices import resolve
-from npuc.runtime.executable import Executable
+from npuc.runtime.devices.xrt import XrtDevice
+from npuc.runtime.execution.executable import Executable
+from npuc.runtime.execution.saved import read_saved
 from npuc.runtime.options import Options, active_settings, validate
-from npuc.runtime.profile import record
-from npuc.runtime.saved import read_saved
-from npuc.runtime.signature import Signature
+from npuc.runtime.profiling.profile import record
 from npuc.runtime.toolchain import ProgramTooLarge
-from npuc.runtime.xrt import XrtDevice
 
 Build = Callable[[Configuration], object]
 

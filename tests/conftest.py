@@ -32,9 +32,9 @@ def _simulator_by_default() -> Iterator[None]:
     """Most tests read the simulator's counts, so an NPU must not become their default device."""
     with pytest.MonkeyPatch.context() as patch:
         if importlib.util.find_spec("pyxrt"):
-            from npuc.runtime import devices
+            from npuc.runtime.devices import choice
 
-            patch.setattr(devices, "_machine", devices.Machine(lambda: (None, None, ["disabled"])))
+            patch.setattr(choice, "_machine", choice.Machine(lambda: (None, None, ["disabled"])))
         yield
 
 

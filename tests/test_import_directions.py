@@ -19,6 +19,27 @@ ALLOWED = {
     "models": {"npuc", "dialect", "kernels"},
 }
 
+# The parts of runtime/, lowest first. Each imports only those before it.
+RUNTIME_LAYERS = [
+    "cache",
+    "options",
+    "device",
+    "arguments",
+    "interpreter",
+    "bounds",
+    "stream",
+    "toolchain",
+    "plan.views",
+    "storage.arena",
+    "storage.memory",
+    "plan",
+    "profiling",
+    "storage",
+    "devices",
+    "execution",
+    "mesh",
+]
+
 
 def imports(source: str) -> Iterator[str]:
     """The full name of everything that the source imports, in functions too."""
@@ -57,6 +78,24 @@ def test_a_folder_imports_only_those_below_it(folder: str) -> None:
     used = {path: folders_used(source) for path, source in sources(folder).items()}
     assert used
     assert {path: names - allowed for path, names in used.items() if names - allowed} == {}
+
+
+def runtime_layer(name: str) -> int:
+    """The place of the most specific layer that holds a module or a name in it."""
+    holding = [each for each in RUNTIME_LAYERS if f"{name}.".startswith(f"npuc.runtime.{each}.")]
+    assert holding, f"{name} has no place in RUNTIME_LAYERS"
+    return RUNTIME_LAYERS.index(max(holding, key=len))
+
+
+def test_the_parts_of_the_runtime_are_layered() -> None:
+    upward = [
+        (path, name)
+        for path, source in sources("runtime").items()
+        for name in imports(source)
+        if name.startswith("npuc.runtime.")
+        and runtime_layer(name) > runtime_layer("npuc." + path.replace("/", "."))
+    ]
+    assert upward == []
 
 
 def test_one_module_imports_the_mlir_wheel() -> None:

@@ -18,8 +18,8 @@ from npuc.dialect.target import (
     Direction,
     Target,
 )
-from npuc.runtime import encoder
-from npuc.runtime.commands import (
+from npuc.runtime.stream import encoder
+from npuc.runtime.stream.commands import (
     Command,
     Dimension,
     PatchAddress,

@@ -14,9 +14,9 @@ import npuc as npu
 from npuc.dialect.errors import NpuError
 from npuc.runtime.cache import default_cache
 from npuc.runtime.devices import resolve
+from npuc.runtime.devices.xrt import open_npu
 from npuc.runtime.options import Options
 from npuc.runtime.toolchain import find_toolchain
-from npuc.runtime.xrt import open_npu
 from npuc.self_test import ladder
 
 

@@ -16,7 +16,7 @@ from npuc.dialect.arguments import ResultSlot, describe_tensor, find_dtype
 from npuc.dialect.dtypes import Array, bf16
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import leaves
-from npuc.runtime.signature import Signature
+from npuc.runtime.arguments.signature import Signature
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -17,8 +17,8 @@ from npuc.commands import timing_options
 from npuc.commands.tensor_files import check_writable, read_tensor, write_tensor
 from npuc.dialect.dtypes import Array, bf16
 from npuc.dialect.errors import NpuError
-from npuc.runtime.profile import profile
-from npuc.runtime.simulation import Simulation
+from npuc.runtime.execution.simulation import Simulation
+from npuc.runtime.profiling.profile import profile
 from npuc.simulator.stand_ins import StandIn, numpy_type
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from npuc.dialect.machines import MACHINES
-from npuc.runtime.profile import Profile
+from npuc.runtime.profiling.profile import Profile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,7 @@ from npuc.dialect.context import parse_module
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import leaves
 from npuc.kernel import Kernel
-from npuc.runtime.annotations import alternatives
+from npuc.runtime.arguments.annotations import alternatives
 from npuc.torch.values import example_of, kernel_dtype, torch_dtype
 
 _SCALAR_TYPES = {Index: "SymInt", int: "int", float: "float", bool: "bool", str: "str"}

@@ -11,7 +11,7 @@ from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import create_op_support
 
 import npuc as npu
-from npuc.runtime.host_arrays import to_torch
+from npuc.runtime.arguments.host_arrays import to_torch
 from npuc.torch.reports import Fallback, Split
 from npuc.torch.support import Support, has_floats
 from npuc.torch.translation import Translation

@@ -8,7 +8,7 @@ import numpy as np
 from torch.utils.weak import WeakIdKeyDictionary
 
 import npuc as npu
-from npuc.runtime import host_arrays
+from npuc.runtime.arguments import host_arrays
 from npuc.torch import reports
 
 

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from npuc.dialect.errors import NpuError, SourceLocation
-from npuc.runtime.arena import Arena
-from npuc.runtime.commands import Command
 from npuc.runtime.device import Buffer, Configuration
-from npuc.runtime.memory import MAX_BUFFER_BYTES
 from npuc.runtime.plan.jobs import Job
 from npuc.runtime.plan.launch import Launch, Scalar
 from npuc.runtime.plan.nest import nest_of
@@ -20,6 +17,9 @@ from npuc.runtime.plan.split import split_choices
 from npuc.runtime.plan.staging import regular_launches
 from npuc.runtime.plan.stream import Place, Stream, Work
 from npuc.runtime.plan.views import Storage
+from npuc.runtime.storage.arena import Arena
+from npuc.runtime.storage.memory import MAX_BUFFER_BYTES
+from npuc.runtime.stream.commands import Command
 
 MOST_WAVES = 4000  # Of one dispatch: about half of the memory that the driver has for streams.
 SLOWEST_CLOCK = 0.8e9  # Hertz, in the lowest power mode.

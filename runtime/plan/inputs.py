@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from npuc.dialect.skeleton import COLUMN_CHANNEL, ROW_CHANNEL, ROW_RING, row_stream_column
 from npuc.dialect.target import CORE_ROWS, MEMTILE_ROW, WORD, Direction
-from npuc.runtime.commands import Dimension, LockUse, WriteMemory
 from npuc.runtime.plan.patterns import Pattern, Walk, tile_patterns, walk
 from npuc.runtime.plan.resources import RESIDENT_ADDRESS
 from npuc.runtime.plan.tiling import Image, Tiling
 from npuc.runtime.plan.transfers import Buffers, Link, Region, Task, Use, WaveTransfers
 from npuc.runtime.plan.views import ceil_div
+from npuc.runtime.stream.commands import Dimension, LockUse, WriteMemory
 
 BURST_BYTES = 256  # DDR is slow for shorter runs, and no faster for longer ones.
 CHUNKS = (8, 4, 2)  # How many slots one fill may make.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.target import MAX_ITERATIONS, MAX_RUNS, SHIM, WORD
-from npuc.runtime.commands import Dimension
 from npuc.runtime.plan.tiling import DoesNotFit, Tiling
 from npuc.runtime.plan.views import ceil_div, round_up
+from npuc.runtime.stream.commands import Dimension
 
 MAX_DIMENSIONS = 3  # Of a descriptor that the stream writes.
 

@@ -9,9 +9,9 @@ from itertools import groupby
 
 from npuc.dialect.skeleton import COLLECT_CHANNELS, DRAIN_CHANNEL, RESULT_RING, WRITE_CHANNEL
 from npuc.dialect.target import CORE_ROWS, WORD, Direction
-from npuc.runtime.commands import Dimension
 from npuc.runtime.plan.patterns import Walk, tile_patterns, walk, words
 from npuc.runtime.plan.transfers import Link, Region, Target, Task, Use, WaveTransfers
+from npuc.runtime.stream.commands import Dimension
 
 DUMP = -1  # In place of a transfer's number.
 DUMP_BYTES = CORE_ROWS * WORD  # For each column.

@@ -15,8 +15,6 @@ import numpy as np
 from npuc.dialect.dtypes import Array
 from npuc.dialect.skeleton import WRITE_CHANNEL
 from npuc.dialect.target import Direction, Target
-from npuc.runtime import encoder
-from npuc.runtime.commands import Command, PatchAddress, Sync, WriteMemory
 from npuc.runtime.plan.launch import Launch
 from npuc.runtime.plan.resources import Usage
 from npuc.runtime.plan.results import DUMP
@@ -24,6 +22,8 @@ from npuc.runtime.plan.rounds import PlacedWave
 from npuc.runtime.plan.transfers import ShimTask
 from npuc.runtime.plan.views import Storage, Terms
 from npuc.runtime.plan.wave import Built, Wave
+from npuc.runtime.stream import encoder
+from npuc.runtime.stream.commands import Command, PatchAddress, Sync, WriteMemory
 
 
 class Place(NamedTuple):

@@ -14,7 +14,11 @@ from typing import NamedTuple
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.skeleton import ROOM
 from npuc.dialect.target import CORE_ROWS, MEMTILE_ROW, SHIM_ROW, WORD, Direction
-from npuc.runtime.commands import (
+from npuc.runtime.plan.patterns import Pattern, Walk, shim_task
+from npuc.runtime.plan.resources import Usage
+from npuc.runtime.plan.tiling import Tiling
+from npuc.runtime.plan.views import ceil_div
+from npuc.runtime.stream.commands import (
     Command,
     Dimension,
     LockUse,
@@ -22,10 +26,6 @@ from npuc.runtime.commands import (
     PushTask,
     WriteDescriptor,
 )
-from npuc.runtime.plan.patterns import Pattern, Walk, shim_task
-from npuc.runtime.plan.resources import Usage
-from npuc.runtime.plan.tiling import Tiling
-from npuc.runtime.plan.views import ceil_div
 
 
 @dataclass(frozen=True)

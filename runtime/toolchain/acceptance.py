@@ -16,7 +16,7 @@ import numpy as np
 from npuc.dialect.aie.verify.intrinsics import INTRINSICS
 from npuc.dialect.target import NPU1, WORD, Target
 from npuc.runtime.cache import default_cache
-from npuc.runtime.sequence import SEQUENCE_NAME
+from npuc.runtime.stream.sequence import SEQUENCE_NAME
 from npuc.runtime.toolchain.running import DESIGN, read_output, run_tool, workspace
 from npuc.runtime.toolchain.sizes import function_bodies
 from npuc.runtime.toolchain.tools import Tool

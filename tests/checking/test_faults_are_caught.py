@@ -7,10 +7,9 @@ import pytest
 from tensors import normal
 
 import npuc as npu
-from npuc.runtime.commands import WriteDescriptor
-from npuc.runtime.devices import use_device
-from npuc.runtime.encoder import stream_bytes
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice, use_device
+from npuc.runtime.stream.commands import WriteDescriptor
+from npuc.runtime.stream.encoder import stream_bytes
 
 ARGUMENTS = normal((40, 960), npu.bf16), normal((960, 64), npu.bf16, seed=1)
 

@@ -19,10 +19,10 @@ from npuc.dialect.skeleton import MEMORY_BYTES, STACK_BYTES
 from npuc.dialect.target import FIRST_CORE_ROW, SHIM_ROW, TARGETS, WORD, Direction, Target
 from npuc.passes.core.library import emit_functions, tile_functions
 from npuc.passes.core.sequencer import select_nearest_even
-from npuc.runtime.commands import Command, PatchAddress, PushTask, Sync, WriteDescriptor
 from npuc.runtime.device import Configuration
-from npuc.runtime.encoder import stream_bytes
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice
+from npuc.runtime.stream.commands import Command, PatchAddress, PushTask, Sync, WriteDescriptor
+from npuc.runtime.stream.encoder import stream_bytes
 
 DATA = 128  # The first address that is free for operands.
 _CALL = 16  # The word that holds the function's number. Its parameters follow.

@@ -8,7 +8,8 @@ from npuc.dialect.mlir import ir
 from npuc.dialect.target import Direction, Target
 from npuc.passes.core.library import emit_functions
 from npuc.passes.lower_to_aie import lower_configuration
-from npuc.runtime.commands import (
+from npuc.runtime.device import Configuration
+from npuc.runtime.stream.commands import (
     Command,
     Dimension,
     LockUse,
@@ -18,7 +19,6 @@ from npuc.runtime.commands import (
     WriteDescriptor,
     WriteMemory,
 )
-from npuc.runtime.device import Configuration
 
 
 @cache

@@ -14,7 +14,7 @@ from npuc.dialect.aie import configuration_text, device_of, ops, parse_design, r
 from npuc.dialect.aie.verify.design import integer, size_in_bytes
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import MEMTILE_ROW, Direction
-from npuc.runtime.commands import (
+from npuc.runtime.stream.commands import (
     Command,
     Dimension,
     LockUse,

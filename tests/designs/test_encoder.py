@@ -6,8 +6,8 @@ from designs.configurations import every_field
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import NPU1, NPU2, Direction
-from npuc.runtime import encoder
-from npuc.runtime.commands import (
+from npuc.runtime.stream import encoder
+from npuc.runtime.stream.commands import (
     Command,
     Dimension,
     LockUse,
@@ -17,7 +17,7 @@ from npuc.runtime.commands import (
     WriteDescriptor,
     WriteMemory,
 )
-from npuc.runtime.encoder import encode, header
+from npuc.runtime.stream.encoder import encode, header
 
 SHIM, MEMTILE = WriteDescriptor(0, 0, 0, 4), WriteDescriptor(0, 1, 0, 4)
 TASK = PushTask(0, 0, Direction.MM2S, 0, 0)

@@ -5,8 +5,8 @@ from designs import goldens
 from designs.configurations import every_field
 
 from npuc.dialect.target import TARGETS
-from npuc.runtime.encoder import stream_bytes
-from npuc.runtime.sequence import with_sequence
+from npuc.runtime.stream.encoder import stream_bytes
+from npuc.runtime.stream.sequence import with_sequence
 from npuc.runtime.toolchain.acceptance import stream_difference
 
 

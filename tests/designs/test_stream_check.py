@@ -9,8 +9,15 @@ from hypothesis import strategies as st
 
 from npuc.dialect.aie import DesignError
 from npuc.dialect.target import NPU2, Direction
-from npuc.runtime.commands import Command, Dimension, PatchAddress, PushTask, Sync, WriteDescriptor
-from npuc.runtime.stream_check import check_stream, reach
+from npuc.runtime.stream.check import check_stream, reach
+from npuc.runtime.stream.commands import (
+    Command,
+    Dimension,
+    PatchAddress,
+    PushTask,
+    Sync,
+    WriteDescriptor,
+)
 
 IN, OUT = Direction.S2MM, Direction.MM2S
 SIZES = [1024, 1024]

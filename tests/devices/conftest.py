@@ -11,10 +11,10 @@ from devices.stand_in_tools import MARK
 
 from npuc.dialect.target import NPU1, Target
 from npuc.runtime.device import Device
-from npuc.runtime.devices import Machine, use_device
+from npuc.runtime.devices import SimDevice
+from npuc.runtime.devices.choice import Machine, use_device
+from npuc.runtime.devices.xrt import XrtDevice, open_npu
 from npuc.runtime.options import options
-from npuc.runtime.sim_device import SimDevice
-from npuc.runtime.xrt import XrtDevice, open_npu
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -77,6 +77,6 @@ def machine(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Callable[..., No
         for name, value in stand_in_tools.install(tmp_path, **settings).items():
             monkeypatch.setenv(name, value)
         monkeypatch.setenv("NPUC_CACHE_DIR", str(tmp_path / "cache"))
-        monkeypatch.setattr("npuc.runtime.devices._machine", Machine())
+        monkeypatch.setattr("npuc.runtime.devices.choice._machine", Machine())
 
     return start

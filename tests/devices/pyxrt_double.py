@@ -24,7 +24,7 @@ from devices.stand_in_tools import MARK
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import MAX_STREAM_BYTES, NPU1, Target
 from npuc.runtime.device import Configuration
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice
 
 LINE = 64
 STREAM_GROUP = 65537

@@ -11,10 +11,10 @@ from devices.pyxrt_double import Bo, Hardware, State, Sync
 
 import npuc as npu
 from npuc.dialect.target import NPU1, NPU2, TARGETS, Target
-from npuc.runtime import devices
 from npuc.runtime.device import Configuration
-from npuc.runtime.devices import Machine, use_device
-from npuc.runtime.xrt import XrtDevice, open_npu
+from npuc.runtime.devices import choice
+from npuc.runtime.devices.choice import Machine, use_device
+from npuc.runtime.devices.xrt import XrtDevice, open_npu
 
 Double = Callable[..., tuple[Hardware, XrtDevice]]
 PlugIn = Callable[[Target], Hardware]
@@ -201,14 +201,14 @@ def test_asking_for_xrt_names_what_is_missing(
     plug_in: PlugIn, machine: Callable, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     def refused(message: str, default_target: Target) -> None:
-        monkeypatch.setattr(devices, "_machine", found := Machine())
+        monkeypatch.setattr(choice, "_machine", found := Machine())
         with npu.options(device="xrt"), pytest.raises(npu.NpuError, match=message):
             add(X, X)
         device, target = found.resolve(None, None)
         assert (device.name, target) == ("sim", default_target)
 
     machine()
-    monkeypatch.setattr("npuc.runtime.xrt.npu.DEVICE_NODES", tmp_path / "accel")
+    monkeypatch.setattr("npuc.runtime.devices.xrt.npu.DEVICE_NODES", tmp_path / "accel")
     monkeypatch.setitem(sys.modules, "pyxrt", None)
     refused("pyxrt cannot be imported", NPU2)
     hardware = plug_in(NPU1)

@@ -10,8 +10,8 @@ import pytest
 from written_kernels import python_kernel, ramp
 
 import npuc as npu
+from npuc.runtime.arguments.signature_json import from_json, to_json
 from npuc.runtime.options import Options, current_options
-from npuc.runtime.signature_json import from_json, to_json
 
 B = npu.Dim("B")
 

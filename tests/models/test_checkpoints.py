@@ -15,8 +15,7 @@ import npuc as npu
 from npuc.dialect.structures import leaves
 from npuc.models import Checkpoint
 from npuc.models.config import read_config, read_end_tokens
-from npuc.runtime.devices import use_device
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice, use_device
 
 QUERY = "model.layers.1.self_attn.q_proj.weight"
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
@@ -240,7 +239,7 @@ def test_a_bad_setting_is_named(tmp_path: Path, setting: dict[str, Any]) -> None
 def test_a_model_takes_one_buffer_of_its_own_size(
     tmp_path: Path, weights: str, kv_cache: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr("npuc.runtime.memory.HEAP_BYTES", (1, 1, 1, 1))
+    monkeypatch.setattr("npuc.runtime.storage.memory.HEAP_BYTES", (1, 1, 1, 1))
     write_config(tmp_path, tie_word_embeddings=True, attention_bias=True)
     device = SimDevice()
     with use_device(device), mock.patch.object(device, "allocate", wraps=device.allocate) as spy:

@@ -23,10 +23,10 @@ from variants import (
 import npuc as npu
 from npuc.models import Model
 from npuc.models.decoder import KEY_BLOCK
-from npuc.runtime.call import FirstCall
+from npuc.runtime.execution.call import FirstCall
 
 TOLERANCE = 0.02  # Relative L2. Any two variants differ by over 0.2.
-PLANNING = "npuc.runtime.runner.FirstCall"
+PLANNING = "npuc.runtime.execution.runner.FirstCall"
 PROMPT = len(IDS) - 2
 
 

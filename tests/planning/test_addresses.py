@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from npuc.dialect.dtypes import bf16
 from npuc.dialect.target import SHIM
-from npuc.runtime.arena import Arena
-from npuc.runtime.commands import Dimension
-from npuc.runtime.memory import elements
 from npuc.runtime.plan.patterns import descriptor_dimensions, words
 from npuc.runtime.plan.views import allocate
+from npuc.runtime.storage.arena import Arena
+from npuc.runtime.storage.memory import elements
+from npuc.runtime.stream.commands import Dimension
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 4, 6]), min_size=1, max_size=4)
 

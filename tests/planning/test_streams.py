@@ -7,9 +7,8 @@ import pytest
 from tensors import normal
 
 import npuc as npu
-from npuc.runtime.call import FirstCall
-from npuc.runtime.devices import use_device
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice, use_device
+from npuc.runtime.execution.call import FirstCall
 
 
 @pytest.fixture

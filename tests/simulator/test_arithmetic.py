@@ -7,8 +7,8 @@ import pytest
 from ml_dtypes import bfloat16
 
 from npuc.dialect.dtypes import Array
-from npuc.runtime.profile import profile
-from npuc.runtime.simulation import Simulation
+from npuc.runtime.execution.simulation import Simulation
+from npuc.runtime.profiling.profile import profile
 from npuc.simulator.errors import DesignError
 from simulator.handmade import Design, one_core
 

@@ -10,8 +10,8 @@ import pytest
 from npuc.dialect.dtypes import Array
 from npuc.dialect.target import NPU2
 from npuc.runtime.device import Configuration
-from npuc.runtime.sim_device import SimDevice
-from npuc.runtime.simulation import Simulation
+from npuc.runtime.devices import SimDevice
+from npuc.runtime.execution.simulation import Simulation
 from npuc.simulator import array as array_module
 from npuc.simulator import stream
 from npuc.simulator.errors import DesignError, SimulatorFault

@@ -9,8 +9,8 @@ from ml_dtypes import bfloat16
 from npuc.dialect.dtypes import Array
 from npuc.dialect.target import NPU2
 from npuc.runtime.device import Configuration
-from npuc.runtime.profile import profile
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice
+from npuc.runtime.profiling.profile import profile
 
 SAMPLES = Path(__file__).parent / "samples"
 SEEDS = (None, 1, 2, 3)

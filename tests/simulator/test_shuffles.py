@@ -4,8 +4,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import npuc as npu
-from npuc.runtime.devices import use_device
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice, use_device
 
 SCHEDULES = 20
 

@@ -13,7 +13,7 @@ from npuc.dialect.errors import NpuError
 from npuc.dialect.target import CORE as CORE_KIND
 from npuc.dialect.target import MEMTILE as MEMTILE_KIND
 from npuc.dialect.target import NPU1, WORD, Direction
-from npuc.runtime.simulation import Simulation
+from npuc.runtime.execution.simulation import Simulation
 from npuc.simulator.array import Array as SimulatedArray
 from npuc.simulator.design import Descriptor, Port, Tile
 from npuc.simulator.engine.state import POISON

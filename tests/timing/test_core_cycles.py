@@ -12,7 +12,7 @@ from simulator.handmade import CORE, WORDS, Design, constant, one_core
 import npuc as npu
 from npuc.dialect import machines
 from npuc.dialect.machines import MACHINES
-from npuc.runtime.simulation import Simulation
+from npuc.runtime.execution.simulation import Simulation
 
 HERTZ = MACHINES["strix"].clock_hertz
 F32, BF16 = "vector<16xf32>", "vector<16xbf16>"

@@ -17,7 +17,7 @@ from npuc.cli import main
 from npuc.dialect.dtypes import Array
 from npuc.dialect.machines import machine_for
 from npuc.dialect.target import target_named
-from npuc.runtime import modelling
+from npuc.runtime.profiling import modelling
 from npuc.simulator.timing import TimingModel
 
 M, K, N = npu.Dim("M"), npu.Dim("K"), npu.Dim("N")

@@ -13,9 +13,9 @@ import npuc as npu
 from npuc.dialect.aie import ops
 from npuc.dialect.machines import AIE2, AIE2P, DDR_CHANNEL_SHARE, MACHINES
 from npuc.dialect.target import NPU1, NPU2, Direction
-from npuc.runtime import encoder
-from npuc.runtime.commands import WriteMemory
-from npuc.runtime.simulation import Simulation
+from npuc.runtime.execution.simulation import Simulation
+from npuc.runtime.stream import encoder
+from npuc.runtime.stream.commands import WriteMemory
 from npuc.simulator.design import Port, Tile
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.timing import Step, Timing, TimingModel

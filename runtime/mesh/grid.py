@@ -10,10 +10,10 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array, f32
 from npuc.dialect.errors import NpuError
-from npuc.runtime import host_arrays, ranks
+from npuc.runtime.arguments import host_arrays
 from npuc.runtime.device import Device
-from npuc.runtime.devices import use_device
-from npuc.runtime.sim_device import SimDevice
+from npuc.runtime.devices import SimDevice, use_device
+from npuc.runtime.mesh import ranks
 
 MAX_DEVICES = 4096
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from npuc.dialect.errors import NpuError
 from npuc.runtime.cache import DiskCodeCache
 from npuc.runtime.device import Buffer, Configuration
-from npuc.runtime.profile import record
+from npuc.runtime.profiling.profile import record
 from npuc.simulator.array import Array, Counts
 from npuc.simulator.host import HostBuffer
 from npuc.simulator.native.jit import CodeCache

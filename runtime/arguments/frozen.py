@@ -10,8 +10,8 @@ from typing import Any
 
 from npuc.dialect.arguments import TensorSlot
 from npuc.dialect.dtypes import DType
-from npuc.runtime import host_arrays
-from npuc.runtime.patterns import Group, Pattern, contents
+from npuc.runtime.arguments import host_arrays
+from npuc.runtime.arguments.patterns import Group, Pattern, contents
 
 _PLAIN = (int, float, bool, str, types.NoneType, DType)
 

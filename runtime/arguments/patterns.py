@@ -24,8 +24,8 @@ from npuc.dialect.arguments import (
 from npuc.dialect.dtypes import DTYPES, DType, i32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import Record, member_path, members
-from npuc.runtime import host_arrays
-from npuc.runtime.annotations import alternatives, member_annotation
+from npuc.runtime.arguments import host_arrays
+from npuc.runtime.arguments.annotations import alternatives, member_annotation
 
 AS_COMPILED = object()  # An argument that matches whichever constant was compiled for.
 

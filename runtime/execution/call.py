@@ -7,19 +7,19 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
-from npuc.runtime import checking
 from npuc.runtime.device import Buffer, Device
+from npuc.runtime.execution import checking
 from npuc.runtime.interpreter.evaluator import Evaluator
-from npuc.runtime.memory import elements, first_unwritten, memory_of, packed, read_view
-from npuc.runtime.modelling import given_by
 from npuc.runtime.options import Options
 from npuc.runtime.plan.dispatch import Dispatch, Guard, Planner
 from npuc.runtime.plan.jobs import Job
 from npuc.runtime.plan.program import Program
 from npuc.runtime.plan.tracer import Tracer
 from npuc.runtime.plan.views import Storage, View, allocate
-from npuc.runtime.profile import calls_run, open_profiles, record_stream
-from npuc.runtime.tensor import DeviceTensor
+from npuc.runtime.profiling.modelling import given_by
+from npuc.runtime.profiling.profile import calls_run, open_profiles, record_stream
+from npuc.runtime.storage.memory import elements, first_unwritten, memory_of, packed, read_view
+from npuc.runtime.storage.tensor import DeviceTensor
 
 Argument = Array | DeviceTensor | int
 

@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.machines import Machine, machine_named
-from npuc.runtime.modelling import DispatchLog, Given
+from npuc.runtime.profiling.modelling import DispatchLog, Given
 from npuc.simulator.timing import KNOWN_ERROR, Timing, write_picture, write_trace
 
 

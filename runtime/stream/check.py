@@ -25,8 +25,8 @@ from npuc.dialect.target import (
     Direction,
     Target,
 )
-from npuc.runtime.commands import Command, PatchAddress, PushTask, Sync, WriteDescriptor
-from npuc.runtime.encoder import HEADER_WORDS, encode
+from npuc.runtime.stream.commands import Command, PatchAddress, PushTask, Sync, WriteDescriptor
+from npuc.runtime.stream.encoder import HEADER_WORDS, encode
 
 _Task = tuple[PushTask, list[int]]  # With the descriptors of its chain.
 

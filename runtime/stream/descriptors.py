@@ -16,7 +16,7 @@ from npuc.dialect.target import (
     Target,
     TileKind,
 )
-from npuc.runtime.commands import Command, Dimension, LockUse, WriteDescriptor
+from npuc.runtime.stream.commands import Command, Dimension, LockUse, WriteDescriptor
 
 STREAM_DIMENSIONS = 3  # mlir-aie never fills a memtile's fourth from a runtime sequence.
 

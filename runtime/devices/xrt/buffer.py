@@ -4,7 +4,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
-from npuc.runtime.xrt.npu import Npu
+from npuc.runtime.devices.xrt.npu import Npu
 
 CACHE_LINE = 64
 

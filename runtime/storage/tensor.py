@@ -9,8 +9,8 @@ import numpy as np
 from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.errors import NpuError
 from npuc.runtime.device import Device
-from npuc.runtime.memory import memory_of, packed, read_view
 from npuc.runtime.plan.views import View, allocate
+from npuc.runtime.storage.memory import memory_of, packed, read_view
 
 
 class DeviceTensor:

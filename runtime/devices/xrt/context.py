@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from npuc.dialect.target import MAX_STREAM_BYTES, WATCHDOG_SECONDS
+from npuc.runtime.devices.xrt.buffer import XrtBuffer
+from npuc.runtime.devices.xrt.npu import Npu
 from npuc.runtime.toolchain.xclbin import KERNEL_NAME, XCLBIN
-from npuc.runtime.xrt.buffer import XrtBuffer
-from npuc.runtime.xrt.npu import Npu
 
 RUN_INSTRUCTIONS = 3  # The kernel's first argument: its second is a stream to run.
 STREAM_ARGUMENT = 1

@@ -12,17 +12,17 @@ from npuc.dialect.context import parse_module
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import Target
-from npuc.runtime.call import Argument
+from npuc.runtime.arguments.signature import Signature
 from npuc.runtime.device import Configuration, Device
 from npuc.runtime.devices import resolve
+from npuc.runtime.execution.call import Argument
+from npuc.runtime.execution.runner import Runner
+from npuc.runtime.execution.saved import Saved, files_of
 from npuc.runtime.options import Options, active_settings, with_target
 from npuc.runtime.plan.dispatch import Dispatch
 from npuc.runtime.plan.program import read_program
-from npuc.runtime.runner import Runner
-from npuc.runtime.saved import Saved, files_of
-from npuc.runtime.sequence import with_sequence
-from npuc.runtime.signature import Signature
-from npuc.runtime.stream_check import check_stream
+from npuc.runtime.stream.check import check_stream
+from npuc.runtime.stream.sequence import with_sequence
 
 _LATER_DISPATCH = re.compile(r"aie\.\d+\.mlir|insts\.\d+\.bin")
 

@@ -12,8 +12,15 @@ from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import ELEMENT_TYPES
 from npuc.dialect.structures import members
-from npuc.runtime.patterns import AS_COMPILED, Constant, Group, Pattern, constant, constant_text
-from npuc.runtime.signature import Signature
+from npuc.runtime.arguments.patterns import (
+    AS_COMPILED,
+    Constant,
+    Group,
+    Pattern,
+    constant,
+    constant_text,
+)
+from npuc.runtime.arguments.signature import Signature
 
 VERSION = 1
 _NOT_COMPILED_FOR = "(its default)"

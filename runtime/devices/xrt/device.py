@@ -9,10 +9,10 @@ from typing import Any
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import MAX_HOST_BUFFERS, MAX_STREAM_BYTES, NPU1, WATCHDOG_SECONDS, Target
 from npuc.runtime.device import Buffer, Configuration
-from npuc.runtime.profile import record
-from npuc.runtime.xrt.buffer import XrtBuffer
-from npuc.runtime.xrt.context import Context, register
-from npuc.runtime.xrt.npu import Npu
+from npuc.runtime.devices.xrt.buffer import XrtBuffer
+from npuc.runtime.devices.xrt.context import Context, register
+from npuc.runtime.devices.xrt.npu import Npu
+from npuc.runtime.profiling.profile import record
 
 HOST_GROUP = 0
 WATCHDOG_MARGIN = 4  # The time of a dispatch is only modelled, and other programs share the DDR.

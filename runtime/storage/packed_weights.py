@@ -10,9 +10,9 @@ from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import LAYOUT_VERSION
 from npuc.runtime.cache import DiskCache, Key, cache_folder
-from npuc.runtime.memory import packed
 from npuc.runtime.plan.views import allocate
-from npuc.runtime.profile import record
+from npuc.runtime.profiling.profile import record
+from npuc.runtime.storage.memory import packed
 
 MAX_CACHE_BYTES = 2**34
 _HASHED_AT_ONCE = 2**22  # Elements, so that a strided array is never copied whole.

@@ -13,9 +13,9 @@ from npuc.dialect.arguments import UNNAMED, IndexSlot, ResultSlot, TensorSlot
 from npuc.dialect.dtypes import Array, i32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import map_leaves
-from npuc.runtime import host_arrays
-from npuc.runtime.frozen_arguments import FrozenArguments
-from npuc.runtime.patterns import (
+from npuc.runtime.arguments import host_arrays
+from npuc.runtime.arguments.frozen import FrozenArguments
+from npuc.runtime.arguments.patterns import (
     AS_COMPILED,
     Group,
     Pattern,

@@ -7,7 +7,7 @@ import numpy as np
 from npuc.dialect.aie import configuration_text, device_of, ops, parse_design, registers
 from npuc.dialect.mlir import ir, memref
 from npuc.dialect.target import SHIM_ROW, WORD, Target
-from npuc.runtime.commands import (
+from npuc.runtime.stream.commands import (
     Command,
     PatchAddress,
     PushTask,
@@ -15,8 +15,8 @@ from npuc.runtime.commands import (
     WriteDescriptor,
     WriteMemory,
 )
-from npuc.runtime.descriptors import fields_of
-from npuc.runtime.encoder import encode
+from npuc.runtime.stream.descriptors import fields_of
+from npuc.runtime.stream.encoder import encode
 
 SEQUENCE_NAME = "run"
 

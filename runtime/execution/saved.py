@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from npuc.dialect.errors import NpuError
-from npuc.runtime import signature_json
+from npuc.runtime.arguments import signature_json
+from npuc.runtime.arguments.signature import Signature
 from npuc.runtime.cache import digest
 from npuc.runtime.options import Options
-from npuc.runtime.signature import Signature
 
 VERSION = 1
 MANIFEST, MODULE = "executable.json", "executable.mlir"

@@ -22,7 +22,7 @@ from npuc.dialect.target import (
     WORD,
     Target,
 )
-from npuc.runtime.commands import (
+from npuc.runtime.stream.commands import (
     Command,
     PatchAddress,
     PushTask,
@@ -30,7 +30,7 @@ from npuc.runtime.commands import (
     WriteDescriptor,
     WriteMemory,
 )
-from npuc.runtime.descriptors import Fields, brief, fields_of, fit, stream_tile
+from npuc.runtime.stream.descriptors import Fields, brief, fields_of, fit, stream_tile
 
 Words = NDArray[np.uint32]
 

@@ -15,9 +15,9 @@ from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.target import SHIM_ROW
 from npuc.runtime.cache import DiskCodeCache
-from npuc.runtime.modelling import Given
-from npuc.runtime.profile import calls_run, record_stream
-from npuc.runtime.sim_device import record_dispatch
+from npuc.runtime.devices.simulated import record_dispatch
+from npuc.runtime.profiling.modelling import Given
+from npuc.runtime.profiling.profile import calls_run, record_stream
 from npuc.runtime.toolchain.generic_form import to_generic_form
 from npuc.simulator import array, stream
 from npuc.simulator.errors import DesignError, SimulatorFault, UnloweredError

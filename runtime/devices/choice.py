@@ -9,10 +9,10 @@ from functools import cache
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import NPU2, Target, target_named
 from npuc.runtime.device import Device
+from npuc.runtime.devices.simulated import SimDevice
+from npuc.runtime.devices.xrt import XrtDevice, open_npu
 from npuc.runtime.options import Options
-from npuc.runtime.sim_device import SimDevice
 from npuc.runtime.toolchain import build_xclbin, find_toolchain
-from npuc.runtime.xrt import XrtDevice, open_npu
 
 # The device if it can be used, the NPU's target if there is one, and what is missing.
 Hardware = tuple[XrtDevice | None, Target | None, list[str]]

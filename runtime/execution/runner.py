@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from npuc.dialect.dtypes import Array
-from npuc.runtime.call import Argument, Call, FirstCall, Recording
 from npuc.runtime.device import Device
-from npuc.runtime.memory import memory_of
+from npuc.runtime.execution.call import Argument, Call, FirstCall, Recording
 from npuc.runtime.options import Options
 from npuc.runtime.plan.dispatch import Dispatch
 from npuc.runtime.plan.program import Program
-from npuc.runtime.tensor import DeviceTensor
+from npuc.runtime.storage.memory import memory_of
+from npuc.runtime.storage.tensor import DeviceTensor
 
 KEPT_SHAPES = 16  # For each device.
 KEPT_PLANS = 4  # For each of those: calls whose integers differ in more than addresses.

@@ -1,0 +1,1 @@
+"""Executables and their calls, and designs that npuc did not write."""

@@ -1,0 +1,1 @@
+"""Several devices as one grid, in one process or over MPI ranks."""

@@ -1,0 +1,1 @@
+"""Device memory, and the tensors and packed weights that lie in it."""
