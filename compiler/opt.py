@@ -14,8 +14,8 @@ from npuc.compiler.source_file import SourceFile
 from npuc.dialect.context import diagnostics_as_errors, print_module
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
-from npuc.dialect.target import TARGETS
-from npuc.passes.base import PRECISIONS, Pass, Upstream, set_options
+from npuc.dialect.target import DEFAULT_TARGET, PRECISIONS, TARGETS
+from npuc.passes.base import Pass, Upstream, set_options
 from npuc.passes.pipeline import PIPELINE, run_passes
 
 _PASSES = {p.name: p for p in (*PIPELINE, Upstream("cse"), Upstream("canonicalize"))}
@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     add("file", nargs="?", default="-", help="a .npu or .mlir file, or - for standard input")
     add("-o", "--output", metavar="FILE", help="write here and not to standard output")
     add("--kernel", help="which kernel of a .npu file, if it has several")
-    add("--target", choices=list(TARGETS), help="default: the module's, or npu2")
+    add("--target", choices=list(TARGETS), help=f"default: the module's, or {DEFAULT_TARGET.name}")
     add("--precision", choices=PRECISIONS, help="default: the module's, or exact")
     flags = {
         "--mlir-print-ir-after-all": "print the IR after each pass, to standard error",

@@ -5,6 +5,7 @@ The limits are those of mlir-aie's target model and of aie-rt's register tables.
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal, get_args
 
 from npuc.dialect.errors import NpuError
 
@@ -80,6 +81,10 @@ class Target:
 NPU1 = Target("npu1", "aie2", 4, 4, 3, 32, 6)
 NPU2 = Target("npu2", "aie2p", 8, 8, 4, 64, 16)
 TARGETS = {target.name: target for target in (NPU1, NPU2)}
+DEFAULT_TARGET = NPU2  # Where no NPU is present and none is named.
+
+Precision = Literal["exact", "fast"]  # "fast" allows lossy products, on a target that has them.
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 
 def target_named(name: str) -> Target:

@@ -1,8 +1,7 @@
-"""`@npu.jit` and `npu.load`, and the kernels that they give."""
+"""`@npu.jit`, and the kernels that it gives."""
 
 import functools
 import inspect
-import os
 import re
 import threading
 import types
@@ -13,13 +12,12 @@ from typing import Any, Optional, cast, overload
 from npuc.compiler.elaborate.environment import Captures, Function, Inlinable
 from npuc.compiler.elaborate.program import elaborate
 from npuc.compiler.frontend import python_source
-from npuc.compiler.source_file import SourceFile
 from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.mlir import ir as mlir
 from npuc.lowering import executable, lowered
 from npuc.runtime.arguments import annotations, patterns
-from npuc.runtime.arguments.signature import Call, Signature, by_parameter
+from npuc.runtime.arguments.signature import Binding, Signature, by_parameter
 from npuc.runtime.devices import resolve
 from npuc.runtime.execution.executable import Executable
 from npuc.runtime.interpreter import interpret
@@ -83,14 +81,14 @@ class Kernel(Inlinable):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Compile if needed, and run on the device."""
-        specialisation, call = self._specialise(args, kwargs)
+        specialisation, bound = self._specialise(args, kwargs)
         options = self._options({})
-        return call.finish(specialisation.executable(options).run(call.arguments, options))
+        return bound.finish(specialisation.executable(options).run(bound.arguments, options))
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the interpreter, which defines what the kernel means."""
-        specialisation, call = self._specialise(args, kwargs)
-        return call.finish(interpret(specialisation.module, call.arguments))
+        specialisation, bound = self._specialise(args, kwargs)
+        return bound.finish(interpret(specialisation.module, bound.arguments))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """An executable for arguments like these. Keywords that name no parameter are options."""
@@ -139,17 +137,17 @@ class Kernel(Inlinable):
 
     def _specialise(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[_Specialisation, Call]:
+    ) -> tuple[_Specialisation, Binding]:
         try:
             values = by_parameter(self.__name__, self.parameters, args, kwargs)
             latest = self._latest
             if latest is not None and latest.captures.unchanged():
                 try:
-                    return latest, Call(latest.signature, values)
+                    return latest, Binding(latest.signature, values)
                 except NpuError:
                     pass  # Other compile-time values; or a mistake, which shows again below.
             latest = self._latest = self._look_up(values)
-            return latest, Call(latest.signature, values)
+            return latest, Binding(latest.signature, values)
         except NpuError as error:
             if error.location is not None:
                 raise
@@ -261,28 +259,3 @@ def _local_names(function: types.FunctionType) -> dict[str, Any]:
             found = {n: v for n, v in frame.f_locals.items() if n in wanted} | found
         frame = frame.f_back
     return found
-
-
-class KernelFile:
-    """The kernels of a `.npu` file, as attributes. `vars(file)` has them by name."""
-
-    __slots__ = ("__dict__", "_path")
-
-    def __init__(self, source: SourceFile) -> None:
-        self._path = source.file
-        vars(self).update({name: Kernel(each, {}) for name, each in source.kernels.items()})
-
-    def __getattr__(self, name: str) -> Kernel:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        known = ", ".join(vars(self)) or "none"
-        raise _NoSuchKernel(f"{self._path} has no kernel {name!r}; it has {known}")
-
-
-class _NoSuchKernel(NpuError, AttributeError):
-    """An AttributeError too, so that `hasattr` works."""
-
-
-def load(path: str | os.PathLike[str]) -> KernelFile:
-    """The kernels of a `.npu` file, as attributes. Loading runs no Python from the file."""
-    return KernelFile(SourceFile.read(path))

@@ -2,14 +2,10 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from typing import Literal, get_args
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import PassManager, ir
-from npuc.dialect.target import NPU2, Target, target_named
-
-Precision = Literal["exact", "fast"]
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+from npuc.dialect.target import DEFAULT_TARGET, PRECISIONS, Precision, Target, target_named
 
 TARGET_ATTRIBUTE = "npu.target"
 PRECISION_ATTRIBUTE = "npu.precision"
@@ -53,7 +49,7 @@ class Upstream(Pass):
 
 def target_of(module: ir.Module) -> Target:
     """The NPU that the module is compiled for."""
-    return target_named(_string_attribute(module, TARGET_ATTRIBUTE, NPU2.name))
+    return target_named(_string_attribute(module, TARGET_ATTRIBUTE, DEFAULT_TARGET.name))
 
 
 def precision_of(module: ir.Module) -> Precision:

@@ -17,9 +17,9 @@ from npuc.dialect.isa import FEW_ROWS
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, Node, Routine
 from npuc.dialect.routine_ir import rewrite_routines
-from npuc.dialect.target import Target
+from npuc.dialect.target import Precision, Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
-from npuc.passes.base import Pass, Precision, precision_of, target_of
+from npuc.passes.base import Pass, precision_of, target_of
 from npuc.passes.core.library import arrange_function, elementwise_function
 
 COPY = "unary.copy"

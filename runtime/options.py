@@ -6,16 +6,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any
 
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import TARGETS
+from npuc.dialect.target import PRECISIONS, TARGETS, Precision
 
+DEVICES = ("sim", "xrt")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "target": (*TARGETS, None),
-    "device": ("sim", "xrt", None),
+    "device": (*DEVICES, None),
     "check": (False, True),
-    "precision": ("exact", "fast"),
+    "precision": PRECISIONS,
     "prefetch": (False, True),
 }
 
@@ -29,7 +30,7 @@ class Options:
     target: str | None = None
     device: str | None = None
     check: bool = False
-    precision: Literal["exact", "fast"] = "exact"
+    precision: Precision = "exact"
     prefetch: bool = True  # Whether a wave's reads may start while the wave before computes.
 
     def __post_init__(self) -> None:
@@ -61,9 +62,9 @@ def with_target(options: Options, target: str) -> Options:
     return replace(options, target=target)
 
 
-def current_options(defaults: Mapping[str, Any] | None = None, **overrides: Any) -> Options:
-    """The options in force: `overrides`, then the `options` blocks, then `defaults`."""
-    return _options(**{**(defaults or {}), **_active.get(), **validate(overrides)})
+def current_options(**overrides: Any) -> Options:
+    """The options in force: `overrides`, then the `options` blocks."""
+    return _options(**{**_active.get(), **validate(overrides)})
 
 
 @contextmanager

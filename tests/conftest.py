@@ -34,7 +34,7 @@ def _simulator_by_default() -> Iterator[None]:
         if importlib.util.find_spec("pyxrt"):
             from npuc.runtime.devices import choice
 
-            patch.setattr(choice, "_machine", choice.Machine(lambda: (None, None, ["disabled"])))
+            patch.setattr(choice, "_local", choice.LocalDevices(lambda: (None, None, ["disabled"])))
         yield
 
 

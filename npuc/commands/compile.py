@@ -10,7 +10,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from npuc.commands import kernel_call
+from npuc.commands import call_options, kernel_call
 from npuc.dialect.errors import NpuError
 from npuc.lowering import fitted
 from npuc.runtime.options import options as using
@@ -19,6 +19,7 @@ from npuc.runtime.toolchain import build_xclbin, find_toolchain
 
 def configure(parser: argparse.ArgumentParser) -> None:
     kernel_call.configure(parser)
+    call_options.configure(parser, runs=False)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="FOLDER")
 
 
@@ -28,8 +29,7 @@ def main(options: argparse.Namespace) -> None:
         raise NpuError(f"cannot write to {folder}: it is not a folder")
     kernel, arguments = kernel_call.load(options)
     toolchain, xclbins = find_toolchain(), {}
-    # The simulator takes either target, whichever NPU is here.
-    with using(target=options.target, precision=options.precision, device="sim"):
+    with using(**call_options.settings(options)):
         executable = kernel.compile(*arguments.values())
         if toolchain.missing:
             print("note: no xclbin, since", *toolchain.missing, sep="\n  ", file=sys.stderr)

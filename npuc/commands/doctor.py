@@ -15,16 +15,14 @@ from npuc.dialect.errors import NpuError
 from npuc.runtime.cache import default_cache
 from npuc.runtime.devices import resolve
 from npuc.runtime.devices.xrt import open_npu
-from npuc.runtime.options import Options
+from npuc.runtime.options import DEVICES, Options
 from npuc.runtime.toolchain import find_toolchain
 from npuc.self_test import ladder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--test", action="store_true", help="also run the self-tests on the NPU")
-    parser.add_argument(
-        "--device", choices=("xrt", "sim"), default="xrt", help="where the self-tests run"
-    )
+    parser.add_argument("--device", choices=DEVICES, default="xrt", help="where the self-tests run")
 
 
 def main(options: argparse.Namespace) -> None:

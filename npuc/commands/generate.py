@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import npuc as npu
+from npuc.commands import call_options
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import TARGETS
+from npuc.dialect.formats import FORMATS
 
 DEFAULT_POSITIONS = 2048
 
@@ -33,13 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
     add("--top-p", type=float, default=1.0, metavar="P", help="draw from the likeliest share P")
     add("--seed", type=int, help="of the sampling")
-    add("--weights", default="bf16", metavar="F", help="bf16 (default), bfloat8_b, q8_0 or q4_0")
+    add("--weights", default="bf16", metavar="F", help=f"bf16 (default), {', '.join(FORMATS)}")
     add("--kv-cache", default="bf16", metavar="F", help="bf16 (default) or int8")
     add("--max-seq-len", type=int, default=DEFAULT_POSITIONS, metavar="N", help="of the context")
-    add("--target", choices=list(TARGETS), help="default: the NPU present, or npu2")
-    add("--device", choices=("sim", "xrt"), help="default: the NPU present, or sim")
-    add("--precision", choices=("exact", "fast"), default="exact", help="of products")
-    add("--check", action="store_true", help="check each step of the device's work")
+    call_options.configure(parser)
 
 
 def main(options: argparse.Namespace) -> None:
@@ -55,7 +53,7 @@ def main(options: argparse.Namespace) -> None:
         options.max_seq_len,
         kv_cache=options.kv_cache,
         progress=_show_packing,
-        **{name: getattr(options, name) for name in ("target", "device", "check", "precision")},
+        **call_options.settings(options),
     )
     stop = {t for t in (*model.setup.end_tokens, tokenizer.end_token) if t is not None}
     tokens = model.stream(prompt, options.max_new_tokens, stop=stop, **sampling)
@@ -70,7 +68,7 @@ def main(options: argparse.Namespace) -> None:
     _summarise(f"prompt of {len(prompt)} tokens", steps[:1])
     _summarise(f"per token, over {len(steps) - 1}", steps[1:])
     if options.check:
-        _note("check passed: every step is within its error bound")
+        _note(call_options.CHECK_PASSED)
 
 
 def _prompt(tokenizer: "npu.models.Tokenizer", options: argparse.Namespace) -> list[int]:

@@ -17,9 +17,7 @@ from npuc.dialect.arguments import DYNAMIC, UNNAMED, Dim, Index, Tensor, TensorS
 from npuc.dialect.dtypes import Array, DType, bf16, f32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import BlockFormat
-from npuc.dialect.target import TARGETS
 from npuc.kernel import Kernel
-from npuc.passes.base import PRECISIONS
 
 DEFAULT_SIZE = 32
 MAX_DRAWN_BYTES = 2**32
@@ -40,8 +38,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--round-inputs", action="store_true", help="round floats to their arguments' types")
     add("--seed", type=int, default=0, help="for tensors that are not given (default: 0)")
-    add("--target", choices=list(TARGETS), help="default: the NPU present, or npu2")
-    add("--precision", choices=PRECISIONS, default="exact", help="default: exact")
 
 
 def load(options: argparse.Namespace) -> tuple[Kernel, dict[str, Any]]:

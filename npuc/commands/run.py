@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import npuc as npu
-from npuc.commands import kernel_call, timing_options
+from npuc.commands import call_options, kernel_call, timing_options
 from npuc.commands.tensor_files import check_writable, write_tensor
 from npuc.dialect.arguments import ResultSlot, describe_tensor, find_dtype
 from npuc.dialect.dtypes import Array, bf16
@@ -28,15 +28,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]FILE",
         help="save the next result, or the named one, as .npy, .safetensors or raw .bin",
     )
-    parser.add_argument("--check", action="store_true", help="check each step of the device's work")
-    parser.add_argument("--device", choices=("sim", "xrt"), help="default: the NPU present, or sim")
+    call_options.configure(parser)
     timing_options.configure(parser)
 
 
 def main(options: argparse.Namespace) -> None:
     kernel, arguments = kernel_call.load(options)
-    settings = {name: getattr(options, name) for name in ("target", "device", "check", "precision")}
-    with npu.options(**settings), npu.profile(options.machine) as profile:
+    with npu.options(**call_options.settings(options)), npu.profile(options.machine) as profile:
         executable = kernel.compile(*arguments.values())
         results, written = _names(executable.signature)
         files = _output_files(options.output, [*results, *written])
@@ -48,7 +46,7 @@ def main(options: argparse.Namespace) -> None:
     _show(outputs)
     print(profile)
     if options.check:
-        print("check passed: every step is within its error bound")
+        print(call_options.CHECK_PASSED)
     timing_options.report(options, profile)
 
 

@@ -46,9 +46,9 @@ class Signature:
     def frozen(self) -> FrozenArguments:
         return FrozenArguments()
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> "Call":
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> "Binding":
         """Check a call's arguments, and flatten them."""
-        return Call(self, by_parameter(self.kernel, self.parameters, args, kwargs or {}))
+        return Binding(self, by_parameter(self.kernel, self.parameters, args, kwargs or {}))
 
 
 def by_parameter(
@@ -71,8 +71,8 @@ def by_parameter(
     return list(bound.arguments.values())
 
 
-class Call:
-    """One call: run the kernel on `arguments`, and then give its results to `finish`.
+class Binding:
+    """One call's arguments: run the kernel on `arguments`, and then give its results to `finish`.
 
     Each of `arguments` is an int, a device tensor, or an array of exactly its slot's dtype. An
     array that the kernel writes overlaps no other.

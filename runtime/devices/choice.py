@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import cache
 
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import NPU2, Target, target_named
+from npuc.dialect.target import DEFAULT_TARGET, Target, target_named
 from npuc.runtime.device import Device
 from npuc.runtime.devices.simulated import SimDevice
 from npuc.runtime.devices.xrt import XrtDevice, open_npu
@@ -32,7 +32,7 @@ def _find_hardware() -> Hardware:
     return device, npu.target, []
 
 
-class Machine:
+class LocalDevices:
     """The devices of one machine. Each is opened once, when it is first asked for."""
 
     def __init__(self, find_hardware: Callable[[], Hardware] = _find_hardware) -> None:
@@ -46,7 +46,7 @@ class Machine:
             if kind == "sim" and named:
                 return self._simulator(), named
             npu, present, missing = self._hardware()
-            target = named or present or NPU2
+            target = named or present or DEFAULT_TARGET
             if kind == "sim" or (kind is None and npu is None):
                 return self._simulator(), target
         if npu is None:
@@ -55,7 +55,7 @@ class Machine:
         return npu, target
 
 
-_machine = Machine()
+_local = LocalDevices()
 
 
 @contextmanager
@@ -72,8 +72,8 @@ def resolve(options: Options) -> tuple[Device, Target]:
     """The device and the target for a call. A process shares one device of each kind."""
     device = _supplied.get()
     if device is None:
-        return _machine.resolve(options.device, options.target)
+        return _local.resolve(options.device, options.target)
     if not isinstance(device, XrtDevice):
-        return device, target_named(options.target or NPU2.name)
+        return device, target_named(options.target or DEFAULT_TARGET.name)
     device.require_target(target_named(options.target or device.target.name))
     return device, device.target

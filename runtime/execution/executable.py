@@ -50,14 +50,14 @@ class Executable:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """An `npu.options` block can still choose the device, check, or stop prefetching."""
-        call, settings = self.signature.bind(args, kwargs), active_settings()
+        bound, settings = self.signature.bind(args, kwargs), active_settings()
         options = replace(
             self.options,
             device=self.options.device or settings.get("device"),
             check=self.options.check or settings.get("check", False),
             prefetch=self.options.prefetch and settings.get("prefetch", True),
         )
-        return call.finish(self.run(call.arguments, options))
+        return bound.finish(self.run(bound.arguments, options))
 
     def run(self, arguments: Sequence[Argument], options: Options) -> list[Array]:
         """Runs on the flat arguments that the signature gives."""

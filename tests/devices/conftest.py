@@ -12,7 +12,7 @@ from devices.stand_in_tools import MARK
 from npuc.dialect.target import NPU1, Target
 from npuc.runtime.device import Device
 from npuc.runtime.devices import SimDevice
-from npuc.runtime.devices.choice import Machine, use_device
+from npuc.runtime.devices.choice import LocalDevices, use_device
 from npuc.runtime.devices.xrt import XrtDevice, open_npu
 from npuc.runtime.options import options
 
@@ -58,7 +58,7 @@ def double(
 def device(request: pytest.FixtureRequest) -> Iterator[Device]:
     """A fresh device, which the test's calls use."""
     if request.param == "xrt":
-        made, target = Machine().resolve("xrt", None)
+        made, target = LocalDevices().resolve("xrt", None)
     elif request.param == "double":
         made, target = request.getfixturevalue("double")(NPU1)[1], NPU1
     else:
@@ -77,6 +77,6 @@ def machine(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Callable[..., No
         for name, value in stand_in_tools.install(tmp_path, **settings).items():
             monkeypatch.setenv(name, value)
         monkeypatch.setenv("NPUC_CACHE_DIR", str(tmp_path / "cache"))
-        monkeypatch.setattr("npuc.runtime.devices.choice._machine", Machine())
+        monkeypatch.setattr("npuc.runtime.devices.choice._local", LocalDevices())
 
     return start

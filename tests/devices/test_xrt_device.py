@@ -13,7 +13,7 @@ import npuc as npu
 from npuc.dialect.target import NPU1, NPU2, TARGETS, Target
 from npuc.runtime.device import Configuration
 from npuc.runtime.devices import choice
-from npuc.runtime.devices.choice import Machine, use_device
+from npuc.runtime.devices.choice import LocalDevices, use_device
 from npuc.runtime.devices.xrt import XrtDevice, open_npu
 
 Double = Callable[..., tuple[Hardware, XrtDevice]]
@@ -201,7 +201,7 @@ def test_asking_for_xrt_names_what_is_missing(
     plug_in: PlugIn, machine: Callable, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     def refused(message: str, default_target: Target) -> None:
-        monkeypatch.setattr(choice, "_machine", found := Machine())
+        monkeypatch.setattr(choice, "_local", found := LocalDevices())
         with npu.options(device="xrt"), pytest.raises(npu.NpuError, match=message):
             add(X, X)
         device, target = found.resolve(None, None)
