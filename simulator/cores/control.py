@@ -8,11 +8,12 @@ from llvmlite import ir
 from npuc.simulator.cores import intrinsics, lanes
 from npuc.simulator.cores.analysis import is_leaf_loop, may_spin
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
+from npuc.simulator.cores.grouping import casts_to
 from npuc.simulator.design import ACQUIRE_AT_LEAST, RELEASE
 from npuc.simulator.engine.state import Agent, Fault, Machine, Pause
 from npuc.simulator.native.primitives import I64, VOID
 from npuc.simulator.native.records import field_offset
-from npuc.simulator.text.tree import Block, Operation, Region, Type
+from npuc.simulator.text.tree import Block, Operation, Region, Type, Value
 
 LOWERINGS = Lowerings()
 MAX_TRIPS = 1 << 31  # Of an innermost loop. More would outlast the driver's watchdog.
@@ -40,9 +41,9 @@ def emit_body(e: Emitter, region: Region) -> None:
         e.emit(block.operations)
 
 
-def _run(e: Emitter, block: Block) -> list[Any]:
+def _run(e: Emitter, block: Block, carried: Sequence[Value] = ()) -> list[Any]:
     """Emits a block of a structured op, and gives the operands of its terminator."""
-    e.emit(block.operations[:-1])
+    e.emit(block.operations[:-1], carried)
     return e.operands(block.operations[-1])
 
 
@@ -67,7 +68,8 @@ def _turn(e: Emitter, op: Operation) -> None:
 def _for(e: Emitter, op: Operation) -> None:
     b, (body,) = e.builder, op.regions[0]
     (counter, *carried), (start, stop, step, *initial) = body.arguments, op.operands
-    e.assign(body.arguments, [e.value(value) for value in (start, *initial)])
+    for argument, value in zip(body.arguments, (start, *initial), strict=True):
+        e.assign([argument], [e.fresh(value)])
     leaf = is_leaf_loop(op) and not (e.pause and may_spin(op))
     if leaf:
         span, size = (
@@ -83,12 +85,19 @@ def _for(e: Emitter, op: Operation) -> None:
     compare = b.icmp_unsigned if op.attributes.get("unsignedCmp") else b.icmp_signed
     b.cbranch(compare("<", e.value(counter), e.value(stop)), inside, after)
     b.position_at_end(inside)
-    yielded = _run(e, body)
-    e.assign(body.arguments, [b.add(e.value(counter), e.value(step)), *yielded])
+    yielded = _run(e, body, carried)
+    e.assign([counter], [b.add(e.value(counter), e.value(step))])
+    for value, source, result in zip(carried, body.operations[-1].operands, yielded, strict=True):
+        if e.homes.get(casts_to(source)[-1]) is not e.cell(value):  # Or it was changed in place.
+            e.assign([value], [result])
     if not leaf:
         _turn(e, op)
     e.jump(head, after)
-    e.assign(op.results, [e.value(value) for value in carried])
+    for result, value in zip(op.results, carried, strict=True):
+        if result in e.cells or result.type != value.type:
+            e.assign([result], [e.value(value)])
+        else:
+            e.cells[result] = e.cell(value)
 
 
 @LOWERINGS.of("scf.while")

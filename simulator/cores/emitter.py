@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
 
 from npuc.dialect.target import Target
+from npuc.simulator.cores.grouping import casts_to, count_uses, keeps_memory, regroup
 from npuc.simulator.cores.lanes import F32, F64, Rounding, literal
 from npuc.simulator.engine.state import Core, Fault
 from npuc.simulator.errors import DesignError
@@ -20,6 +22,7 @@ from npuc.simulator.text.attributes import Dense
 from npuc.simulator.text.tree import Block, Operation, Type, Value
 
 COUNTERS = ("macs", "vector_elements", "scalar_elements")
+_STACK_ALIGNMENT = 64
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, StopIteration)
 
 # A lowering gives the op's one result, or None if it has none or has defined them itself.
@@ -77,6 +80,11 @@ class Emitter:
         self.core = function.args[0]
         self.values: dict[Value, Any] = {}
         self.cells: dict[Value, Any] = {}
+        self.uses = count_uses(root)
+        self.carried: Sequence[Value] = ()  # By the loop whose own block is being translated.
+        self.homes: dict[Value, Any] = {}  # Memory that still holds a value.
+        self.checked: dict[Operation, Any] = {}  # The pointer for each load and store.
+        self._scratch: dict[str, Any] = {}
         self.tensor_ops: set[Operation] = set()  # Scalar integer ops that work on data.
         self.blocks: dict[Block, Any] = {}
         # Whoever makes the function says how it calls, returns and pauses.
@@ -105,8 +113,21 @@ class Emitter:
 
     def local(self, type_: Any, initial: Any = None) -> Any:
         cell = self.prologue.alloca(type_)
+        cell.align = _STACK_ALIGNMENT if isinstance(type_, ir.VectorType) else None
         if initial is not None:
             self.prologue.store(initial, cell)
+        return cell
+
+    def scratch(self, type_: Any) -> Any:
+        """Memory for the length of one op."""
+        if str(type_) not in self._scratch:
+            self._scratch[str(type_)] = self.local(type_)
+        return self._scratch[str(type_)]
+
+    def copy(self, result: Any) -> Any:
+        """New memory that holds an LLVM value."""
+        cell = self.local(result.type)
+        self.builder.store(result, cell)
         return cell
 
     def field(self, name: str, builder: Any = None) -> Any:
@@ -143,6 +164,18 @@ class Emitter:
             return _constant(value.owner)
         return self.builder.load(self.cells[value], typ=llvm_type(value.type), align=1)
 
+    def load(self, value: Value, pointer: Any) -> None:
+        """Defines a value as what the memory holds now."""
+        self.define(value, self.builder.load(pointer, typ=llvm_type(value.type), align=1))
+        self.homes[value] = pointer
+
+    def fresh(self, value: Value) -> Any:
+        """The value, read again if memory still holds it, so that it needs no register till now."""
+        home = self.homes.get(casts_to(value)[-1])
+        if home is None:
+            return self.value(value)
+        return self.builder.load(home, typ=llvm_type(value.type), align=1)
+
     def operands(self, op: Operation) -> list[Any]:
         return [self.value(operand) for operand in op.operands]
 
@@ -153,20 +186,24 @@ class Emitter:
             raise unsupported(op, f"{name} with a run-time operand {operand}")
         return number
 
-    def emit(self, operations: Sequence[Operation]) -> None:
-        for op in operations:
+    def emit(self, operations: Sequence[Operation], carried: Sequence[Value] = ()) -> None:
+        self.homes.clear()
+        with _reading("a block", operations[0].line if operations else 0):
+            grouped = regroup(operations, self.uses)
+        for op in grouped:
             if op.name == "arith.constant":
                 continue
             if op.name not in self.lowerings:
                 raise unsupported(op)
             if op.regions or op.successors:
                 self.settle_counts()
-            try:
+            self.carried = carried
+            with _reading(op.name, op.line):
                 result = self.lowerings[op.name](self, op)
-            except _MALFORMED as error:
-                raise DesignError(f"{op.name} is malformed ({error!r})", op.line) from error
             if result is not None:
                 self.define(op.result, result)
+            if not keeps_memory(op):
+                self.homes.clear()
         self.settle_counts()
 
     # Counting
@@ -222,11 +259,22 @@ class Emitter:
 
     def require(self, good: Any, op: Operation, fault: Fault, detail: Any = None) -> None:
         failed = self.block()
-        arguments = [I64(int(fault)), I64(self.identity), I64(self.sites[op]), detail or I64(0)]
         with self.builder.goto_block(failed):
-            call_named(self.builder, "core_fail", I64, [self.core, *arguments])
-            self.builder.branch(self.abort)
+            self.fail(fault, I64(self.sites[op]), detail or I64(0))
         self.unless(good, failed)
+
+    def fail(self, fault: Fault, site: Any, detail: Any) -> None:
+        arguments = [self.core, I64(int(fault)), I64(self.identity), site, detail]
+        call_named(self.builder, "core_fail", I64, arguments)
+        self.builder.branch(self.abort)
+
+
+@contextmanager
+def _reading(what: str, line: int) -> Iterator[None]:
+    try:
+        yield
+    except _MALFORMED as error:
+        raise DesignError(f"{what} is malformed ({error!r})", line) from error
 
 
 def _constant(op: Operation) -> Any:

@@ -121,7 +121,7 @@ def _multiply_bf16(e: Emitter, op: Operation) -> Any:
     pairing = control & ~(_ZERO_TOTAL | _NEGATE_PRODUCT | _NEGATE_TOTAL | _SIGNS)
     if pairing == _MATRIX_4X8X4 and e.mode.target == NPU1:
         e.count_macs(4 * 8 * 4)
-        return bf16_product(b, x, y, total)
+        return bf16_product(e, x, y, total)
     if pairing != _LANE_BY_LANE or count > x.type.count:
         raise unsupported(op, f"{op.attributes['callee']} with the control word {control}")
     if initial and _is_running_sum(op.operands[2]):

@@ -13,6 +13,7 @@ from llvmlite import ir
 from npuc.dialect.target import WORD
 from npuc.simulator.cores import lanes
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
+from npuc.simulator.cores.grouping import ACCESSES, LOADS, STORES, accessed
 from npuc.simulator.engine.state import (
     GRANULE,
     GRANULE_READS,
@@ -83,10 +84,12 @@ def alignment_of(type_: Type, vector_alignment: int) -> int:
     return math.gcd(type_.bytes, vector_alignment)
 
 
-def _access(e: Emitter, op: Operation, operands: Sequence[Value], type_: Type, writes: bool) -> Any:
-    """A pointer to the bytes that a memref and its indices name."""
-    source, *rest = operands
+def _address(e: Emitter, op: Operation) -> tuple[MemRef, Any]:
+    """The memref of a load or a store, and the address that its indices name."""
+    value, (source, *rest) = accessed(op)
+    type_ = value.type
     rank, inner = len(source.type.shape), len(type_.shape) - 1
+    _check_plain(op)
     if type_.bits % 8 and type_.kind == "vector":
         raise unsupported(op, f"an access of {type_}")
     if math.prod(type_.sizes[:-1]) > 1 and (
@@ -94,25 +97,49 @@ def _access(e: Emitter, op: Operation, operands: Sequence[Value], type_: Type, w
     ):
         raise unsupported(op, f"an access of {type_} whose rows are not adjacent")
     memref = unpack(e, source)
-    address = _offset(e, memref, [e.value(i) for i in rest[:rank]], source.type.element_bytes)
-    return _checked(e, op, memref, address, type_, writes)
+    return memref, _offset(e, memref, [e.value(i) for i in rest[:rank]], source.type.element_bytes)
 
 
-def _checked(
-    e: Emitter, op: Operation, memref: MemRef, address: Any, type_: Type, writes: bool
-) -> Any:
+@LOWERINGS.of(ACCESSES)
+def _check_run(e: Emitter, run: Operation) -> None:
+    members: list[Operation] = run.attributes["members"]
+    first, type_ = members[0], accessed(members[0])[0].type
+    memref, address = _address(e, first)
+    _check(e, members, memref, address, type_, first.name in STORES)
+    for number, op in enumerate(members):
+        e.checked[op] = e.pointer(e.memory, e.builder.add(address, I64(number * type_.bytes)))
+
+
+def _check(
+    e: Emitter, ops: Sequence[Operation], memref: MemRef, address: Any, type_: Type, writes: bool
+) -> None:
+    """Checks and stamps one access for each of `ops`, each just after the one before."""
     b, size = e.builder, type_.bytes
     alignment = alignment_of(type_, e.mode.target.vector_alignment)
-    last = b.sub(memref.high, I64(size))
-    good = b.and_(b.icmp_signed(">=", address, memref.low), b.icmp_signed("<=", address, last))
-    aligned = b.icmp_signed("==", b.and_(address, I64(alignment - 1)), I64(0))
-    e.require(b.and_(good, aligned), op, Fault.CORE_ACCESS, address)
-    if alignment % GRANULE:
-        for word in range(0, size, WORD):
-            _stamp_word(e, b.add(address, I64(word)), writes)
-    else:
-        _stamp_granules(e, address, size // GRANULE, writes)
-    return e.pointer(e.memory, address)
+
+    def fits(start: Any, count: int) -> Any:
+        last = b.sub(memref.high, I64(count * size))
+        inside = b.and_(b.icmp_signed(">=", start, memref.low), b.icmp_signed("<=", start, last))
+        return b.and_(inside, b.icmp_signed("==", b.and_(start, I64(alignment - 1)), I64(0)))
+
+    if len(ops) == 1:
+        e.require(fits(address, 1), ops[0], Fault.CORE_ACCESS, address)
+    else:  # On the way to a fault they go one by one, which finds the op.
+        slow, passed, failed = e.block(), e.block(), e.block()
+        number = e.local(I64, I64(0))
+        with b.goto_block(slow):
+            position = b.load(number)
+            start = b.add(address, b.mul(position, I64(size)))
+            b.cbranch(fits(start, 1), passed, failed)
+            b.position_at_end(passed)
+            _stamp(e, start, size, alignment, writes)
+            e.add_to(number, I64(1))
+            b.branch(slow)
+            b.position_at_end(failed)
+            sites = ir.VectorType(I64, len(ops))([e.sites[op] for op in ops])
+            e.fail(Fault.CORE_ACCESS, b.extract_element(sites, position), start)
+        e.unless(fits(address, len(ops)), slow)
+    _stamp(e, address, len(ops) * size, alignment, writes)
 
 
 def _shifted(e: Emitter, address: Any, unit: int) -> Any:
@@ -124,23 +151,31 @@ def _put_stamp(e: Emitter, stamp: Any, table: int, index: Any) -> None:
     e.builder.store(stamp, e.pointer(e.stamps, offset), align=WORD)
 
 
-def _stamp_granules(e: Emitter, address: Any, count: int, writes: bool) -> None:
-    b, granule = e.builder, _shifted(e, address, GRANULE)
-    stamps = lanes.broadcast(b, b.trunc(b.load(e.stamp), I32), count)
-    _put_stamp(e, stamps, GRANULE_WRITES if writes else GRANULE_READS, granule)
-    if writes:
-        b.store(ir.IntType(8 * count)(-1), e.pointer(e.written, granule), align=1)
+def _stamp(e: Emitter, address: Any, size: int, alignment: int, writes: bool) -> None:
+    b = e.builder
+    stamp, by_word = b.trunc(b.load(e.stamp), I32), alignment % GRANULE != 0
+
+    def cover(table: int, unit: int, value: Any) -> None:
+        count = -(-size // unit)
+        _put_stamp(e, lanes.broadcast(b, value, count), table, _shifted(e, address, unit))
+        if size + unit - alignment > count * unit:  # It may reach into one more.
+            _put_stamp(e, value, table, _shifted(e, b.add(address, I64(size - 1)), unit))
+
+    cover(GRANULE_WRITES if writes else GRANULE_READS, GRANULE, b.or_(stamp, I32(int(by_word))))
+    if by_word:
+        cover(WORD_WRITES if writes else WORD_READS, WORD, stamp)
+    if writes and by_word:
+        for offset in sorted({*range(0, size, WORD), size - min(alignment, WORD)}):
+            _mark_word(e, b.add(address, I64(offset)))
+    elif writes:
+        bits = e.pointer(e.written, _shifted(e, address, GRANULE))
+        b.store(ir.IntType(size // WORD)(-1), bits, align=1)
 
 
-def _stamp_word(e: Emitter, address: Any, writes: bool) -> None:
-    b, granule, word = e.builder, _shifted(e, address, GRANULE), _shifted(e, address, WORD)
-    stamp = b.trunc(b.load(e.stamp), I32)
-    _put_stamp(e, b.or_(stamp, I32(1)), GRANULE_WRITES if writes else GRANULE_READS, granule)
-    _put_stamp(e, stamp, WORD_WRITES if writes else WORD_READS, word)
-    if writes:
-        bits = e.pointer(e.written, granule)
-        bit = b.shl(I8(1), b.trunc(b.and_(word, I64(7)), I8))
-        b.store(b.or_(b.load(bits, typ=I8), bit), bits)
+def _mark_word(e: Emitter, address: Any) -> None:
+    b, bits = e.builder, e.pointer(e.written, _shifted(e, address, GRANULE))
+    bit = b.shl(I8(1), b.trunc(b.and_(_shifted(e, address, WORD), I64(7)), I8))
+    b.store(b.or_(b.load(bits, typ=I8), bit), bits)
 
 
 def _check_plain(op: Operation) -> None:
@@ -152,18 +187,14 @@ def _check_plain(op: Operation) -> None:
             raise unsupported(op, f"a masked or permuted {op.name}")
 
 
-@LOWERINGS.of("memref.load", "vector.load", "vector.transfer_read")
-def _load(e: Emitter, op: Operation) -> Any:
-    _check_plain(op)
-    pointer = _access(e, op, op.operands, op.result.type, writes=False)
-    return e.builder.load(pointer, typ=llvm_type(op.result.type), align=1)
+@LOWERINGS.of(*LOADS)
+def _load(e: Emitter, op: Operation) -> None:
+    e.load(op.result, e.checked[op])
 
 
-@LOWERINGS.of("memref.store", "vector.store", "vector.transfer_write")
+@LOWERINGS.of(*STORES)
 def _store(e: Emitter, op: Operation) -> None:
-    _check_plain(op)
-    value, *place = op.operands
-    e.builder.store(e.value(value), _access(e, op, place, value.type, writes=True), align=1)
+    e.builder.store(e.fresh(op.operands[0]), e.checked[op], align=1)
 
 
 @LOWERINGS.of("memref.copy")
@@ -178,10 +209,10 @@ def _copy(e: Emitter, op: Operation) -> None:
     e.jump(head)
     b.cbranch(b.icmp_signed("<", b.load(offset), I64(type_.bytes)), inside, after)
     b.position_at_end(inside)
-    source, target = (
-        _checked(e, op, memref, b.add(memref.address, b.load(offset)), element, writes)
-        for memref, writes in zip(memrefs, (False, True), strict=True)
-    )
+    addresses = [b.add(memref.address, b.load(offset)) for memref in memrefs]
+    for memref, address, writes in zip(memrefs, addresses, (False, True), strict=True):
+        _check(e, [op], memref, address, element, writes)
+    source, target = (e.pointer(e.memory, address) for address in addresses)
     b.store(b.load(source, typ=llvm_type(element), align=1), target, align=1)
     e.add_to(offset, I64(element.bytes))
     e.jump(head, after)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -9,8 +10,9 @@ from llvmlite import ir
 from npuc.dialect.target import NPU1, NPU2
 from npuc.simulator.cores import lanes
 from npuc.simulator.cores.emitter import Emitter, Lowerings, unsupported
-from npuc.simulator.cores.lanes import F32, I16, apply, join, like, pick, splat, view
-from npuc.simulator.native.primitives import I32
+from npuc.simulator.cores.exact_products import Factor, Product, add_products
+from npuc.simulator.cores.grouping import PRODUCTS, casts_to, narrow_source
+from npuc.simulator.cores.lanes import F32, apply, join, like, pick
 from npuc.simulator.text.tree import Operation, Value
 
 LOWERINGS = Lowerings()
@@ -35,18 +37,9 @@ def _is_row_major(op: Operation) -> bool:
     return k == k2 and result == [m, n]
 
 
-def _narrow_source(value: Value) -> tuple[Value, bool]:
-    """The operand before any extension, and whether it is signed."""
-    if value.owner and value.owner.name in ("arith.extf", "arith.extsi", "arith.extui"):
-        return value.owner.operands[0], value.owner.name != "arith.extui"
-    return value, True
-
-
-@LOWERINGS.of("vector.contract")
-def _contract(e: Emitter, op: Operation) -> Any:
-    b = e.builder
-    sources = [_narrow_source(operand) for operand in op.operands[:2]]
-    left, right = (source.type for source, _ in sources)
+def _shape(e: Emitter, op: Operation) -> tuple[int, int, int]:
+    """M, K and N, if the target has such a product."""
+    left, right = (narrow_source(operand)[0].type for operand in op.operands[:2])
     shape = (*left.sizes, *right.sizes[1:])
     if (
         not _is_row_major(op)
@@ -56,11 +49,50 @@ def _contract(e: Emitter, op: Operation) -> Any:
     ):
         raise unsupported(op, f"the product of {left} and {right} on {e.mode.target.name}")
     m, k, n = shape
+    if (right.sizes, op.result.type.sizes, op.operands[2].type) != ((k, n), (m, n), op.result.type):
+        raise ValueError("its types do not agree")
+    return m, k, n
+
+
+def _accumulator(e: Emitter, total: Value) -> Any:
+    """Memory that holds the total, and may be changed."""
+    casts = casts_to(total)
+    if casts[-1] in e.carried and all(e.uses[value] == 1 for value in casts):
+        return e.cell(casts[-1])
+    return e.copy(e.fresh(total))
+
+
+@LOWERINGS.of(PRODUCTS)
+def _batch(e: Emitter, batch: Operation) -> None:
+    chains: list[list[Operation]] = batch.attributes["members"]
+    totals = [_accumulator(e, chain[0].operands[2]) for chain in chains]
+
+    @cache
+    def factor(value: Value, rows: int) -> Factor:
+        return Factor(e.homes.get(value) or e.copy(e.value(value)), rows)
+
+    for step in range(max(map(len, chains))):
+        products = []
+        for chain, total in zip(chains, totals, strict=True):
+            for op in chain[step : step + 1]:
+                m, k, n = _shape(e, op)
+                e.count_macs(m * k * n)
+                x, y = (casts_to(narrow_source(value)[0])[-1] for value in op.operands[:2])
+                products.append(Product(factor(x, m), factor(y, k), total))
+        add_products(e, products)
+    for chain, total in zip(chains, totals, strict=True):
+        e.load(chain[-1].result, total)
+
+
+@LOWERINGS.of("vector.contract")
+def _contract(e: Emitter, op: Operation) -> Any:
+    """All but the exact bf16 products, which come in batches."""
+    b, (m, k, n) = e.builder, _shape(e, op)
     e.count_macs(m * k * n)
+    sources = [narrow_source(operand) for operand in op.operands[:2]]
+    left = sources[0][0].type
     x, y = (e.value(source) for source, _ in sources)
     total = e.value(op.operands[2])
-    if left.is_float and shape not in _BLOCK_FLOAT:
-        return bf16_product(b, x, y, total)
     if left.is_float:
         x = lanes.round_to_blocks(b, lanes.widen(b, x), 1, e.mode.rounding)
         y = lanes.round_to_blocks(b, lanes.widen(b, y), n, e.mode.rounding)
@@ -110,25 +142,10 @@ def block_float_product(builder: Any, x: Sequence[Any], y: Sequence[Any], total:
     )
 
 
-def _doubled_row(builder: Any, y: Any, k: int) -> Any:
-    """Row k of an 8 by 4 bf16 matrix, twice over in f32. Zeros between its lanes widen it."""
-    words = pick(builder, view(builder, y, I32), [k // 2 * 4 + i % 4 for i in range(_HOST_LANES)])
-    both_rows = view(builder, words, I16)
-    columns = [half + k % 2 * 4 + column for half in (0, 8) for column in range(4)]
-    order = [lane for column in columns for lane in (16 + column, column)]
-    return view(builder, pick(builder, both_rows, order, both_rows.type(None)), F32)
-
-
-def bf16_product(builder: Any, x: Any, y: Any, total: Any) -> Any:
-    """total + x @ y, for M by 8 and 8 by 4. A piece holds two rows of the result."""
-    numbers = range(total.type.count // _HOST_LANES)
-    sums = [_piece(builder, total, number) for number in numbers]
-    pairs = [_piece(builder, view(builder, x, I32), number) for number in numbers]
-    even = [builder.shl(words, splat(words.type, I16.width)) for words in pairs]
-    odd = [builder.and_(words, splat(words.type, 0xFFFF0000)) for words in pairs]
-    for k in range(8):
-        row = _doubled_row(builder, y, k)
-        for number, half in enumerate(odd if k % 2 else even):
-            factor = pick(builder, view(builder, half, F32), [k // 2] * 4 + [4 + k // 2] * 4)
-            sums[number] = apply(builder, "fmuladd", factor, row, sums[number])
-    return join(builder, sums)
+def bf16_product(e: Emitter, x: Any, y: Any, total: Any) -> Any:
+    """total + x @ y, for 4 by 8 and 8 by 4."""
+    if (x.type.count, y.type.count, total.type.count) != (32, 32, 16):
+        raise ValueError("its types do not agree")
+    result = e.copy(total)
+    add_products(e, [Product(Factor(e.copy(x), 4), Factor(e.copy(y), 8), result)])
+    return e.builder.load(result, typ=total.type)
