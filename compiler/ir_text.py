@@ -6,7 +6,7 @@ from npuc.dialect import ops
 from npuc.dialect.context import error_at, parse_module
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
-from npuc.dialect.op_base import NpuOp, ShapedOp, is_tensor
+from npuc.dialect.ops.base import NpuOp, ShapedOp, is_tensor
 from npuc.dialect.tensors import producer
 from npuc.passes.rewriting import blocks_of
 

@@ -5,9 +5,7 @@ MAX_NESTING = 200  # Levels of the syntax tree of a .npu file.
 MAX_CALL_DEPTH = 32  # Of helpers that call helpers.
 MAX_LOOP_DEPTH = 8  # Of run-time loops.
 MAX_CARRIED = 32  # Values that one run-time loop carries.
-MAX_ITEMS = (
-    1 << 16
-)  # Iterations of a nest of unrolled loops; items of a compile-time list or string.
+MAX_ITEMS = 1 << 16  # Of a compile-time list or string, or a nest of unrolled loops.
 MAX_STEPS = 1_000_000  # Expressions evaluated, once everything is unrolled and inlined.
 MAX_TENSORS = 50_000  # Tensors computed, likewise.
 MAX_INTEGER_BITS = 4096  # Of a compile-time integer.

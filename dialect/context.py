@@ -4,8 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import npuc.dialect.ops
-import npuc.dialect.step_ops  # noqa: F401  (Importing a module of ops adds them to the dialect.)
+import npuc.dialect.ops.steps  # noqa: F401  (Importing a module of ops adds them to the dialect.)
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.mlir import ir
 from npuc.dialect.types import Npu
@@ -51,10 +50,6 @@ def diagnostics_as_errors() -> Iterator[None]:
         # Unlike an op's, a diagnostic's location does not come as its own subclass.
         location = ir.Location.from_attr(first.location.attr, first.location.context)
         raise NpuError(first.message, source_location(location)) from None
-
-
-def mlir_location(location: SourceLocation) -> ir.Location:
-    return ir.Location.file(location.file, location.line, location.column)
 
 
 def source_location(location: ir.Location) -> SourceLocation | None:

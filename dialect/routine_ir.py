@@ -6,8 +6,8 @@ from typing import Any
 
 from npuc.dialect.formats import ELEMENT_TYPES
 from npuc.dialect.mlir import ir
+from npuc.dialect.ops.steps import RoutineOp, TileType
 from npuc.dialect.routine import Band, Loop, Node, Routine
-from npuc.dialect.step_ops import RoutineOp, TileType
 from npuc.dialect.types import element_type
 
 _PREFIX = "npu.tile_"

@@ -11,7 +11,7 @@ from npuc.dialect import ops
 from npuc.dialect.dtypes import DType, i32
 from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.mlir import arith, ir
-from npuc.dialect.op_base import ShapedOp
+from npuc.dialect.ops.base import ShapedOp
 from npuc.dialect.types import (
     buffer_type,
     dtype_of,

@@ -5,9 +5,9 @@ from dataclasses import replace
 from npuc.dialect.configurations import build_configuration, configurations_of
 from npuc.dialect.context import error_at
 from npuc.dialect.mlir import ir
+from npuc.dialect.ops.steps import LaunchOp
 from npuc.dialect.routine import Routine
 from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_name, routine_ops
-from npuc.dialect.step_ops import LaunchOp
 from npuc.dialect.target import PROGRAM_BYTES
 from npuc.passes.base import Pass, target_of
 from npuc.passes.core.footprint import fits, program_bytes

@@ -9,7 +9,7 @@ import numpy as np
 from npuc.dialect import ops, tensors
 from npuc.dialect.dtypes import DType, f32, i32
 from npuc.dialect.mlir import arith, ir
-from npuc.dialect.op_base import ShapedOp, is_tensor
+from npuc.dialect.ops.base import ShapedOp, is_tensor
 from npuc.dialect.tensors import Size, index, shape, with_size
 from npuc.passes import sizes
 from npuc.passes.axes import expand, flow_of, rebuild

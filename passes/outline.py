@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from npuc.dialect import tensors
 from npuc.dialect.mlir import func, ir
-from npuc.dialect.op_base import is_index
+from npuc.dialect.ops.base import is_index
 
 STEP_ATTRIBUTE = "npu.step"
 HINT_ATTRIBUTE = "npu.hint"

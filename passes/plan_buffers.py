@@ -6,7 +6,7 @@ buffers, once it knows their sizes, and lets them share memory.
 
 from npuc.dialect import ops, tensors
 from npuc.dialect.mlir import func, ir
-from npuc.dialect.step_ops import LaunchOp
+from npuc.dialect.ops.steps import LaunchOp
 from npuc.passes.base import Pass
 from npuc.passes.outline import kernel_functions
 from npuc.passes.rewriting import before, users, walk

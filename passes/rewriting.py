@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from npuc.dialect import ops, tensors
 from npuc.dialect.mlir import ir
-from npuc.dialect.op_base import ShapedOp
+from npuc.dialect.ops.base import ShapedOp
 
 
 def blocks_of(op: ir.OpView) -> list[ir.Block]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from npuc.dialect import ops, tensors
 from npuc.dialect.dtypes import i32
 from npuc.dialect.mlir import ir
-from npuc.dialect.op_base import is_tensor
+from npuc.dialect.ops.base import is_tensor
 from npuc.dialect.tensors import Size, producer, shape, with_size
 from npuc.passes import sizes
 from npuc.passes.axes import AxisMap, cut_axes, flow_of, rebuild

@@ -6,7 +6,7 @@ runtime checks that. All else that could order two iterations is ruled out here.
 
 from npuc.dialect import ops
 from npuc.dialect.mlir import ir
-from npuc.dialect.op_base import is_tensor
+from npuc.dialect.ops.base import is_tensor
 from npuc.dialect.tensors import producer
 from npuc.passes.axes import same_window
 from npuc.passes.base import Pass

@@ -8,7 +8,7 @@ from npuc.dialect import ops, tensors
 from npuc.dialect.dtypes import f32
 from npuc.dialect.formats import TILE, BlockFormat
 from npuc.dialect.mlir import arith, ir
-from npuc.dialect.op_base import is_tensor
+from npuc.dialect.ops.base import is_tensor
 from npuc.dialect.tensors import Size, constant_of, index, producer, shape
 from npuc.dialect.types import BufferType, buffer_type, static_shape, tensor_type
 from npuc.passes import sizes

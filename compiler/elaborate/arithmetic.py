@@ -27,6 +27,11 @@ def is_packed(dtype: DType) -> bool:
     return dtype.kind not in _KINDS
 
 
+def refuse_to_pack(dtype: DType) -> None:
+    if is_packed(dtype):
+        raise NpuError(f"a kernel cannot make a {dtype} tensor; npu.quantize packs weights")
+
+
 def dtype_of(operand: object) -> DType:
     """The type of a tensor, or the one that a scalar has by itself."""
     if isinstance(operand, Tensor):
@@ -123,10 +128,9 @@ def as_tensor(b: Builder, operand: object) -> Tensor:
 
 def converted(b: Builder, operand: object, dtype: DType, axes: Sequence[Extent]) -> ir.Value:
     """A tensor or a scalar as an IR tensor of exactly this dtype, with these extents."""
-    if is_packed(dtype) and not (isinstance(operand, Tensor) and operand.dtype == dtype):
-        raise NpuError(f"a kernel cannot make a {dtype} tensor; npu.quantize packs weights")
     if isinstance(operand, Tensor):
         return broadcasting.expand(b, cast(b, operand, dtype), axes)
+    refuse_to_pack(dtype)
     kind = dtype_of(operand).kind
     if isinstance(operand, int | float) and _KINDS.index(kind) <= _KINDS.index(dtype.kind):
         if dtype.kind == "int" and not -(limit := 2 ** (8 * dtype.size - 1)) <= operand < limit:
@@ -141,8 +145,7 @@ def cast(b: Builder, tensor: Tensor, dtype: DType, always: bool = False) -> Tens
     """`always` casts to the tensor's own type too, which rounds a value that was kept wider."""
     if tensor.dtype == dtype and not always:
         return tensor
-    if is_packed(dtype):
-        raise NpuError(f"a kernel cannot make a {dtype} tensor; npu.quantize packs weights")
+    refuse_to_pack(dtype)
     return wrap(b, tensors.cast(load(b, tensor), dtype), tensor.valid, tensor.shape)
 
 

@@ -13,8 +13,9 @@ from npuc.compiler.elaborate.tensor import Tensor, contents, copy, load, permute
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import i32
 from npuc.dialect.errors import NpuError
-from npuc.dialect.mixed_types import MAX_RUNS
 from npuc.dialect.mlir import ir
+from npuc.dialect.ops.mixed_types import MAX_RUNS
+from npuc.dialect.tensors import with_size
 
 
 def subscript(b: Builder, tensor: Tensor, key: object) -> Tensor:
@@ -223,12 +224,8 @@ def _narrow(
     if inner is not None:
         old = window.steps[inner]
         window = window._replace(
-            offsets=_with(window.offsets, inner, window.offsets[inner] + offset * old),
-            sizes=_with(window.sizes, inner, extent.valid),
-            steps=_with(window.steps, inner, 1 if extent.valid in (0, 1) else old * step),
+            offsets=with_size(window.offsets, inner, window.offsets[inner] + offset * old),
+            sizes=with_size(window.sizes, inner, extent.valid),
+            steps=with_size(window.steps, inner, 1 if extent.valid in (0, 1) else old * step),
         )
-    return Tensor(tensor.storage, window, _with(tensor.shape, axis, extent.size))
-
-
-def _with(items: tuple[Any, ...], position: int, item: object) -> tuple[Any, ...]:
-    return (*items[:position], item, *items[position + 1 :])
+    return Tensor(tensor.storage, window, with_size(tensor.shape, axis, extent.size))

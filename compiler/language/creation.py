@@ -41,8 +41,7 @@ def ones(b: Builder, shape: Any, dtype: Any = f32) -> Any:
 def empty(b: Builder, shape: Any, dtype: Any = f32) -> Tensor:
     """A tensor to write into, whose elements are undefined until then."""
     sizes, of = scalars.shape(b, shape), as_dtype(_dtype(dtype))
-    if arithmetic.is_packed(of):
-        raise NpuError(f"a kernel cannot make a {of} tensor; npu.quantize packs weights")
+    arithmetic.refuse_to_pack(of)
     storage = Storage(of, sizes, b.current, buffer=tensors.alloc(b.sizes(sizes), of))
     return Tensor(storage, Window.whole(sizes), sizes)
 

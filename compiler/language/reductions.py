@@ -4,13 +4,14 @@ from typing import Any
 
 from npuc.compiler.elaborate import arithmetic, scalars
 from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import Integer, Shape, product
+from npuc.compiler.elaborate.integers import product
 from npuc.compiler.elaborate.tensor import Tensor, copy, load, permute, wrap
 from npuc.compiler.language.layout import flatten
 from npuc.compiler.language.registry import Builtin
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import DType, bool_, f32, i8, i32
 from npuc.dialect.errors import NpuError
+from npuc.dialect.tensors import with_size
 
 
 @Builtin
@@ -71,7 +72,7 @@ def topk(b: Builder, x: Any, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
         raise NpuError("topk needs a float or integer tensor, not a bool one")
     b.require(0 < k < 2**31, "k must be a positive i32, not {}", k)
     b.require(b.le(k, x.valid[axis]), "cannot take the top {} of {} elements", k, x.valid[axis])
-    valid, shape = _with(x.valid, axis, k), _with(x.shape, axis, k)
+    valid, shape = with_size(x.valid, axis, k), with_size(x.shape, axis, k)
     values, indices = tensors.topk(load(b, x), k, axis)
     return wrap(b, values, valid, shape), wrap(b, indices, valid, shape)
 
@@ -100,7 +101,7 @@ def _reduce(b: Builder, kind: str, x: Tensor, axes: list[int], dtype: DType) -> 
             b.require(b.lt(0, x.valid[axis]), "{} over axis {}, which is empty", kind, axis)
         partial_sum = kind == "sum" and dtype.kind == "float" and axis != axes[-1]
         value = tensors.reduce(kind, load(b, x), axis, f32 if partial_sum else dtype)
-        x = wrap(b, value, _with(x.valid, axis, 1), _with(x.shape, axis, 1))
+        x = wrap(b, value, with_size(x.valid, axis, 1), with_size(x.shape, axis, 1))
     return x if axes else copy(b, arithmetic.cast(b, x, dtype))
 
 
@@ -110,7 +111,3 @@ def _finish(b: Builder, x: Tensor, axes: list[int], keepdims: object) -> Tensor:
     if keepdims:
         return x
     return copy(b, permute(x, [axis for axis in range(x.rank) if axis not in axes]))
-
-
-def _with(shape: Shape, axis: int, size: Integer) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from npuc.dialect.accuracy import SMALLEST_NORMAL
 from npuc.dialect.dtypes import Array, DType, bf16, f16, f32
 from npuc.runtime.interpreter.functions import narrow
 
-SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 LARGEST = float(np.finfo(np.float32).max)
 _SIGNIFICANT_BITS = {bf16: 8, f16: 11, f32: 24}
 

@@ -10,10 +10,11 @@ from operator import itemgetter
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from npuc.dialect.accuracy import SMALLEST_NORMAL
 from npuc.dialect.dtypes import Array, DType, bf16, f16, f32, i32
 from npuc.dialect.formats import FORMATS
 from npuc.dialect.isa import BLOCK
-from npuc.runtime.bounds.interval import LARGEST, SMALLEST_NORMAL, Interval, accumulated, roundoff
+from npuc.runtime.bounds.interval import LARGEST, Interval, accumulated, roundoff
 
 _PARTS: dict[DType, int] = {f32: 3, i32: 3} | dict.fromkeys((f16, *FORMATS.values()), 2)
 _PARTIAL_PRODUCTS = 6

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from npuc.dialect.accuracy import SMALLEST_NORMAL
 from npuc.dialect.dtypes import Array, f32
-from npuc.runtime.bounds.interval import LARGEST, SMALLEST_NORMAL, Interval, accumulated, roundoff
+from npuc.runtime.bounds.interval import LARGEST, Interval, accumulated, roundoff
 
 
 def total(x: Interval, axis: int, exact: bool) -> Interval:

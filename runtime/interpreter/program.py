@@ -7,7 +7,7 @@ from npuc.dialect.context import source_location
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.mlir import func, ir
-from npuc.dialect.op_base import ShapedOp
+from npuc.dialect.ops.base import ShapedOp
 from npuc.dialect.types import BufferType, StaticShape, dtype_of, static_shape
 
 Slot = int

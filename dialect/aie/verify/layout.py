@@ -129,7 +129,7 @@ def check_routes(design: Design) -> Iterator[str]:
 
 
 def check_sequences(design: Design) -> Iterator[str]:
-    """What the text of a sequence shows. `runtime.stream_check` checks npuc's own streams."""
+    """What the text of a sequence shows. `runtime.stream.check` checks npuc's own streams."""
     words = {buffer.name: buffer.size // WORD for buffer in design.buffers.values()}
     for sequence in design.named("aie.runtime_sequence"):
         count = len(sequence.regions[0].blocks[0].arguments)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from npuc.dialect.mlir import ext, ir
-from npuc.dialect.op_base import NpuOp, expect, is_index
+from npuc.dialect.ops.base import NpuOp, expect, is_index
 from npuc.dialect.types import BufferType, Npu, static_shape
 
 FRAMES = ("mn", "mk", "km", "kn", "nk", "md", "dm", "kd", "dk")

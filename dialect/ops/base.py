@@ -2,11 +2,16 @@
 """What the ops of the `npu` dialect share: operand access and the frame of their verifiers."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from npuc.dialect import mixed_types
 from npuc.dialect.mlir import ext, ir
+from npuc.dialect.ops import mixed_types
 from npuc.dialect.types import BufferType, Npu, dtype_of, static_shape
+
+Tensor: TypeAlias = ext.Operand[ir.RankedTensorType]
+Buffer: TypeAlias = ext.Operand[BufferType]
+Index: TypeAlias = ext.Operand[ir.IndexType]
+TensorResult: TypeAlias = ext.Result[ir.RankedTensorType]
 
 
 class Invalid(Exception):
@@ -119,6 +124,14 @@ class ShapedOp(NpuOp):
             self._first_size >= 0 and all(is_index(size) for size in self.sizes),
             f"must end in an index for each of its {dynamic} dynamic sizes",
         )
+
+
+class UnaryOp(ShapedOp):
+    """An op from one tensor to another."""
+
+    source: Tensor
+    sizes: Sequence[Index]
+    output: TensorResult
 
 
 def is_index(value: ir.Value) -> bool:
