@@ -12,7 +12,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from core_code.lane_cases import measure
 
-from npuc.dialect.accuracy import FULL, HALF_ULP, ROUGH, accuracy_of
+from npuc.dialect.accuracy import HALF_ULP
+from npuc.dialect.elementwise import FULL, ROUGH, accuracy_of
 from npuc.dialect.target import TARGETS
 from npuc.passes.core.footprint import program_bytes
 from npuc.passes.core.library import elementwise_function

@@ -1,15 +1,33 @@
-"""The functions that `npu.elementwise` applies: the one table of their arities and types."""
+"""The functions that `npu.elementwise` applies, and all that is true of each but its vector code.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The verifier, the language, fusion, the interpreter and `check=True` read this table. The cores'
+code stands in `passes/core/elementwise.py`, and never uses a function's `meaning`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from npuc.dialect.dtypes import DType, bool_, f32, i32
+import numpy as np
+
+from npuc.dialect.accuracy import EXACT, HALF_ULP, Accuracy
+from npuc.dialect.dtypes import Array, DType, bool_, f32, i32
 
 FLOATS = ("float",)
 NUMBERS = ("float", "int")
-BITS = ("bool", "int")
+BITS = ("bool", "int")  # Bitwise on integers.
 ANY = ("float", "int", "bool")
+
+
+@dataclass(frozen=True)
+class Valley:
+    """The curve of a function that falls to its one minimum, and then rises."""
+
+    at: float
+
+
+Curve = Literal["monotonic", "monotonic from zero", "wave"] | Valley
 
 
 @dataclass(frozen=True)
@@ -23,7 +41,14 @@ class Function:
     name: str
     arity: int
     kinds: tuple[str, ...]
+    meaning: Callable[..., Array]  # Floats come as f64, so a result is the nearest f32 to the true.
+    accuracy: Accuracy | None = None  # Of the cores' code, if it gives floats.
+    curve: Curve | None = None  # How it maps a range. Otherwise `bounds/ranges.py` has its rule.
+    _: KW_ONLY
     form: Literal["map", "compare", "select"] = "map"
+    rough: Accuracy | None = None  # Of a cheaper variant, for results that end as bf16.
+    large: bool = False  # Whether its code fills a good part of a core's program memory.
+    doc: str = ""  # With this, the language has it as a function of one operand.
 
     @property
     def conditions(self) -> int:
@@ -40,19 +65,127 @@ class Function:
         return f32 if first.kind == "float" else i32
 
 
-_FLOAT_UNARY = "exp log sin cos tanh sqrt rsqrt round sigmoid silu gelu gelu_tanh"
+_erfc = np.frompyfunc(math.erfc, 1, 1)
 
-FUNCTIONS = {
-    function.name: function
-    for function in (
-        *(Function(name, 2, NUMBERS) for name in ("add", "sub", "mul", "maximum", "minimum")),
-        *(Function(name, 2, FLOATS) for name in ("div", "pow")),
-        *(Function(name, 1, NUMBERS) for name in ("neg", "abs")),
-        *(Function(name, 1, FLOATS) for name in _FLOAT_UNARY.split()),
-        *(Function(name, 2, ANY, "compare") for name in ("eq", "ne")),
-        *(Function(name, 2, NUMBERS, "compare") for name in ("lt", "le", "gt", "ge")),
-        *(Function(name, 2, BITS) for name in ("and", "or")),  # Bitwise on integers.
-        Function("not", 1, BITS),
-        Function("where", 3, ANY, "select"),
-    )
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _gelu(x: Array) -> Array:
+    return np.asarray(x * np.asarray(_erfc(-x / math.sqrt(2)), np.float64) / 2)
+
+
+def _gelu_tanh(x: Array) -> Array:
+    return np.asarray(x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
+
+
+def _transcendental(
+    name: str,
+    meaning: Callable[[Array], Array],
+    accuracy: Accuracy,
+    curve: Curve,
+    doc: str = "",
+    rough: Accuracy | None = None,
+) -> Function:
+    return Function(name, 1, FLOATS, meaning, accuracy, curve, rough=rough, large=True, doc=doc)
+
+
+_WAVE = Accuracy(3.5 * HALF_ULP, 2.0**-35, domain=2e5)
+_GELU = Accuracy(12 * HALF_ULP, 2.0**-28)
+
+_TABLE = (
+    Function("add", 2, NUMBERS, np.add, Accuracy(HALF_ULP), "monotonic"),
+    Function("sub", 2, NUMBERS, np.subtract, Accuracy(HALF_ULP), "monotonic"),
+    Function("mul", 2, NUMBERS, np.multiply, Accuracy(1.125 * HALF_ULP), rough=Accuracy(2.0**-14)),
+    Function("div", 2, FLOATS, np.divide, Accuracy(1.25 * HALF_ULP)),
+    Function("pow", 2, FLOATS, np.power, Accuracy(10 * HALF_ULP), large=True),
+    Function("maximum", 2, NUMBERS, np.maximum, EXACT, "monotonic"),
+    Function("minimum", 2, NUMBERS, np.minimum, EXACT, "monotonic"),
+    Function("neg", 1, NUMBERS, np.negative, EXACT, "monotonic"),
+    Function("abs", 1, NUMBERS, np.abs, EXACT, Valley(0.0)),
+    Function("round", 1, FLOATS, np.round, EXACT, "monotonic"),
+    _transcendental(
+        "sqrt",
+        np.sqrt,
+        Accuracy(1.25 * HALF_ULP),
+        "monotonic from zero",
+        "The square root of each element.",
+    ),
+    _transcendental(
+        "rsqrt",
+        lambda x: 1 / np.sqrt(x),
+        Accuracy(2 * HALF_ULP),
+        "monotonic from zero",
+        "`1 / sqrt(x)`.",
+    ),
+    _transcendental(
+        "exp",
+        np.exp,
+        Accuracy(2.5 * HALF_ULP),
+        "monotonic",
+        "e to the power of each element.",
+        rough=Accuracy(2.0**-13),
+    ),
+    _transcendental(
+        "log",
+        np.log,
+        Accuracy(1.25 * HALF_ULP),
+        "monotonic from zero",
+        "The natural logarithm of each element.",
+    ),
+    _transcendental("sin", np.sin, _WAVE, "wave", "The sine of each element, in radians."),
+    _transcendental("cos", np.cos, _WAVE, "wave", "The cosine of each element, in radians."),
+    _transcendental(
+        "tanh",
+        np.tanh,
+        Accuracy(3 * HALF_ULP),
+        "monotonic",
+        "The hyperbolic tangent of each element.",
+    ),
+    _transcendental(
+        "sigmoid",
+        _sigmoid,
+        Accuracy(4 * HALF_ULP),
+        "monotonic",
+        "`1 / (1 + exp(-x))`.",
+        rough=Accuracy(2.0**-12),
+    ),
+    _transcendental("gelu", _gelu, _GELU, Valley(-0.7517915246935645)),
+    _transcendental("gelu_tanh", _gelu_tanh, _GELU, Valley(-0.7524614220710)),
+    # It runs as a sigmoid and a product, and has their accuracy.
+    Function(
+        "silu",
+        1,
+        FLOATS,
+        lambda x: x * _sigmoid(x),
+        curve=Valley(-1.2784645427610738),
+        doc="`x * sigmoid(x)`.",
+    ),
+    Function("eq", 2, ANY, np.equal, form="compare"),
+    Function("ne", 2, ANY, np.not_equal, form="compare"),
+    Function("lt", 2, NUMBERS, np.less, form="compare"),
+    Function("le", 2, NUMBERS, np.less_equal, form="compare"),
+    Function("gt", 2, NUMBERS, np.greater, form="compare"),
+    Function("ge", 2, NUMBERS, np.greater_equal, form="compare"),
+    Function("and", 2, BITS, np.bitwise_and),
+    Function("or", 2, BITS, np.bitwise_or),
+    Function("not", 1, BITS, np.invert),
+    Function("where", 3, ANY, np.where, EXACT, form="select"),
+)
+FUNCTIONS = {function.name: function for function in _TABLE}
+
+# The bounds of the cores' f32 code, by name. Only routines use `reciprocal`.
+FULL = {f.name: f.accuracy for f in _TABLE if f.accuracy} | {
+    "reciprocal": Accuracy(1.25 * HALF_ULP)
 }
+ROUGH = {f.name: f.rough for f in _TABLE if f.rough} | {"reciprocal": Accuracy(2.0**-13)}
+
+
+def accuracy_of(fn: str, rough: bool = False) -> Accuracy:
+    """The bound of an elementwise function on f32. Integer functions and comparisons are exact."""
+    if fn == "silu":  # It runs as a sigmoid and a product.
+        sigmoid, product = accuracy_of("sigmoid", rough), accuracy_of("mul", rough)
+        relative = (1 + sigmoid.relative) * (1 + product.relative) - 1
+        return Accuracy(relative, 128 * sigmoid.absolute)
+    return ROUGH[fn] if rough and fn in ROUGH else FULL[fn]

@@ -62,7 +62,7 @@ class Generation:
     write_latency_seconds: float = 0.17e-6  # (stream-03, -04)
 
 
-AIE2 = Generation(
+NPU1_GENERATION = Generation(
     NPU1,
     memory_port_bits=256,
     accumulator_bytes=1152,
@@ -74,7 +74,7 @@ AIE2 = Generation(
     patch_seconds=2.3e-6,  # What is left of dispatch-08.
     configuration_seconds=3.4e-3,  # reconfigure-01
 )
-AIE2P = Generation(
+NPU2_GENERATION = Generation(
     NPU2,
     memory_port_bits=512,
     accumulator_bytes=1280,
@@ -118,18 +118,19 @@ MACHINES = {
     for machine in (
         # Strix Point and Strix Halo: clock-05, ddr-05, ddr-07. Round trips are through XRT:
         # dispatch-03 on npu2, and dispatch-05 on npu1.
-        Machine("strix", AIE2P, 1.8e9, 57e9, 76e9, 94e-6),
+        Machine("strix", NPU2_GENERATION, 1.8e9, 57e9, 76e9, 94e-6),
         # Krackan Point with DDR5-5600: clock-04. Both bandwidths are fitted; ddr-02 says about 50.
-        Machine("krackan", AIE2P, 1.8e9, 52.9e9, 73.4e9, 94e-6),
+        Machine("krackan", NPU2_GENERATION, 1.8e9, 52.9e9, 73.4e9, 94e-6),
         # Krackan Point with LPDDR5X-7500: ddr-13, for both bandwidths.
-        Machine("krackan-lpddr5x", AIE2P, 1.8e9, 98e9, 98e9, 94e-6),
+        Machine("krackan-lpddr5x", NPU2_GENERATION, 1.8e9, 98e9, 98e9, 94e-6),
         # Phoenix moves 16 bytes a cycle each way (ddr-01, ddr-03): in a laptop at clock-01, and in
         # a desktop (Ryzen 7 8700G) at clock-02.
-        Machine("phoenix", AIE2, 1.0e9, 16e9, 32e9, 108e-6),
-        Machine("phoenix-desktop", AIE2, 1.8e9, 28.8e9, 57.6e9, 108e-6),
+        Machine("phoenix", NPU1_GENERATION, 1.0e9, 16e9, 32e9, 108e-6),
+        Machine("phoenix-desktop", NPU1_GENERATION, 1.8e9, 28.8e9, 57.6e9, 108e-6),
     )
 }
-DEFAULT_MACHINES = {NPU1.name: "phoenix", NPU2.name: "strix"}
+# The first of each target.
+DEFAULT_MACHINES = {each.target.name: name for name, each in reversed(MACHINES.items())}
 
 
 def machine_named(machine: Machine | str) -> Machine:
@@ -146,6 +147,8 @@ def machine_named(machine: Machine | str) -> Machine:
 
 def machine_for(target: Target, machine: Machine | str | None = None) -> Machine:
     """The profile given or named, or else the target's default."""
+    if machine is None and target.name not in DEFAULT_MACHINES:
+        raise NpuError(f"the timing model has no machine with an {target.name}")
     found = machine_named(DEFAULT_MACHINES[target.name] if machine is None else machine)
     if found.target != target:
         raise NpuError(

@@ -61,25 +61,29 @@ def tile_kind(row: int) -> TileKind:
     return SHIM if row == SHIM_ROW else MEMTILE if row == MEMTILE_ROW else CORE
 
 
+AIE2, AIE2P = "aie2", "aie2p"  # The kinds of core, as in the names of intrinsics.
+
+
 @dataclass(frozen=True)
 class Target:
-    """One generation of the NPU."""
+    """One kind of NPU. What its cores can do follows from their `architecture`."""
 
     name: str
-    architecture: str  # As in the names of intrinsics.
+    architecture: str
     columns: int
     device_code: int  # Of `aie.device`; a device of n columns has this plus n.
     generation: int  # In the header of an instruction stream.
     vector_alignment: int  # Bytes, for accesses of 512 bits or more.
     hardware_contexts: int
+    xrt_names: tuple[str, ...] = ()  # Parts of the name that XRT reports for it.
 
     @property
     def cores(self) -> int:
         return self.columns * CORE_ROWS
 
 
-NPU1 = Target("npu1", "aie2", 4, 4, 3, 32, 6)
-NPU2 = Target("npu2", "aie2p", 8, 8, 4, 64, 16)
+NPU1 = Target("npu1", AIE2, 4, 4, 3, 32, 6, ("npu1", "Phoenix"))
+NPU2 = Target("npu2", AIE2P, 8, 8, 4, 64, 16, ("npu4", "npu5", "npu6", "Strix", "Krackan"))
 TARGETS = {target.name: target for target in (NPU1, NPU2)}
 DEFAULT_TARGET = NPU2  # Where no NPU is present and none is named.
 

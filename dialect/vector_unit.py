@@ -5,7 +5,7 @@ The numbers are those of mlir-aie's `aievec` dialect and its lowering to LLVM.
 
 from dataclasses import dataclass
 
-from npuc.dialect.target import NPU1, NPU2
+from npuc.dialect.target import AIE2, AIE2P, TARGETS
 
 # Modes of `vshuffle`, by the bits of an element. Each gives the low vector of a two-vector result,
 # and the next number gives the high one.
@@ -27,8 +27,9 @@ class ProductShape:
     columns: int
 
 
-# By target, then by variant. On npu2, bf16 operands of this largest shape are rounded to BFP16.
-PRODUCT_SHAPES = {
-    NPU1.name: {"bf16": ProductShape(4, 4), "i8": ProductShape(4, 8)},
-    NPU2.name: {"bf16": ProductShape(8, 4), "i8": ProductShape(8, 8), "bfp16": ProductShape(8, 8)},
+# By architecture, then by variant. On AIE2P, bf16 operands of the largest shape round to BFP16.
+_SHAPES = {
+    AIE2: {"bf16": ProductShape(4, 4), "i8": ProductShape(4, 8)},
+    AIE2P: {"bf16": ProductShape(8, 4), "i8": ProductShape(8, 8), "bfp16": ProductShape(8, 8)},
 }
+PRODUCT_SHAPES = {name: _SHAPES[target.architecture] for name, target in TARGETS.items()}

@@ -1,25 +1,17 @@
 """The public names, which `npuc` hands out."""
 
 from npuc.compiler.language.creation import arange, empty, full, ones, zeros
-from npuc.compiler.language.elementwise import abs_ as abs
 from npuc.compiler.language.elementwise import (
+    UNARY,
     astype,
     clip,
-    cos,
-    exp,
     gelu,
-    log,
     matmul,
     maximum,
     minimum,
-    rsqrt,
-    sigmoid,
-    silu,
-    sin,
-    sqrt,
-    tanh,
     where,
 )
+from npuc.compiler.language.elementwise import abs_ as abs
 from npuc.compiler.language.elementwise import round_ as round
 from npuc.compiler.language.layout import (
     broadcast_to,
@@ -51,6 +43,16 @@ from npuc.runtime.mesh.grid import Mesh, Sharded
 from npuc.runtime.options import options
 from npuc.runtime.profiling.profile import Profile, profile
 from npuc.runtime.storage.tensor import DeviceTensor
+
+cos = UNARY["cos"]
+exp = UNARY["exp"]
+log = UNARY["log"]
+rsqrt = UNARY["rsqrt"]
+sigmoid = UNARY["sigmoid"]
+silu = UNARY["silu"]
+sin = UNARY["sin"]
+sqrt = UNARY["sqrt"]
+tanh = UNARY["tanh"]
 
 __all__ = [
     "DYNAMIC",

@@ -8,22 +8,11 @@ from typing import Any
 import numpy as np
 
 import npuc as npu
+from npuc.compiler.language.elementwise import UNARY
 from npuc.dialect.dtypes import Array, DType
 
 ROWS = npu.Dim("ROWS")
-FUNCTIONS = (
-    "exp",
-    "log",
-    "sin",
-    "cos",
-    "tanh",
-    "sqrt",
-    "rsqrt",
-    "round",
-    "sigmoid",
-    "silu",
-    "gelu",
-)
+FUNCTIONS = (*UNARY, "round", "gelu")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from npuc.dialect import ops
+from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, LoopKind
 from npuc.dialect.tensors import Size, dtype, producer, shape
@@ -26,8 +27,7 @@ LONG_ROW = 16384  # Elements. No core can keep more.
 ONE_TILE_OF_ROWS = 32  # With no more rows, a product meets its right operand about once.
 MAX_HEAD = 256  # The longest axis that attention's tiles span whole.
 
-LARGE_FUNCTIONS = {"exp", "log", "sin", "cos", "tanh", "sqrt", "rsqrt", "pow", "sigmoid"}
-LARGE_FUNCTIONS |= {"gelu", "gelu_tanh"}
+LARGE_FUNCTIONS = {name for name, function in FUNCTIONS.items() if function.large}
 SCALINGS = frozenset(("add", "sub", "mul", "div", "neg"))
 WEIGHTS = {ops.MatmulOp: 6, ops.SoftmaxOp: 9, ops.ReduceOp: 2, ops.ElementwiseOp: 1, ops.CastOp: 1}
 SOURCES = (ops.FullOp, ops.SplatOp, ops.IotaOp)

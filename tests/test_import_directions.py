@@ -106,3 +106,14 @@ def test_one_module_imports_the_mlir_wheel() -> None:
         if any(name.split(".")[0] == "torch_mlir" for name in imports(source))
     ]
     assert importers == ["dialect/mlir.py"]
+
+
+@pytest.mark.parametrize("folder", ["passes", "simulator", "runtime/plan"])
+def test_only_the_interpreter_computes_with_a_meaning(folder: str) -> None:
+    users = [
+        path
+        for path, source in sources(folder).items()
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Attribute) and node.attr == "meaning"
+    ]
+    assert users == []

@@ -1,8 +1,10 @@
 """The elementwise functions, casts and the product."""
 
 import math
-from collections.abc import Callable
+import sys
 from typing import Any
+
+import numpy as np
 
 from npuc.compiler.elaborate import arithmetic, scalars
 from npuc.compiler.elaborate.builder import Builder
@@ -10,33 +12,33 @@ from npuc.compiler.elaborate.integers import Truth
 from npuc.compiler.elaborate.tensor import Tensor, copy
 from npuc.compiler.language.registry import Builtin
 from npuc.dialect.arguments import as_dtype
+from npuc.dialect.elementwise import FUNCTIONS, Function
 from npuc.dialect.errors import NpuError
 
 
-def _unary(name: str, summary: str, fold: Callable[[float], float] | None = None) -> Builtin:
-    """A float function of one operand. `fold` computes it for a compile-time number."""
-
+def _unary(function: Function) -> Builtin:
     def build(b: Builder, x: Any) -> Any:
-        if fold is None or not isinstance(x, int | float):
-            return arithmetic.apply(b, name, x)
-        try:
-            return fold(x)
-        except (ArithmeticError, ValueError):
-            raise NpuError(f"{name}({x}) has no finite value") from None
+        if isinstance(x, int | float):
+            return _fold(function, x)
+        return arithmetic.apply(b, function.name, x)
 
-    build.__doc__ = summary
-    return Builtin(build, name)
+    build.__doc__ = function.doc
+    return Builtin(build, function.name)
 
 
-exp = _unary("exp", "e to the power of each element.", math.exp)
-log = _unary("log", "The natural logarithm of each element.", math.log)
-sin = _unary("sin", "The sine of each element, in radians.", math.sin)
-cos = _unary("cos", "The cosine of each element, in radians.", math.cos)
-tanh = _unary("tanh", "The hyperbolic tangent of each element.", math.tanh)
-sqrt = _unary("sqrt", "The square root of each element.", math.sqrt)
-rsqrt = _unary("rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / math.sqrt(x))
-sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`.")
-silu = _unary("silu", "`x * sigmoid(x)`.")
+def _fold(function: Function, x: float) -> float:
+    """The function of a compile-time number."""
+    if isinstance(x, int) and abs(x) > sys.float_info.max:
+        raise NpuError("the integer is too large for a float")
+    with np.errstate(all="ignore"):
+        result = float(function.meaning(np.float64(x)))
+    if (math.isnan(result) and not math.isnan(x)) or (math.isinf(result) and math.isfinite(x)):
+        raise NpuError(f"{function.name}({x}) has no finite value")
+    return result
+
+
+UNARY = {name: _unary(function) for name, function in FUNCTIONS.items() if function.doc}
+"""The float functions of one operand, which need nothing but their entry in the table."""
 
 
 @Builtin

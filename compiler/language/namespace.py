@@ -17,7 +17,7 @@ FUNCTIONS: dict[str, Builtin] = {
     for module in (elementwise, reductions, layout, creation, tiles)
     for value in vars(module).values()
     if isinstance(value, Builtin)
-}
+} | elementwise.UNARY
 
 _MATH = "ceil cos e exp floor inf log log2 nan pi prod sin sqrt tanh"
 _PYTHON = (all, any, divmod, enumerate, float, int, len, list, range, reversed, tuple, zip)

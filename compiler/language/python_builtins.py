@@ -159,5 +159,5 @@ _IN_MATH = ("exp", "log", "sin", "cos", "tanh", "sqrt")
 MEANINGS |= {
     abs: elementwise.abs_,
     round: elementwise.round_,
-    **{getattr(math, n): getattr(elementwise, n) for n in _IN_MATH},
+    **{getattr(math, n): elementwise.UNARY[n] for n in _IN_MATH},
 }

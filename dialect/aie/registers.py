@@ -5,7 +5,7 @@ The numbers are those of mlir-aie's TxnEncoding.h and of aie-rt's register table
 
 from enum import IntEnum
 
-from npuc.dialect.target import MEMTILE_ROW, SHIM_ROW, Direction
+from npuc.dialect.target import AIE2, AIE2P, MEMTILE_ROW, SHIM_ROW, Direction
 
 
 class Record(IntEnum):
@@ -35,7 +35,7 @@ OWN_MEMORY, OWN_LOCKS = 0x20000, 64
 SHIM_CONTROLLER = 15  # The packet id of a shim's task tokens.
 CONTROLLER_MASK = 0x1F00
 AXI_CACHE = 2
-LONGEST_BURST = {"aie2": 2, "aie2p": 3}
+LONGEST_BURST = {AIE2: 2, AIE2P: 3}
 
 
 def tile_address(column: int, row: int, offset: int) -> int:

@@ -12,7 +12,7 @@ from npuc.dialect.aie import ops
 from npuc.dialect.aie.stack import frame_bytes, registers
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
-from npuc.dialect.target import NPU1, WORD, Target
+from npuc.dialect.target import AIE2, WORD, Target
 
 # Bytes of program. An instruction alone in its bundle takes 4, and each cycle of waiting takes 2.
 SCALAR = 4
@@ -125,14 +125,14 @@ def _program_bytes(op: ir.Operation, target: Target) -> int:
     if not width:
         return SCALAR
     if name in ("vector.load", "vector.store"):  # AIE2 moves 256 bits at a time.
-        return width * (2 * SCALAR if target is NPU1 else VECTOR)
+        return width * (2 * SCALAR if target.architecture == AIE2 else VECTOR)
     if name == "vector.contract":
         return VECTOR * _product_instructions(op, target)
     if name in _LANE_BY_LANE:
         return 3 * JUMP * int(op.result.type.shape[-1])
     if (
         name == "arith.mulf"
-        and target is NPU1
+        and target.architecture == AIE2
         and isinstance(op.result.type.element_type, ir.F32Type)
     ):
         return FLOATING * _EMULATED_F32_PRODUCT
@@ -143,7 +143,7 @@ def _program_bytes(op: ir.Operation, target: Target) -> int:
 
 
 def _product_instructions(op: ir.Operation, target: Target) -> int:
-    if target is NPU1 or not isinstance(op.operands[0].type.element_type, ir.BF16Type):
+    if target.architecture == AIE2 or not isinstance(op.operands[0].type.element_type, ir.BF16Type):
         return 1
     return _BFP16_PRODUCT if op.result.type.shape[-1] == 8 else _EMULATED_PRODUCT
 

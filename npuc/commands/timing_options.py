@@ -3,16 +3,17 @@
 import argparse
 from pathlib import Path
 
-from npuc.dialect.machines import MACHINES
+from npuc.dialect.machines import DEFAULT_MACHINES, MACHINES
 from npuc.runtime.profiling.profile import Profile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    usual = ", ".join(f"{name} for {target}" for target, name in DEFAULT_MACHINES.items())
     add = parser.add_argument_group("modelled time").add_argument
     add("--timing", action="store_true", help="print it by step, with what limits each")
     add("--trace", type=Path, metavar="FILE.json", help="write a timeline for ui.perfetto.dev")
     add("--picture", type=Path, metavar="FILE.svg", help="draw the array, with its flows and load")
-    add("--machine", choices=list(MACHINES), help="default: strix for npu2, phoenix for npu1")
+    add("--machine", choices=list(MACHINES), help=f"default: {usual}")
 
 
 def report(options: argparse.Namespace, profile: Profile) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from npuc.dialect.accuracy import accuracy_of
 from npuc.dialect.dtypes import Array, DType, bf16, f16
+from npuc.dialect.elementwise import accuracy_of
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.isa import LANES
 from npuc.dialect.mlir import func

@@ -4,8 +4,9 @@ import functools
 
 import numpy as np
 
-from npuc.dialect.accuracy import EXACT, SMALLEST_NORMAL, Accuracy, accuracy_of
+from npuc.dialect.accuracy import EXACT, SMALLEST_NORMAL, Accuracy
 from npuc.dialect.dtypes import Array, DType, i32
+from npuc.dialect.elementwise import accuracy_of
 from npuc.runtime.bounds.interval import Interval
 from npuc.runtime.bounds.ranges import RANGES
 from npuc.runtime.interpreter import functions

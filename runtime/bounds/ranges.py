@@ -6,11 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from npuc.dialect.dtypes import Array
+from npuc.dialect.elementwise import FUNCTIONS, Function, Valley
 from npuc.runtime.bounds.interval import ONLY_NAN, Interval
-from npuc.runtime.interpreter.functions import FUNCTIONS
-
-# Where each of these functions has its one minimum.
-_VALLEYS = {"silu": -1.2784645427610738, "gelu": -0.7517915246935645, "gelu_tanh": -0.7524614220710}
 
 
 def _span(candidates: list[Array], *operands: Interval) -> Interval:
@@ -25,7 +22,7 @@ def _span(candidates: list[Array], *operands: Interval) -> Interval:
 
 def _corners(name: str, a: Interval, b: Interval) -> Interval:
     """For a function that is monotonic in each operand."""
-    function = FUNCTIONS[name]
+    function = FUNCTIONS[name].meaning
     return _span([function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)], a, b)
 
 
@@ -57,7 +54,7 @@ def _power(a: Interval, b: Interval) -> Interval:
 
 
 def _monotonic(name: str, x: Interval) -> Interval:
-    return _span([FUNCTIONS[name](x.low), FUNCTIONS[name](x.high)], x)
+    return _span([FUNCTIONS[name].meaning(x.low), FUNCTIONS[name].meaning(x.high)], x)
 
 
 def _of_positive(name: str, x: Interval) -> Interval:
@@ -70,7 +67,7 @@ def _of_positive(name: str, x: Interval) -> Interval:
 
 
 def _with_valley(name: str, at: float, x: Interval) -> Interval:
-    function = FUNCTIONS[name]
+    function = FUNCTIONS[name].meaning
     # At -inf the activations are NaN by their formulas, and zero in the limit.
     finite_low = np.maximum(x.low, -1e100)
     points = (x.low, finite_low, np.clip(at, x.low, x.high), x.high)
@@ -79,7 +76,7 @@ def _with_valley(name: str, at: float, x: Interval) -> Interval:
 
 def _periodic(name: str, x: Interval) -> Interval:
     """The slope of sin and cos is at most 1."""
-    middle, radius = FUNCTIONS[name]((x.low + x.high) / 2), (x.high - x.low) / 2
+    middle, radius = FUNCTIONS[name].meaning((x.low + x.high) / 2), (x.high - x.low) / 2
     wave = Interval(np.fmax(middle - radius, -1), np.fmin(middle + radius, 1), x.nan)
     return wave.or_nan(np.isinf(x.magnitude)).nan_where(x.only_nan)
 
@@ -94,7 +91,10 @@ def _compare(name: str, a: Interval, b: Interval) -> Interval:
         certain = (a.high == b.low) & (a.low == b.high)
         possible = (a.low <= b.high) & (b.low <= a.high)
     else:
-        certain, possible = FUNCTIONS[name](a.high, b.low), FUNCTIONS[name](a.low, b.high)
+        certain, possible = (
+            FUNCTIONS[name].meaning(a.high, b.low),
+            FUNCTIONS[name].meaning(a.low, b.high),
+        )
     return Interval.between(certain & ~a.nan & ~b.nan, possible)
 
 
@@ -108,19 +108,21 @@ def _select(condition: Interval, a: Interval, b: Interval) -> Interval:
     return Interval(chosen.low, chosen.high, nan)
 
 
-def _bind(rule: Callable[..., Interval], names: str) -> dict[str, Callable[..., Interval]]:
-    return {name: functools.partial(rule, name) for name in names.split()}
+def _by_curve(function: Function) -> Callable[..., Interval]:
+    if isinstance(function.curve, Valley):
+        return functools.partial(_with_valley, function.name, function.curve.at)
+    rules: dict[str | None, Callable[..., Interval]] = {
+        "monotonic": _monotonic if function.arity == 1 else _corners,
+        "monotonic from zero": _of_positive,
+        "wave": _periodic,
+    }
+    return functools.partial(rules[function.curve], function.name)
 
 
 # `and`, `or` and `not` are those of booleans.
 RANGES: dict[str, Callable[..., Interval]] = {
-    **_bind(_corners, "add sub maximum minimum"),
-    **_bind(_monotonic, "neg exp tanh sigmoid round"),
-    **_bind(_of_positive, "log sqrt rsqrt"),
-    **_bind(_periodic, "sin cos"),
-    **_bind(_compare, "eq ne lt le gt ge"),
-    **{name: functools.partial(_with_valley, name, at) for name, at in _VALLEYS.items()},
-    "abs": functools.partial(_with_valley, "abs", 0.0),
+    **{name: _by_curve(function) for name, function in FUNCTIONS.items() if function.curve},
+    **{n: functools.partial(_compare, n) for n, f in FUNCTIONS.items() if f.form == "compare"},
     "mul": _multiply,
     "div": _divide,
     "pow": _power,

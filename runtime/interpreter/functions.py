@@ -1,61 +1,11 @@
-"""What each elementwise function, cast and reduction means, in NumPy."""
+"""What casts, products and reductions mean, in NumPy, and how each result is rounded."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from npuc.dialect.dtypes import Array, DType, f32, i32
-
-_erfc = np.frompyfunc(math.erfc, 1, 1)
-
-
-def sigmoid(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
-
-def gelu(x: Array) -> Array:
-    return np.asarray(x * np.asarray(_erfc(-x / math.sqrt(2)), np.float64) / 2)
-
-
-def gelu_tanh(x: Array) -> Array:
-    return np.asarray(x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
-
-
-# Floats come to these as f64, so that a result is the nearest f32 to the true one.
-FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "pow": np.power,
-    "neg": np.negative,
-    "abs": np.abs,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "exp": np.exp,
-    "log": np.log,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "round": np.round,
-    "sigmoid": sigmoid,
-    "silu": lambda x: x * sigmoid(x),
-    "gelu": gelu,
-    "gelu_tanh": gelu_tanh,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "not": np.invert,
-    "where": np.where,
-}
+from npuc.dialect.elementwise import FUNCTIONS
 
 
 def is_float(x: Array) -> bool:
@@ -78,7 +28,7 @@ def narrow(x: Array, dtype: DType) -> Array:
 
 
 def elementwise(function: str, operands: list[Array], dtype: DType) -> Array:
-    return narrow(FUNCTIONS[function](*map(widen, operands)), dtype)
+    return narrow(FUNCTIONS[function].meaning(*map(widen, operands)), dtype)
 
 
 def cast(x: Array, dtype: DType) -> Array:

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from npuc.dialect.aie.verify.intrinsics import INTRINSICS
-from npuc.dialect.target import NPU1, WORD, Target
+from npuc.dialect.target import AIE2, WORD, Target
 from npuc.runtime.cache import default_cache
 from npuc.runtime.stream.sequence import SEQUENCE_NAME
 from npuc.runtime.toolchain.running import DESIGN, read_output, run_tool, workspace
@@ -78,7 +78,7 @@ def core_problems(llvm_ir: str, target: Target) -> Iterator[str]:
     yield from (f"{core} is missing" for core in core_names(target) if core not in bodies)
     system = {f"llvm.{target.architecture}.{name}" for name in _SYSTEM_INTRINSICS}
     known = INTRINSICS[target.architecture] | system | bodies.keys()
-    raw = {*_NO_RULE.split(), *(["xor"] if target is NPU1 else [])}
+    raw = {*_NO_RULE.split(), *(["xor"] if target.architecture == AIE2 else [])}
     for name, body in bodies.items():
         for instruction in sorted(raw & set(_VECTOR_INSTRUCTION.findall(body))):
             yield f"{name} has a vector {instruction}, which Peano cannot select"

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from core_code.one_core import DATA, run_function
 
-from npuc.dialect.accuracy import Accuracy, accuracy_of
+from npuc.dialect.accuracy import Accuracy
 from npuc.dialect.dtypes import Array
+from npuc.dialect.elementwise import accuracy_of
 from npuc.dialect.isa import LANES, VECTOR_BYTES, family_of
 from npuc.dialect.skeleton import MEMORY_BYTES
 from npuc.passes.core.library import elementwise_function

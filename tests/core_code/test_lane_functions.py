@@ -8,8 +8,8 @@ import pytest
 from core_code.lane_cases import CASES, apply, errors_of, evaluate, measure
 from ml_dtypes import bfloat16
 
-from npuc.dialect.accuracy import FULL, ROUGH, accuracy_of
 from npuc.dialect.dtypes import Array
+from npuc.dialect.elementwise import FULL, ROUGH, accuracy_of
 from npuc.passes.core.library import elementwise_function
 
 SAMPLES = 3840 * 2

@@ -8,7 +8,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import npuc as npu
-from npuc.dialect.accuracy import accuracy_of
+from npuc.dialect.elementwise import accuracy_of
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from simulator.handmade import MM2S, S2MM, acquire, packet, release
 
 import npuc as npu
 from npuc.dialect.aie import ops
-from npuc.dialect.machines import AIE2, AIE2P, DDR_CHANNEL_SHARE, MACHINES
+from npuc.dialect.machines import DDR_CHANNEL_SHARE, MACHINES, NPU1_GENERATION, NPU2_GENERATION
 from npuc.dialect.target import NPU1, NPU2, Direction
 from npuc.runtime.execution.simulation import Simulation
 from npuc.runtime.stream import encoder
@@ -25,7 +25,7 @@ STRIX = MACHINES["strix"]
 
 
 def probed(columns: int, reads: int) -> Step:
-    text, stream, _ = probe(AIE2P, columns, reads)
+    text, stream, _ = probe(NPU2_GENERATION, columns, reads)
     (step,) = TimingModel(text).run(stream).steps
     assert step.ddr_bytes == columns * reads * PROBE_BYTES
     return step
@@ -45,7 +45,7 @@ def timing_of(design: handmade.Design) -> Timing:
 def test_one_channel_is_bound_by_its_stream_and_many_share_ddr() -> None:
     one, all_ = probed(1, 1), probed(8, 2)
     assert (one.limit, all_.limit) == ("streams", "DDR")
-    assert rate(one) == pytest.approx(AIE2P.stream_bytes * STRIX.clock_hertz, rel=0.02)
+    assert rate(one) == pytest.approx(NPU2_GENERATION.stream_bytes * STRIX.clock_hertz, rel=0.02)
     assert rate(all_) == pytest.approx(STRIX.ddr_bandwidth, rel=0.01)
     assert 1 <= all_.roofline_ratio < 1.01
 
@@ -85,7 +85,9 @@ def test_a_second_result_buffer_hides_the_wait_for_the_first() -> None:
     spec = Gemm((1024, 256, 1024), (64, 64, 64), (2, 2), 128)
     seconds = []
     for buffers in (1, 2):
-        text, stream, cycles = gemm(AIE2, replace(spec, c_buffers=buffers, task_per_row=True))
+        text, stream, cycles = gemm(
+            NPU1_GENERATION, replace(spec, c_buffers=buffers, task_per_row=True)
+        )
         fast_ddr = replace(MACHINES["phoenix"], ddr_bandwidth=1e12, ddr_combined_bandwidth=1e12)
         seconds.append(TimingModel(text, cycles).run(stream, fast_ddr).steps[0].seconds)
     assert seconds[1] < 0.95 * seconds[0]
@@ -97,7 +99,7 @@ def test_commands_take_time_by_their_length() -> None:
     stream = encoder.stream_bytes([WriteMemory(0, 1, 0, bytes(400))] * 10, NPU1)
     timing = TimingModel(design.text).run(stream)
     assert timing.steps[0].limit == "commands"
-    expected = 10 * (AIE2.write_seconds + 99 * AIE2.word_seconds)
+    expected = 10 * (NPU1_GENERATION.write_seconds + 99 * NPU1_GENERATION.word_seconds)
     assert timing.seconds == pytest.approx(expected + MACHINES["phoenix"].dispatch_seconds)
 
 
@@ -113,7 +115,7 @@ def test_packets_take_turns_at_a_shared_receiver(keep: bool) -> None:
     design.wait(design.start(S2MM, design.move("arg1", 128 + 2 * keep)))
     (dispatch,) = timing_of(design).dispatches
     assert dispatch.steps[0].ddr_bytes == 4 * (128 + 2 * keep)
-    word = 4 / AIE2P.stream_bytes / STRIX.clock_hertz
+    word = 4 / NPU2_GENERATION.stream_bytes / STRIX.clock_hertz
     shim = Port(Tile(0, 0), Direction.S2MM, 0)
     assert dispatch.busy[shim] == pytest.approx(128 * word, rel=1e-3)
 
@@ -141,13 +143,13 @@ def test_a_route_holds_a_few_words_for_a_receiver_that_starts_later() -> None:
     ],
 )
 def test_a_damaged_stream_is_refused(damage: Callable[[bytes], bytes], message: str) -> None:
-    text, stream, _ = probe(AIE2P, 1, 1)
+    text, stream, _ = probe(NPU2_GENERATION, 1, 1)
     with pytest.raises(SimulatorFault, match=message):
         TimingModel(text).run(damage(stream))
 
 
 def test_a_machine_must_exist_fit_the_target_and_make_sense() -> None:
-    text, stream, _ = probe(AIE2P, 1, 1)
+    text, stream, _ = probe(NPU2_GENERATION, 1, 1)
     for machine, message in (
         ("strux", "unknown machine 'strux'"),
         ("phoenix", "phoenix has an npu1"),

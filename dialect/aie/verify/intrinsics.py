@@ -3,6 +3,8 @@
 These are the ones that mlir-aie's XLLVM dialect declares, and so that Peano is known to have.
 """
 
+from npuc.dialect.target import AIE2, AIE2P
+
 _BOTH = """
     I256.v16.acc32.srs I256.v16.acc64.srs I256.v32.acc32.srs I256.v8.acc64.srs
     I512.v16.acc64.srs I512.v32.acc32.srs acc32.v16.I256.ups acc32.v32.I256.ups
@@ -12,7 +14,7 @@ _BOTH = """
     vshuffle
 """
 _ONLY = {
-    "aie2": """
+    AIE2: """
     ACC512.accfloat.neg.conf I512.I512.ACC1024.acc32.mac.conf I512.I512.ACC1024.acc64.mac.conf
     I512.I512.acc32.mul.conf I512.I512.acc64.mul.conf add.accfloat bf.mac16.conf bf.msc16.conf
     bf.mul16.conf concat.I1024.I256 concat.I1024.I512 concat.I512.I256 concat.bf512.bf256
@@ -21,7 +23,7 @@ _ONLY = {
     vbroadcast.zero.acc1024 vbroadcast16.I512 vbroadcast16.bf512 vbroadcast32.I512
     vbroadcast8.I512 vextract.elem16.I512 vextract.elem32.I512 vextract.elem8.I512
 """,
-    "aie2p": """
+    AIE2P: """
     ACC2048.accfloat.add.conf ACC2048.accfloat.neg.conf ACC2048.accfloat.sub.conf
     BFP576.BFP576.ACC2048.mac.conf I1024.I1024.ACC2048.bf.mac.conf
     I1024.I1024.ACC2048.bf.mul.conf I1024.I1024.ACC2048.mac.conf I512.I512.ACC1024.bf.mac.conf

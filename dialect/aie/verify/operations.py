@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from npuc.dialect.aie import ops
 from npuc.dialect.mlir import ir
-from npuc.dialect.target import NPU1, NPU2, Target
+from npuc.dialect.target import AIE2, AIE2P, Target
 
-_ANY, _NPU1, _NPU2 = (NPU1.name, NPU2.name), (NPU1.name,), (NPU2.name,)
+_ANY, _AIE2, _AIE2P = (AIE2, AIE2P), (AIE2,), (AIE2P,)
 _BF16, _F32, _INTEGERS = "16xbf16 32xbf16", "16xf32 32xf32", "16xi32 32xi16 64xi8"
 
 # Operations on vectors: their names, their operand (and result, for a cast) types, and where.
@@ -22,33 +22,33 @@ _KNOWN = (
     ("arith.extf", "16xbf16>16xf32 32xbf16>32xf32", _ANY),
     ("arith.truncf", "16xf32>16xbf16 32xf32>32xbf16", _ANY),
     ("arith.divf", "16xf32", _ANY),
-    ("math.exp math.tanh", _BF16, _NPU2),
-    ("math.rsqrt", "16xf32", _NPU2),
+    ("math.exp math.tanh", _BF16, _AIE2P),
+    ("math.rsqrt", "16xf32", _AIE2P),
     ("arith.addi arith.subi arith.andi arith.ori arith.maxsi arith.minsi", _INTEGERS, _ANY),
-    ("arith.xori", _INTEGERS, _NPU2),
+    ("arith.xori", _INTEGERS, _AIE2P),
     ("arith.cmpi arith.select", "16xi32 32xi16", _ANY),
-    ("arith.muli", "16xi32 32xi16 32xi8", _NPU1),
+    ("arith.muli", "16xi32 32xi16 32xi8", _AIE2),
     ("arith.extsi", "32xi8>32xi16 32xi8>32xi32 32xi16>32xi32 16xi16>16xi32", _ANY),
-    ("arith.trunci", "16xi32>16xi16 32xi32>32xi16 32xi32>32xi8 32xi16>32xi8", _NPU2),
-    ("arith.extui", "64xi4>64xi8", _NPU2),
+    ("arith.trunci", "16xi32>16xi16 32xi32>32xi16 32xi32>32xi8 32xi16>32xi8", _AIE2P),
+    ("arith.extui", "64xi4>64xi8", _AIE2P),
     ("arith.sitofp", "16xi32>16xf32 16xi8>16xbf16 32xi8>32xbf16", _ANY),
     ("arith.uitofp", "16xi32>16xf32", _ANY),
     ("arith.fptosi", "16xf32>16xi32", _ANY),
-    ("arith.sitofp", "16xi16>16xbf16 32xi16>32xbf16", _NPU2),
+    ("arith.sitofp", "16xi16>16xbf16 32xi16>32xbf16", _AIE2P),
     ("vector.reduction.add", "16xf32 16xbf16 32xbf16", _ANY),
     ("vector.reduction.maximumf", _BF16, _ANY),
     ("vector.reduction.maxsi", _INTEGERS, _ANY),
     ("vector.contract", "4x8x4xbf16", _ANY),
-    ("vector.contract", "4x8x8xi8 4x2x8xi16", _NPU1),
-    ("vector.contract", "8x8x4xbf16 8x8x8xbf16 4x8x8xbf16 8x8x8xi8 8x2x8xi16", _NPU2),
-    ("vector.transpose", "8x4xbf16 4x8xbf16", _NPU1),
+    ("vector.contract", "4x8x8xi8 4x2x8xi16", _AIE2),
+    ("vector.contract", "8x8x4xbf16 8x8x8xbf16 4x8x8xbf16 8x8x8xi8 8x2x8xi16", _AIE2P),
+    ("vector.transpose", "8x4xbf16 4x8xbf16", _AIE2),
 )
 LOWERED = frozenset(
-    (name, signature, target)
-    for names, signatures, targets in _KNOWN
+    (name, signature, architecture)
+    for names, signatures, architectures in _KNOWN
     for name in names.split()
     for signature in signatures.split()
-    for target in targets
+    for architecture in architectures
 )
 
 # These compute nothing, so they serve for any type.
@@ -86,7 +86,7 @@ def refusal(op: ir.Operation, target: Target) -> str | None:
     if name == "vector.reduction":
         name += "." + str(op.attributes["kind"]).partition("<")[2].rstrip(">")
     signature = _signature(op) if vectors else "scalars"
-    if (name, signature, target.name) not in LOWERED:
+    if (name, signature, target.architecture) not in LOWERED:
         return f"on {signature.replace('>', ' to ')} is not known to lower for {target.name}"
     return None
 
@@ -135,7 +135,7 @@ def _product(op: ir.Operation, target: Target) -> str | None:
         return _chained(op, target)
     if op.name == "arith.mulf" and _users(op) == ["arith.addf"]:
         return "whose only user is an add is left unlowered; use vector.fma"
-    emulated = op.name == "arith.mulf" and target is NPU1
+    emulated = op.name == "arith.mulf" and target.architecture == AIE2
     if not emulated and not (_widened(op.operands[0]) and _widened(op.operands[1])):
         return "on f32 lowers only when both factors are widened bf16 and no constants"
     return None

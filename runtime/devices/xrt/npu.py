@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import NPU1, NPU2, Target
+from npuc.dialect.target import TARGETS, Target
 from npuc.runtime.toolchain.tools import GET_XRT
 
 DEVICE_NODES = Path("/dev/accel")
 GET_PYXRT = f"{GET_XRT}, and put the folder that holds pyxrt on PYTHONPATH"
-
-# Parts of the name that XRT gives each generation.
-_NAMES = {NPU1: ("npu1", "Phoenix"), NPU2: ("npu4", "npu5", "npu6", "Strix", "Krackan")}
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ def open_npu() -> Npu:
     except RuntimeError as error:
         lines = [f"XRT cannot open an NPU ({error})", driver_problem()]
         raise NpuError("\n  ".join(filter(None, lines))) from None
-    for target, parts in _NAMES.items():
-        if any(part in name for part in parts):
+    for target in TARGETS.values():
+        if any(part in name for part in target.xrt_names):
             return Npu(pyxrt, handle, name, target)
-    raise NpuError(f"XRT's first device, {name!r}, is neither an npu1 nor an npu2")
+    raise NpuError(f"XRT's first device, {name!r}, is neither an {' nor an '.join(TARGETS)}")
