@@ -18,12 +18,12 @@ from npuc.dialect.target import (
     TileKind,
 )
 from npuc.simulator.arena import Arena
+from npuc.simulator.clock_layout import CORE_LANE, IDLE_LANE, ClockLayout
 from npuc.simulator.cores.program import CoreCode, Program
 from npuc.simulator.design import Buffer, Core, Design, Lock, Port, Tile
 from npuc.simulator.engine import state
 from npuc.simulator.engine.descriptors import FIELDS
 from npuc.simulator.host import mark_bits
-from npuc.simulator.native.primitives import MERGE_WORDS
 from npuc.simulator.native.records import FIELD_BYTES, I64, U8, U32, Table
 from npuc.simulator.registers import DESCRIPTOR_PITCH, ENABLE, LAYOUTS, Field, pack_descriptor
 
@@ -64,8 +64,7 @@ class Image:
 
         ports = {port for flow in design.flows for port in (flow.source, flow.destination)}
         self.connected = sorted(ports)
-        agents = 2 + len(design.cores) + len(ports)  # All channels without a flow count as one.
-        self.clock_bytes = -(-agents // MERGE_WORDS) * MERGE_WORDS * WORD
+        self._clocks = ClockLayout(arena, self.machine, program, ports, len(design.flows))
         self._no_watches = arena.chain(state.Watch, [])
         self._lay_machine()
         self._lay_tiles()
@@ -82,6 +81,7 @@ class Image:
             arena.view(data, size).view(np.uint32)[:] = state.POISON
             arena.view(written, size // _BITS)[:] = 0
         self.clear_stamps()
+        arena.view(self.machine.snapshots.address, self._clocks.wide_bytes)[:] = 0
         for part, contents in zip(self.memtile_contents(), kept, strict=False):
             part[:] = contents
         for buffer in self.design.buffers:
@@ -113,16 +113,20 @@ class Image:
         return self.tiles[tile].data.address - self.tiles[core.tile].data.address
 
     def _enlist(self, agent: state.Agent, kind: state.Kind) -> None:
-        agent.machine, agent.kind, agent.index = self.machine, kind, len(self.agents) + 1
-        agent.clock = U32(self.arena.state(self.clock_bytes))
+        agent.machine, agent.kind = self.machine, kind
         self.agents.append(agent)
 
-    def _locks(self, count: int) -> Table[state.Lock]:
-        arena, steps = self.arena, np.arange(count)
+    def _locks(self, count: int, place: Tile | None = None) -> Table[state.Lock]:
+        arena, steps = self.arena, np.arange(count) * state.HISTORY
         locks = arena.table(state.Lock, count)
-        for name, size in (("clocks", self.clock_bytes), ("units", FIELD_BYTES)):
-            size *= state.HISTORY
-            arena.column(locks, count, name)[:] = arena.scratch(count * size) + steps * size
+        if place in self._clocks.groups:
+            arena.column(locks, count, "group")[:] = self._clocks.groups[place].address
+            size = state.NARROW_WORDS * WORD
+            clocks = self._clocks.narrow(count * state.HISTORY).address
+        else:
+            size = self._clocks.wide_bytes
+            clocks = arena.scratch(count * state.HISTORY * size)
+        arena.column(locks, count, "clocks")[:] = clocks + steps * size
         return locks
 
     def _start_log(self, log: state.Log, agent: state.Agent, entries: int) -> None:
@@ -133,7 +137,7 @@ class Image:
         arena, machine = self.arena, self.machine
         self._enlist(machine, state.Kind.STREAM)
         machine.columns, machine.rows = self.design.columns, ROWS
-        machine.clock_words = self.clock_bytes // WORD
+        machine.deferred = I64(arena.state(state.DEFERRED_RING * FIELD_BYTES))
         machine.buffers = arena.table(state.Memory, MAX_BUFFERS)
         machine.ddr_words = arena.numbers([0] * self.design.columns)
         machine.staging = U32(arena.scratch(state.CHUNK_WORDS * WORD + _BITS))
@@ -148,7 +152,6 @@ class Image:
         layouts = {kind: lay_layout(arena, kind) for kind in LAYOUTS}
         core_bytes = design.columns * CORE_ROWS * state.TILE_PITCH
         data, written = arena.scratch(core_bytes), arena.scratch(core_bytes // _BITS)
-        self._idle_clock = U32(arena.state(self.clock_bytes))
         for number, place in enumerate(places):
             tile = self.tiles[place] = tiles[number]
             size = place.kind.memory_bytes
@@ -166,7 +169,7 @@ class Image:
                 self.memories.append((tile.data.address, tile.written.address, size))
                 tile.stream_log = arena.new(state.Log)
                 self._start_log(tile.stream_log, self.machine, _LOG_ENTRIES["memtile"])
-            tile.locks = self._locks(place.kind.locks)
+            tile.locks = self._locks(place.kind.locks, place)
             self._lay_descriptors(tile, place.kind.descriptors)
             self._lay_channels(tile, place)
         self._lay_outside()
@@ -207,7 +210,7 @@ class Image:
     def _lay_channels(self, tile: state.Tile, place: Tile) -> None:
         arena, kind = self.arena, place.kind
         tile.channels = channels = arena.table(state.Channel, 2 * kind.channels)
-        locks = self._locks(4 * kind.channels)
+        locks = self._locks(4 * kind.channels, place)
         no_routes = arena.table(state.Routes, state.CIRCUIT + 1)
         no_senders = arena.chain(state.Channel, [])
         for index, (direction, number) in enumerate(product(Direction, range(kind.channels))):
@@ -219,7 +222,7 @@ class Image:
             channel.token_route = place.row == SHIM_ROW or place in self.design.token_tiles
             channel.routes, channel.senders = no_routes, no_senders
             channel.machine, channel.kind = self.machine, state.Kind.CHANNEL
-            channel.clock = self._idle_clock
+            channel.clock, channel.lane = self._clocks.idle, IDLE_LANE
 
     def _lay_flows(self) -> None:
         arena = self.arena
@@ -228,23 +231,27 @@ class Image:
         for flow in dict.fromkeys(self.design.flows):
             route = arena.new(state.Route)
             route.receiver, route.keeps_header = self.channels[flow.destination], flow.keeps_header
+            route.seen = self._clocks.narrow(1)
             key = state.CIRCUIT if flow.packet_id is None else flow.packet_id
             routes[flow.source][key].append(route)
             senders[flow.destination].append(self.channels[flow.source])
         for port in self.connected:
             channel = self.channels[port]
             self._enlist(channel, state.Kind.CHANNEL)
+            lane = channel.sends * port.tile.kind.channels + channel.number
+            self._clocks.give_to(channel, port, lane)
             channel.logs = logs = arena.table(state.Log, 3)
             for side in range(3) if LAYOUTS[port.tile.kind].own_memory else [1]:
                 self._start_log(logs[side], channel, _LOG_ENTRIES[port.tile.kind.name])
             if port.direction == Direction.MM2S:
+                channel.patient = any(len(group) > 1 for group in routes[port].values())
                 channel.routes = arena.table(state.Routes, state.CIRCUIT + 1)
                 for key, group in routes[port].items():
                     channel.routes[key].all = arena.chain(state.Route, group)
             else:
                 channel.senders = arena.chain(state.Channel, senders[port])
                 channel.fifo = U32(arena.scratch(state.FIFO_WORDS * WORD))
-                channel.fifo_clock = U32(arena.scratch(self.clock_bytes))
+                channel.fifo_clock = U32(arena.scratch(self._clocks.wide_bytes))
         self.machine.channels = arena.chain(
             state.Channel, [self.channels[p] for p in self.connected]
         )
@@ -265,7 +272,8 @@ class Image:
             logs += [self.tiles[tile].stream_log for tile in reached]
             for log in logs:
                 watch = arena.new(state.Watch)
-                watch.core, watch.log = record, log
+                watch.core, watch.log, watch.due = record, log, state.NEVER
+                watch.index = log.agent.index if log.agent.group == record.group else 0
                 watch.known = I64(arena.scratch((log.mask + 1) * FIELD_BYTES))
                 watches[log].append(watch)
             record.watches = arena.chain(state.Watch, [watches[log][-1] for log in logs])
@@ -288,6 +296,7 @@ class Image:
         arena, tile = self.arena, self.tiles[core.tile]
         record = arena.new(state.Core)
         self._enlist(record, state.Kind.CORE)
+        self._clocks.give_to(record, core.tile, CORE_LANE)
         numbers = [
             self.offset_of(item.tile, core) + item.address
             if isinstance(item, Buffer)
@@ -299,7 +308,7 @@ class Image:
         record.code, record.frame = code.address, arena.numbers(numbers, code.frame_bytes)
         record.memory, record.written = U8(tile.data.address), tile.written
         below = state.VIEW_BELOW // state.GRANULE
-        entries = 2 * state.VIEW_BYTES // state.GRANULE + 2 * state.VIEW_BYTES // WORD + below
+        entries = below + state.WORD_WRITES + state.VIEW_BYTES // WORD
         record.stamps = U32(arena.scratch(entries * WORD)).at(below)
         tile.core, record.control = record, ENABLE
         record.stamp, record.stack_limit = 2, core.stack_bytes
@@ -307,10 +316,6 @@ class Image:
         return record
 
     def _note_stamps(self, core: state.Core, offset: int, size: int) -> None:
-        for tables, unit in (
-            ((state.GRANULE_READS, state.GRANULE_WRITES), state.GRANULE),
-            ((state.WORD_READS, state.WORD_WRITES), WORD),
-        ):
-            for table in tables:
-                start = core.stamps.at(table + offset // unit)
-                self.stamps.append((start.address, size // unit * WORD))
+        for table, unit in state.STAMP_TABLES.items():
+            start = core.stamps.at(table + offset // unit)
+            self.stamps.append((start.address, size // unit * WORD))

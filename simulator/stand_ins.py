@@ -118,4 +118,5 @@ class StandIns:
         stamps = arena.view(core.stamps.at(-below // state.GRANULE).address, 2**30).view(np.uint32)
         addresses = offset + changed
         stamps[(addresses + below) // state.GRANULE + state.GRANULE_WRITES] = core.stamp | 1
+        stamps[addresses // state.PAGE + state.PAGE_TOUCHES + below // state.GRANULE] = core.stamp
         stamps[addresses // WORD + state.WORD_WRITES + below // state.GRANULE] = core.stamp

@@ -18,6 +18,8 @@ from npuc.simulator.engine.state import (
     GRANULE,
     GRANULE_READS,
     GRANULE_WRITES,
+    PAGE,
+    PAGE_TOUCHES,
     WORD_READS,
     WORD_WRITES,
     Fault,
@@ -161,6 +163,7 @@ def _stamp(e: Emitter, address: Any, size: int, alignment: int, writes: bool) ->
         if size + unit - alignment > count * unit:  # It may reach into one more.
             _put_stamp(e, value, table, _shifted(e, b.add(address, I64(size - 1)), unit))
 
+    cover(PAGE_TOUCHES, PAGE, stamp)
     cover(GRANULE_WRITES if writes else GRANULE_READS, GRANULE, b.or_(stamp, I32(int(by_word))))
     if by_word:
         cover(WORD_WRITES if writes else WORD_READS, WORD, stamp)

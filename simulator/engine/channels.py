@@ -1,8 +1,9 @@
 """A DMA channel: its queue of tasks, and each descriptor's acquire, transfer and release."""
 
 from npuc.dialect.target import MEMTILE, MEMTILE_ROW, QUEUE_DEPTH, SHIM_ROW
+from npuc.simulator.engine.clocks import epoch
 from npuc.simulator.engine.descriptors import decode, find_lock, find_memory
-from npuc.simulator.engine.locks import acquire, epoch, forget_order, give, release, stop_waiting
+from npuc.simulator.engine.locks import acquire, forget_order, give, release, stop_waiting
 from npuc.simulator.engine.state import (
     CIRCUIT,
     TASK_RING,
@@ -10,6 +11,8 @@ from npuc.simulator.engine.state import (
     Channel,
     Descriptor,
     Fault,
+    Lock,
+    Memory,
     Phase,
     Tile,
     fail,
@@ -93,11 +96,20 @@ def step_channel(channel: Channel) -> None:
             moved = send(channel)
             if moved and channel.remaining == 0 and not channel.header and not machine.fault:
                 moved = _finish_descriptor(channel)  # Its last word cannot outrun its end.
+                _hurry_receivers(channel)
         else:
             moved = receive(channel)
         if not moved or machine.fault:
             return
     wake(channel)
+
+
+def _hurry_receivers(sender: Channel) -> None:
+    """A patient sender fills every buffer that it can in one turn."""
+    if sender.patient and not sender.machine.random:
+        for route in sender.current:
+            if not sender.machine.fault:
+                step_channel(route.receiver)
 
 
 def _start_task(channel: Channel) -> bool:
@@ -110,7 +122,8 @@ def _start_task(channel: Channel) -> bool:
     return True
 
 
-def _start_descriptor(channel: Channel) -> bool:
+def _check_descriptor(channel: Channel) -> bool:
+    """Checks that the channel can run its next descriptor, and notes there what each run needs."""
     tile = channel.tile
     number = channel.descriptor
     if (
@@ -125,13 +138,37 @@ def _start_descriptor(channel: Channel) -> bool:
     if fields[Field.UNSUPPORTED] or (descriptor.padded and not channel.sends):
         fail(channel, Fault.UNSUPPORTED_DESCRIPTOR, 0, 0, 0)
         return False
+    descriptor.acquired = Lock(0)
     if fields[Field.ACQUIRE_ENABLE]:
-        lock = find_lock(channel, fields[Field.ACQUIRE_ID])
-        if not lock or not acquire(channel, lock, fields[Field.ACQUIRE_VALUE]):
-            return False
-    if descriptor.length:
+        descriptor.acquired = find_lock(channel, fields[Field.ACQUIRE_ID])
+    descriptor.wanted = fields[Field.ACQUIRE_VALUE]
+    descriptor.released = Lock(0)
+    descriptor.units = fields[Field.RELEASE_VALUE]
+    descriptor.following = fields[Field.NEXT] if fields[Field.USE_NEXT] else -1
+    descriptor.stream_words = fields[Field.LENGTH]
+    descriptor.iterates = fields[Field.ITERATION_WRAP] | fields[Field.ITERATION_CURRENT]
+    descriptor.packet = fields[Field.PACKET_ENABLE]
+    descriptor.memory = Memory(0)
+    descriptor.checked = channel
+    return not channel.machine.fault
+
+
+def _start_descriptor(channel: Channel) -> bool:
+    tile = channel.tile
+    descriptor = tile.descriptors[channel.descriptor]
+    if (
+        channel.descriptor >= tile.layout.descriptor_count or descriptor.checked != channel
+    ) and not _check_descriptor(channel):
+        return False
+    if descriptor.acquired and not acquire(channel, descriptor.acquired, descriptor.wanted):
+        return False
+    if descriptor.memory:
+        channel.memory = descriptor.memory
+        channel.first = descriptor.first
+    elif descriptor.length:
         find_memory(channel, descriptor)
-    channel.remaining = fields[Field.LENGTH]
+    channel.active = descriptor
+    channel.remaining = descriptor.stream_words
     channel.access = Access(0)
     channel.phase = Phase.MOVING
     if channel.sends:
@@ -142,7 +179,7 @@ def _start_descriptor(channel: Channel) -> bool:
 def _choose_route(channel: Channel, descriptor: Descriptor) -> None:
     fields = descriptor.fields
     channel.current = channel.routes[CIRCUIT].all
-    channel.packet = fields[Field.PACKET_ENABLE]
+    channel.packet = descriptor.packet
     if channel.packet:
         channel.header = _header(channel, fields[Field.PACKET_ID], fields[Field.PACKET_TYPE])
         if not channel.current:
@@ -163,23 +200,26 @@ def _header(channel: Channel, packet_id: int, packet_type: int) -> int:
 
 
 def _finish_descriptor(channel: Channel) -> bool:
-    descriptor = channel.tile.descriptors[channel.descriptor]
+    descriptor = channel.active
+    if descriptor.checked != channel and not _check_descriptor(channel):
+        return False
     fields = descriptor.fields
     descriptor.end = epoch(channel)
-    fields[Field.ITERATION_CURRENT] += 1
-    if fields[Field.ITERATION_CURRENT] > fields[Field.ITERATION_WRAP]:
-        fields[Field.ITERATION_CURRENT] = 0
-    if fields[Field.RELEASE_VALUE]:
-        lock = find_lock(channel, fields[Field.RELEASE_ID])
-        if not lock:
-            return False
-        release(channel, lock, fields[Field.RELEASE_VALUE])
+    if descriptor.iterates:
+        fields[Field.ITERATION_CURRENT] += 1
+        if fields[Field.ITERATION_CURRENT] > fields[Field.ITERATION_WRAP]:
+            fields[Field.ITERATION_CURRENT] = 0
+    if descriptor.units:
+        if not descriptor.released:
+            descriptor.released = find_lock(channel, fields[Field.RELEASE_ID])
+        if descriptor.released:
+            release(channel, descriptor.released, descriptor.units)
     if channel.machine.fault:
         return False
     task = channel.tasks[channel.finished % TASK_RING]
     channel.phase = Phase.ACQUIRING
-    if fields[Field.USE_NEXT]:
-        channel.descriptor = fields[Field.NEXT]
+    if descriptor.following >= 0:
+        channel.descriptor = descriptor.following
     elif channel.runs > 1:
         channel.runs -= 1
         channel.descriptor = task.descriptor

@@ -2,7 +2,9 @@
 
 from npuc.dialect.target import MAX_HOST_BUFFERS, SHIM_ROW, WORD
 from npuc.simulator.engine.channels import in_flight, push, reset
-from npuc.simulator.engine.locks import acquire, learn, overwrite, stop_waiting
+from npuc.simulator.engine.clocks import learn
+from npuc.simulator.engine.descriptors import forget
+from npuc.simulator.engine.locks import acquire, overwrite, stop_waiting
 from npuc.simulator.engine.patterns import add_dimension, copy_bits, start_pattern
 from npuc.simulator.engine.races import check_transfers, compare, open_access
 from npuc.simulator.engine.state import (
@@ -130,7 +132,7 @@ def _write_block(machine: Machine, address: int, values: U32, count: int) -> Non
         descriptor = _descriptor_to_change(machine, tile, offset)
         if descriptor:
             copy_bytes(descriptor.words, values, count * WORD)
-            descriptor.decoded = False
+            forget(descriptor)
             descriptor.buffer = 0
             return
     for i in range(count):
@@ -170,7 +172,7 @@ def _write_register(machine: Machine, address: int, value: int, mask: int) -> No
     elif descriptor:
         word = offset % DESCRIPTOR_PITCH // WORD
         descriptor.words[word] = descriptor.words[word] & ~mask | value
-        descriptor.decoded = False
+        forget(descriptor)
         if word == 1:
             descriptor.buffer = 0
     elif lock >= 0 and offset % LOCK_PITCH == 0:

@@ -11,6 +11,12 @@ _DIMENSIONS, _PADDED_DIMENSIONS = 4, 3
 _SIGN_SHIFT = 64 - LOCK_VALUE_BITS
 
 
+def forget(descriptor: Descriptor) -> None:
+    """Its registers have changed."""
+    descriptor.decoded = False
+    descriptor.checked = Channel(0)
+
+
 def decode(tile: Tile, number: int) -> Descriptor:
     descriptor = tile.descriptors[number]
     if descriptor.decoded:
@@ -94,5 +100,8 @@ def find_memory(channel: Channel, descriptor: Descriptor) -> None:
         channel.memory = Memory(tile.address)
         first += fields[Field.ADDRESS]
     channel.first = first
+    if tile.row != SHIM_ROW and not descriptor.iterates:
+        descriptor.memory = channel.memory
+        descriptor.first = first
     if not channel.memory or first + descriptor.span > channel.memory.words:
         fail(channel, Fault.TRANSFER_BOUNDS, channel.memory.address, first, 0)

@@ -1,30 +1,54 @@
-"""Locks, and the order of events that they establish.
-
-Each agent counts its own work in epochs, and keeps a vector clock of the others' epochs that are
-certain to have passed. Whether two accesses race then does not depend on the schedule that ran.
-"""
+"""Locks, which carry clocks from those who release them to those who acquire them."""
 
 from npuc.dialect.target import MAX_LOCK_VALUE, WORD
-from npuc.simulator.engine.state import HISTORY, Agent, Fault, Lock, Machine, fail, wake
-from npuc.simulator.native.primitives import MERGE_WORDS, copy_bytes, merge_words
-from npuc.simulator.native.records import U32
+from npuc.simulator.engine.clocks import link, merge_wide, stored, take_snapshot, widen_into
+from npuc.simulator.engine.state import (
+    HISTORY,
+    NARROW_WORDS,
+    Agent,
+    Fault,
+    Lock,
+    Machine,
+    fail,
+    wake,
+)
+from npuc.simulator.native.primitives import copy_bytes, fill_bytes, merge_words
+from npuc.simulator.native.records import I64, U32, field_offset
+
+_UNITS = field_offset(Lock, "units0")
 
 
-def merge(machine: Machine, target: U32, first: U32, second: U32) -> None:
-    for i in range(0, machine.clock_words, MERGE_WORDS):
-        merge_words(target.at(i), first.at(i), second.at(i))
-
-
-def learn(agent: Agent, clock: U32) -> None:
-    merge(agent.machine, agent.clock, agent.clock, clock)
-
-
-def epoch(agent: Agent) -> int:
-    return agent.clock[agent.index]
+def _units(lock: Lock) -> I64:
+    return I64(lock.address + _UNITS)
 
 
 def _clock_of(machine: Machine, lock: Lock, entry: int) -> U32:
-    return lock.clocks.at(entry * machine.clock_words)
+    return lock.clocks.at(entry * (NARROW_WORDS if lock.group else machine.clock_words))
+
+
+def _hand_over(agent: Agent, lock: Lock, clock: U32) -> None:
+    """The agent learns one of the lock's clocks. One in a group has only that group's locks."""
+    if agent.group:
+        merge_words(stored(agent), stored(agent), clock, NARROW_WORDS)
+    elif lock.group:
+        widen_into(agent.machine, agent.clock, clock, lock.group)
+    else:
+        merge_wide(agent.machine, agent.clock, agent.clock, clock)
+
+
+def _record(agent: Agent, lock: Lock, clock: U32, previous: U32) -> None:
+    """Makes the lock's newest clock, from the one before and the agent's."""
+    machine = agent.machine
+    if agent.group:
+        merge_words(clock, previous, stored(agent), NARROW_WORDS)
+    elif lock.group:
+        number = take_snapshot(machine, agent.clock)
+        merge_words(clock, previous, previous, NARROW_WORDS)
+        link(agent, clock, lock.group, number)
+    elif lock.used:
+        merge_wide(machine, clock, previous, agent.clock)
+    else:
+        copy_bytes(clock, agent.clock, machine.clock_words * WORD)
 
 
 def acquire(agent: Agent, lock: Lock, wanted: int) -> bool:
@@ -39,14 +63,13 @@ def acquire(agent: Agent, lock: Lock, wanted: int) -> bool:
             agent.next_waiter = lock.waiters
             lock.waiters = agent
         return False
-    lock.last_taker = agent
     entry = -1
     if wanted < 0:
         entry = _take_units(lock, -wanted)
     elif lock.used:
         entry = lock.newest
     if entry >= 0:
-        learn(agent, _clock_of(agent.machine, lock, entry))
+        _hand_over(agent, lock, _clock_of(agent.machine, lock, entry))
     return True
 
 
@@ -59,10 +82,10 @@ def _take_units(lock: Lock, units: int) -> int:
     entry = -1
     while units > 0:
         entry = (lock.newest + HISTORY + 1 - lock.count) % HISTORY
-        taken = min(units, lock.units[entry])
+        taken = min(units, _units(lock)[entry])
         units -= taken
-        lock.units[entry] -= taken
-        if lock.units[entry] == 0:
+        _units(lock)[entry] -= taken
+        if _units(lock)[entry] == 0:
             lock.count -= 1
     return entry
 
@@ -72,19 +95,15 @@ def give(agent: Agent, lock: Lock, units: int) -> None:
     machine = agent.machine
     previous = _clock_of(machine, lock, lock.newest)
     if lock.count == 0:
-        lock.units[lock.newest] = 0
+        _units(lock)[lock.newest] = 0
         lock.count = 1
     elif lock.count < HISTORY:
         lock.newest = (lock.newest + 1) % HISTORY
-        lock.units[lock.newest] = 0
+        _units(lock)[lock.newest] = 0
         lock.count += 1
-    clock = _clock_of(machine, lock, lock.newest)
-    if lock.used:
-        merge(machine, clock, previous, agent.clock)
-    else:
-        copy_bytes(clock, agent.clock, machine.clock_words * WORD)
+    _record(agent, lock, _clock_of(machine, lock, lock.newest), previous)
     lock.used = True
-    lock.units[lock.newest] += units
+    _units(lock)[lock.newest] += units
     lock.value += units
     lock.last_giver = agent
     while lock.waiters:
@@ -112,6 +131,8 @@ def forget_order(lock: Lock) -> None:
     lock.untracked = lock.value
     lock.count = 0
     lock.used = False
+    if lock.group:
+        fill_bytes(lock.clocks, 0, HISTORY * NARROW_WORDS * WORD)
 
 
 def stop_waiting(agent: Agent) -> None:

@@ -5,12 +5,15 @@ stamps under a transfer are read once: when the core comes to know that the tran
 """
 
 from npuc.dialect.target import WORD
-from npuc.simulator.engine.locks import epoch
+from npuc.simulator.engine.clocks import epoch, heard
 from npuc.simulator.engine.patterns import all_set, locate, run_left
 from npuc.simulator.engine.state import (
     GRANULE,
     GRANULE_READS,
     GRANULE_WRITES,
+    NEVER,
+    PAGE,
+    PAGE_TOUCHES,
     SITE_RING,
     WORD_READS,
     WORD_WRITES,
@@ -22,11 +25,13 @@ from npuc.simulator.engine.state import (
     Pattern,
     Sharing,
     Tile,
+    Watch,
     fail,
 )
-from npuc.simulator.native.primitives import SCAN_WORDS, any_word_above, copy_bytes
+from npuc.simulator.native.primitives import SCAN_WORDS, copy_bytes, words_above
 
 _GRANULE_SHIFT = GRANULE.bit_length() - 1
+_PAGE_SHIFT = PAGE.bit_length() - 1
 _SPARSE = 64  # A pattern that spans this many times its length is not worth scanning whole.
 
 
@@ -34,9 +39,11 @@ def open_access(
     owner: Tile, log: Log, pattern: Pattern, memory: Memory, first: int, writes: bool
 ) -> Access:
     """Logs an access that is about to move its first word."""
+    low = memory.data.address // WORD + first
     if not log.listed:
         log.listed = True
-        log.low = memory.data.address // WORD + first
+        log.writes = writes
+        log.low = low
         log.next = owner.logs
         owner.logs = log
     agent = log.agent
@@ -47,21 +54,36 @@ def open_access(
     access.agent = agent
     access.memory = memory
     access.first = first
-    access.low = memory.data.address // WORD + first
-    log.low = min(log.low, access.low)
-    log.high = max(log.high, access.low + access.span)
+    access.low = low
+    if low < log.low or low + pattern.span > log.high:
+        _extend(owner, log, access)
     access.start = epoch(agent)
+    log.end = epoch(agent) + pattern.length
     access.done = 0
     access.writes = writes
-    access.clean = pattern.span <= _SPARSE * pattern.length and all_set(
-        memory.written, first, pattern.span
+    access.clean = (
+        (pattern.rank > 0 or not writes)  # Or else the bits are written sooner than read.
+        and pattern.span <= _SPARSE * pattern.length
+        and all_set(memory.written, first, pattern.span)
     )
     access.suspect = False
     for watch in log.watches:
         watch.known[entry] = agent.clock[watch.core.index]
-    if agent.machine.strict:
+        watch.due = min(watch.due, access.start + 1 if watch.index else 0)
+    if log.crowded and agent.machine.strict:
         compare(owner, access, 0)
     return access
+
+
+def _extend(owner: Tile, log: Log, access: Access) -> None:
+    log.low = min(log.low, access.low)
+    log.high = max(log.high, access.low + access.span)
+    other = owner.logs
+    while other:
+        if other != log and other.low < log.high and log.low < other.high:
+            other.crowded = True
+            log.crowded = True
+        other = other.next
 
 
 def compare(owner: Tile, access: Access, count: int) -> None:
@@ -69,7 +91,8 @@ def compare(owner: Tile, access: Access, count: int) -> None:
     log = owner.logs
     while log:
         if (
-            log.agent != access.agent
+            (access.writes or log.writes)
+            and log.agent != access.agent
             and log.low < access.low + access.span
             and access.low < log.high
         ):
@@ -78,12 +101,12 @@ def compare(owner: Tile, access: Access, count: int) -> None:
 
 
 def _compare_log(log: Log, access: Access, count: int) -> None:
-    known = access.agent.clock[log.agent.index]
-    for age in range(min(log.count, log.mask + 1)):
+    known = heard(access.agent, log.agent)
+    for age in range(min(log.count, log.mask + 1) if log.end > known else 0):
         other = log.entries[log.count - 1 - age & log.mask]
         if other.start + other.length <= known:
             return
-        if (access.writes or other.writes) and _may_overlap(access, other):
+        if _may_overlap(access, other):
             access.suspect = True
             other.suspect = True
             _compare_words(access, count, other, max(known - other.start, 0))
@@ -156,20 +179,27 @@ def end_epoch(core: Core) -> None:
 
 def check_transfers(core: Core, everything: bool) -> None:
     """Checks the core against the transfers that it knows to have ended, or against all."""
-    if not core.machine.strict:
-        return
-    for watch in core.watches:
-        log = watch.log
-        watch.checked = max(watch.checked, log.count - log.mask - 1)
-        while watch.checked < log.count:
-            access = log.entries[watch.checked & log.mask]
-            if not everything and core.clock[log.agent.index] < access.start + access.length:
-                break
-            limit = 2 * watch.known[watch.checked & log.mask] + 1
+    if core.machine.strict:
+        for watch in core.watches:
+            if everything or watch.due <= (core.clock[watch.index] if watch.index else 0):
+                _check_watch(core, watch, everything)
+
+
+def _check_watch(core: Core, watch: Watch, everything: bool) -> None:
+    log = watch.log
+    watch.checked = max(watch.checked, log.count - log.mask - 1)
+    watch.due = NEVER
+    while watch.checked < log.count:
+        access = log.entries[watch.checked & log.mask]
+        if not everything and heard(core, log.agent) < access.start + access.length:
+            watch.due = access.start + 1 if watch.index else 0
+            return
+        limit = 2 * watch.known[watch.checked & log.mask] + 1
+        if _any_newer(core, access, PAGE_TOUCHES, _PAGE_SHIFT, limit):
             _check_stamps(core, access, True, limit)
             if access.writes:
                 _check_stamps(core, access, False, limit)
-            watch.checked += 1
+        watch.checked += 1
 
 
 def _stamp_at(core: Core, offset: int, writes: bool) -> int:
@@ -179,15 +209,23 @@ def _stamp_at(core: Core, offset: int, writes: bool) -> int:
     return stamp
 
 
-def _check_stamps(core: Core, access: Access, writes: bool, limit: int) -> None:
+def _any_newer(core: Core, access: Access, table: int, shift: int, limit: int) -> bool:
+    """Whether a table has a stamp above `limit` for any of the access's span."""
     base = access.low * WORD - core.memory.address
-    stamps = core.stamps.at(GRANULE_WRITES if writes else GRANULE_READS)
-    last = base + access.span * WORD - 1 >> _GRANULE_SHIFT
+    end = (base + access.span * WORD - 1 >> shift) + 1
     newer = 0
-    for granule in range(base >> _GRANULE_SHIFT, last + 1, SCAN_WORDS):
-        newer |= any_word_above(stamps.at(granule), limit)
-    if not newer:
+    for index in range(base >> shift, end, SCAN_WORDS):
+        wanted = (1 << min(end - index, SCAN_WORDS)) - 1
+        newer |= words_above(core.stamps.at(table + index), limit) & wanted
+    return newer != 0
+
+
+def _check_stamps(core: Core, access: Access, writes: bool, limit: int) -> None:
+    if not _any_newer(
+        core, access, GRANULE_WRITES if writes else GRANULE_READS, _GRANULE_SHIFT, limit
+    ):
         return
+    base = access.low * WORD - core.memory.address
     for position in range(access.done):
         offset = base + locate(access, position) * WORD
         stamp = _stamp_at(core, offset, writes)

@@ -1,12 +1,19 @@
-"""Runs the agents until none can go on. The entry points of the engine are all here."""
+"""Runs the agents until none can go on. The entry points of the engine are all here.
+
+The cores' state is larger than the host's caches. So a broadcast waits until nothing else can run
+and then fills all its receivers' buffers, and a core does that much work at each visit.
+"""
 
 from npuc.dialect.target import MEMTILE_ROW, SHIM_ROW, WORD
 from npuc.simulator.engine.channels import push, step_channel
+from npuc.simulator.engine.clocks import epoch, link, stored, take_snapshot
 from npuc.simulator.engine.commands import step_stream
-from npuc.simulator.engine.locks import acquire, epoch, forget_order, release
+from npuc.simulator.engine.locks import acquire, forget_order, release
 from npuc.simulator.engine.races import check_transfers, end_epoch
 from npuc.simulator.engine.state import (
+    DEFERRED_RING,
     FUEL,
+    NARROW_WORDS,
     TASK_RING,
     Agent,
     Channel,
@@ -21,6 +28,7 @@ from npuc.simulator.engine.state import (
     Tile,
     draw,
     fail,
+    make_ready,
     wake,
 )
 from npuc.simulator.engine.streams import spill
@@ -50,7 +58,7 @@ def run(machine: Machine) -> None:
     refills = 0
     wake(machine)
     while not machine.fault and refills < _LAST_REFILLS:
-        if machine.ready_count == 0 and not _unstick(machine):
+        if machine.ready_count == 0 and not _recall(machine) and not _unstick(machine):
             break
         chosen = machine.ready_count - 1  # The newest, whose data is still in the cache.
         machine.fuel -= _STEP_FUEL
@@ -58,11 +66,21 @@ def run(machine: Machine) -> None:
             machine.fuel = FUEL
             refills += machine.position >= machine.end
             _run_signal_handlers(machine)
+            _recall(machine)
             chosen = 0
         if machine.random:
             chosen = draw(machine) % machine.ready_count
         _step(_take(machine, chosen))
     set_float_control(control)
+
+
+def _recall(machine: Machine) -> bool:
+    """Makes the agent ready that has been deferred longest, if there is one."""
+    if machine.deferred_taken == machine.deferred_count:
+        return False
+    make_ready(machine, Agent(machine.deferred[machine.deferred_taken % DEFERRED_RING]))
+    machine.deferred_taken += 1
+    return True
 
 
 def _take(machine: Machine, chosen: int) -> Agent:
@@ -95,6 +113,7 @@ def _unstick(machine: Machine) -> bool:
     for channel in machine.channels:
         if channel.sends and channel.phase == Phase.MOVING:
             spill(channel)
+    _recall(machine)
     if machine.ready_count == 0 and not machine.awaited and machine.position < machine.end:
         wake(machine)
     machine.idle_rounds += 1
@@ -158,16 +177,21 @@ def end_dispatch(machine: Machine) -> int:
     for agent in machine.agents:
         machine.clock[agent.index] = epoch(agent)
         largest = max(largest, epoch(agent))
+    snapshot = take_snapshot(machine, machine.clock)
     for agent in machine.agents:
-        if agent != machine:
+        if agent.group:
+            link(agent, stored(agent), agent.group, snapshot)
+        elif agent != machine:
             copy_bytes(agent.clock, machine.clock, machine.clock_words * WORD)
     return largest
 
 
 def restart_clocks(machine: Machine) -> None:
     """Forgets all order and all accesses. Only for an array at rest."""
+    fill_bytes(machine.narrow, 0, machine.narrow_count * NARROW_WORDS * WORD)
     for agent in machine.agents:
-        fill_bytes(agent.clock, 0, machine.clock_words * WORD)
+        if not agent.group:
+            fill_bytes(agent.clock, 0, machine.clock_words * WORD)
     for core in machine.cores:
         core.stamp = 2
         for watch in core.watches:

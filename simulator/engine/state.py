@@ -12,8 +12,12 @@ CHUNK_WORDS = 2048  # The most that one step of a transfer moves.
 FIFO_WORDS = 32  # What a route holds while its receiver is not ready.
 HISTORY = 4  # Releases that a lock tells apart.
 TASK_RING = 8
+NEVER = 1 << 62  # An epoch.
 CIRCUIT = 32  # The place of a circuit flow among a channel's routes, after the packet ids.
 SITE_RING = 64
+DEFERRED_RING = 256  # More than there are senders.
+WINDOW, LINKS, NARROW_WORDS = 8, 7, 16  # A narrow clock: see `clocks`.
+SNAPSHOTS_AT_ONCE = 1024  # So many are taken before those that nothing needs are dropped.
 FUEL = 1 << 20  # Work between two looks for Ctrl-C, in loop iterations.
 
 # Core memories lie TILE_PITCH apart, column by column, so a core finds its neighbours' at fixed
@@ -22,11 +26,21 @@ TILE_PITCH = CORE.memory_bytes + 4096 + 256
 VIEW_BELOW, VIEW_BYTES = 4 * TILE_PITCH, 6 * TILE_PITCH
 
 # A core stamps what it touches with twice its epoch: each whole granule, or each word of a smaller
-# access, whose granule's stamp is then odd. These are indices into `Core.stamps`.
-GRANULE = 32
-GRANULE_READS, GRANULE_WRITES = 0, VIEW_BYTES // GRANULE
-WORD_READS = 2 * VIEW_BYTES // GRANULE + VIEW_BELOW // WORD
+# access, whose granule's stamp is then odd. A page has the latest stamp of any kind in it. These
+# are indices into `Core.stamps`, whose tables all reach VIEW_BELOW bytes below the core's memory.
+PAGE, GRANULE = 256, 32
+PAGE_TOUCHES = 0
+GRANULE_READS = VIEW_BYTES // GRANULE
+GRANULE_WRITES = GRANULE_READS + VIEW_BYTES // GRANULE
+WORD_READS = GRANULE_WRITES + VIEW_BYTES // GRANULE + VIEW_BELOW // WORD
 WORD_WRITES = WORD_READS + VIEW_BYTES // WORD
+STAMP_TABLES = {
+    PAGE_TOUCHES: PAGE,
+    GRANULE_READS: GRANULE,
+    GRANULE_WRITES: GRANULE,
+    WORD_READS: WORD,
+    WORD_WRITES: WORD,
+}
 
 
 class Fault(IntEnum):
@@ -89,6 +103,12 @@ class Pause(IntEnum):
     FINISHED = 2
 
 
+class Group(Record):
+    """The agents of a tile that has narrow clocks."""
+
+    first: int  # The lowest of their indices, and the start of their window.
+
+
 class Agent(Record):
     """Whatever acts on its own: a core, a DMA channel or the instruction processor."""
 
@@ -96,7 +116,10 @@ class Agent(Record):
     kind: int
     index: int  # Of its entry in every clock.
     clock: U32  # For each agent, how much of its work is known to precede this one's next.
+    group: Group  # Null if that clock is wide. If not, only the group's entries can be read there.
+    lane: int  # For its links in narrow clocks.
     scheduled: int
+    patient: int  # It lets all others go first, as a broadcast does: see `scheduler`.
     awaited: Lock
     wanted: int  # From `awaited`, as a descriptor would put it.
     next_waiter: Agent
@@ -107,14 +130,17 @@ class Lock(Record):
 
     value: int
     waiters: Agent
+    group: Group  # Null if its clocks are wide.
     clocks: U32  # A ring of HISTORY, each covering those before it.
-    units: I64  # What is left of each.
     newest: int
     count: int
     used: int
     untracked: int  # Units from the initial value, which order nothing.
-    last_taker: Agent
     last_giver: Agent
+    units0: int  # What is left of each release in the ring.
+    units1: int
+    units2: int
+    units3: int
 
 
 class Memory(Record):
@@ -141,15 +167,26 @@ class Pattern(Record):
 
 
 class Descriptor(Pattern):
+    checked: Channel  # For which it was found valid, and the following were looked up.
+    acquired: Lock
+    wanted: int
+    released: Lock  # Null until its first release,
+    units: int
+    following: int  # The next descriptor, or -1.
+    stream_words: int
+    iterates: int
+    packet: int
+    memory: Memory  # Null until its first run, and if each run has to look again.
+    first: int
+    padded: int
+    end: int  # The epoch of its channel when it last ended.
+    decoded: int
     words: U32  # The registers.
     fields: I64  # Their values by `registers.Field`, and the pattern, once `decoded`.
-    decoded: int
-    padded: int
     buffer: int  # Of a shim: the host buffer's index plus 1, or 0 before the address patch,
     offset: int  # and bytes into it.
     channel: Channel  # Which used it last,
-    task: int  # in the task with this serial number,
-    end: int  # until this epoch.
+    task: int  # in the task with this serial number.
 
 
 class Access(Pattern):
@@ -171,14 +208,17 @@ class Access(Pattern):
 class Log(Record):
     """An agent's latest accesses to one tile's memory, or to the host's."""
 
+    next: Log  # Of the same memory.
+    low: int  # Bounds on all that it ever held, which rule most logs out unread.
+    high: int
+    writes: int
+    end: int  # The epoch with which its newest access ends, at the latest.
     agent: Agent
     entries: Table[Access]
     mask: int
     count: int
-    next: Log  # Of the same memory.
-    low: int  # Bounds on all that it ever held, which rule most logs out unread.
-    high: int
     listed: int
+    crowded: int  # Its bounds overlap those of another log.
     watches: Chain[Watch]
 
 
@@ -188,6 +228,8 @@ class Watch(Record):
     core: Core
     log: Log
     checked: int
+    due: int  # The core need not look before it has heard of this epoch of the log's agent.
+    index: int  # The agent's, or 0 if the core's clock has no entry for it.
     known: I64  # For each entry, the core's epoch that preceded it.
 
 
@@ -240,6 +282,7 @@ class Task(Record):
 class Route(Record):
     receiver: Channel
     keeps_header: int
+    seen: U32  # A narrow clock, whose links the sender has followed.
 
 
 class Routes(Record):
@@ -263,6 +306,7 @@ class Channel(Agent):
     phase: int
     runs: int
     descriptor: int
+    active: Descriptor  # That one, while it moves.
     remaining: int  # Stream words of the descriptor, without a header.
     memory: Memory
     first: int
@@ -273,6 +317,7 @@ class Channel(Agent):
     current: Chain[Route]
     header: int  # With bit 32 set, while it is still to be sent.
     packet: int
+    blocker: Channel  # The receiver that it waits for, if it knows.
     # Of a receiver:
     senders: Chain[Channel]
     owner: Channel  # The sender whose packet is passing.
@@ -329,9 +374,19 @@ class Machine(Agent):
     cores: Chain[Core]
     channels: Chain[Channel]  # Those with a flow.
     clock_words: int
+    spare_clock: U32
+    narrow: U32  # All narrow clocks, one after the other.
+    narrow_count: int
+    snapshots: U32
+    snapshot_count: int
+    snapshot_limit: int
+    snapshot_numbers: U32
     strict: int  # Or else races are not looked for, and the stream is slower than all the rest.
     ready: I64
     ready_count: int
+    deferred: I64  # A ring of agents that run only when no other is ready.
+    deferred_count: int
+    deferred_taken: int
     random: int  # 0 unless the schedule is shuffled.
     fuel: int
     idle_rounds: int
@@ -367,8 +422,16 @@ def wake(agent: Agent) -> None:
     if not agent.scheduled:
         machine = agent.machine
         agent.scheduled = True
-        machine.ready[machine.ready_count] = agent.address
-        machine.ready_count += 1
+        if agent.patient and not machine.random:
+            machine.deferred[machine.deferred_count % DEFERRED_RING] = agent.address
+            machine.deferred_count += 1
+        else:
+            make_ready(machine, agent)
+
+
+def make_ready(machine: Machine, agent: Agent) -> None:
+    machine.ready[machine.ready_count] = agent.address
+    machine.ready_count += 1
 
 
 def draw(machine: Machine) -> int:

@@ -5,8 +5,16 @@ route can hold come into play only when nothing else can move, which finds the s
 """
 
 from npuc.dialect.target import SHIM_ROW, WORD
+from npuc.simulator.engine.clocks import (
+    learn,
+    learn_along,
+    learn_from,
+    link,
+    stored,
+    take_snapshot,
+    tell,
+)
 from npuc.simulator.engine.descriptors import is_padding
-from npuc.simulator.engine.locks import learn, merge
 from npuc.simulator.engine.patterns import all_set, copy_bits, locate, move
 from npuc.simulator.engine.races import compare, open_access
 from npuc.simulator.engine.state import (
@@ -14,13 +22,15 @@ from npuc.simulator.engine.state import (
     FIFO_WORDS,
     POISON,
     TASK_RING,
+    WINDOW,
     Access,
     Channel,
     Phase,
+    Route,
     Tile,
     wake,
 )
-from npuc.simulator.native.primitives import copy_bytes
+from npuc.simulator.native.primitives import copy_bytes, fill_bytes
 from npuc.simulator.native.records import I64, U8, U32
 from npuc.simulator.registers import Field
 
@@ -38,9 +48,13 @@ def _prepare(channel: Channel, count: int) -> Access:
     owner = _owner(channel)
     if not channel.access:
         side = 0 if owner == tile.west else 2 if owner == tile.east else 1
-        descriptor = tile.descriptors[channel.descriptor]
         channel.access = open_access(
-            owner, channel.logs[side], descriptor, channel.memory, channel.first, not channel.sends
+            owner,
+            channel.logs[side],
+            channel.active,
+            channel.memory,
+            channel.first,
+            not channel.sends,
         )
         channel.access.descriptor = channel.descriptor
         channel.access.stream_offset = channel.tasks[channel.finished % TASK_RING].stream_offset
@@ -65,7 +79,7 @@ def _read(sender: Channel, count: int) -> None:
     machine = sender.machine
     machine.chunk = machine.staging
     machine.chunk_written = machine.all_written
-    if sender.tile.descriptors[sender.descriptor].padded:
+    if sender.active.padded:
         _read_padded(sender, count)
     else:
         access = _prepare(sender, count)
@@ -93,7 +107,7 @@ def _poison(words: U32, written: U8, count: int) -> None:
 
 def _read_padded(sender: Channel, count: int) -> None:
     machine = sender.machine
-    fields = sender.tile.descriptors[sender.descriptor].fields
+    fields = sender.active.fields
     machine.chunk_written = machine.staging_written
     for i in range(count):
         if is_padding(fields, fields[Field.LENGTH] - sender.remaining + i):
@@ -149,6 +163,7 @@ def _send_header(sender: Channel) -> bool:
 
 def send(sender: Channel) -> bool:
     """Moves one chunk, if every receiver is ready for it."""
+    sender.blocker = Channel(0)
     if not sender.current:
         return False
     if sender.header:
@@ -157,20 +172,36 @@ def send(sender: Channel) -> bool:
     for route in sender.current:
         receiver = route.receiver
         if receiver.phase != Phase.MOVING or receiver.fifo_count or not _is_free(receiver, sender):
+            sender.blocker = receiver
             return False
         count = min(count, receiver.remaining)
     if count == 0:
         return False
-    if count > FIFO_WORDS or sender.access:
-        for route in sender.current:  # No route holds so much, so the receivers have started.
-            learn(sender, route.receiver.clock)
+    started = count > FIFO_WORDS or sender.access.address != 0  # No route holds so much.
+    if started:
+        for route in sender.current:
+            learn_along(sender, route)
     _read(sender, count)
+    snapshot = 0
     for route in sender.current:
-        learn(route.receiver, sender.clock)
+        if started and route.receiver.group and not sender.group:
+            snapshot = _share_clock(sender, route, snapshot)
+        else:
+            learn_from(route.receiver, sender)
         _write(route.receiver, count)
     if sender.packet:
         hold_routes(sender)
     return True
+
+
+def _share_clock(sender: Channel, route: Route, snapshot: int) -> int:
+    """The sender knows all that its receivers do, so one snapshot of its clock serves them all."""
+    receiver = route.receiver
+    if not snapshot:
+        snapshot = take_snapshot(sender.machine, sender.clock)
+    link(receiver, stored(receiver), receiver.group, snapshot)
+    route.seen[WINDOW + receiver.lane] = snapshot
+    return snapshot
 
 
 def spill(sender: Channel) -> bool:
@@ -197,8 +228,9 @@ def _enqueue(receiver: Channel, sender: Channel, count: int) -> None:
     copy_bytes(receiver.fifo.at(receiver.fifo_count), machine.chunk, count * WORD)
     written = I64(machine.chunk_written.address)[0] & (1 << count) - 1
     receiver.fifo_written |= written << receiver.fifo_count
-    earlier = receiver.fifo_clock if receiver.fifo_count else sender.clock
-    merge(machine, receiver.fifo_clock, earlier, sender.clock)
+    if receiver.fifo_count == 0:
+        fill_bytes(receiver.fifo_clock, 0, machine.clock_words * WORD)
+    tell(sender, receiver.fifo_clock)
     receiver.fifo_count += count
     wake(receiver)
 
@@ -207,7 +239,7 @@ def receive(receiver: Channel) -> bool:
     """Takes the words that wait in the route. If there are none, it asks its senders for more."""
     count = min(receiver.fifo_count, receiver.remaining)
     for sender in receiver.senders:
-        if sender.phase == Phase.MOVING:
+        if sender.phase == Phase.MOVING and (not sender.blocker or sender.blocker == receiver):
             wake(sender)
     if count == 0:
         return False

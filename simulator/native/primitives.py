@@ -50,16 +50,16 @@ def fill_bytes(builder: Any, target: Any, byte: Any, count: Any) -> None:
 
 
 @Primitive
-def merge_words(builder: Any, target: Any, first: Any, second: Any) -> None:
-    """Stores the larger of each of MERGE_WORDS pairs of unsigned words."""
-    pair = [_words(builder, address, MERGE_WORDS) for address in (first, second)]
-    larger = call_named(builder, f"llvm.umax.v{MERGE_WORDS}i32", pair[0].type, pair)
+def merge_words(builder: Any, target: Any, first: Any, second: Any, count: Any) -> None:
+    """Stores the larger of each of a constant number of pairs of unsigned words."""
+    pair = [_words(builder, address, count.constant) for address in (first, second)]
+    larger = call_named(builder, f"llvm.umax.v{count.constant}i32", pair[0].type, pair)
     builder.store(larger, builder.inttoptr(target, POINTER), align=4)
 
 
 @Primitive
-def any_word_above(builder: Any, words: Any, limit: Any) -> Any:
-    """Whether one of SCAN_WORDS words, all below 2^31, is above `limit`."""
+def words_above(builder: Any, words: Any, limit: Any) -> Any:
+    """A bit for each of SCAN_WORDS words, all below 2^31, that is above `limit`."""
     values = _words(builder, words, SCAN_WORDS)
     single = builder.insert_element(values, builder.trunc(limit, I32), I32(0))
     limits = builder.shuffle_vector(single, single, values.type([0] * SCAN_WORDS))
