@@ -80,7 +80,7 @@ FAMILIES = {
         _family("binary", "dst a b", f"{_EXTENT} a_row a_step b_row b_step"),
         _family("ternary", "dst a b c", f"{_EXTENT} a_row a_step b_row b_step c_row c_step"),
         # Reduces each of `count` adjacent vectors over its lanes, in place, into every lane.
-        # Variants: add, maximum and minimum, each `_f32` and `_i32`.
+        # Variants: add, maximum and minimum, each `_f32` and `_i32`, and `peak_f32`.
         _family("across", "dst", "count"),
         # Writes the word `low | high << 16` to `count` adjacent vectors. Variant: `word`.
         _family("fill", "dst", "count low high"),

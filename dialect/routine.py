@@ -86,6 +86,11 @@ class Node:
         """The first of `functions` whose name starts with `family`."""
         return next((name for name in self.functions if name.startswith(family)), None)
 
+    def required(self, family: str) -> str:
+        function = self.function(family)
+        assert function is not None, f"{self.op} has no {family} function"
+        return function
+
 
 @dataclass(frozen=True)
 class Band:

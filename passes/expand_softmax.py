@@ -1,4 +1,9 @@
-"""Writes softmax as reductions, or as a running maximum and sum where a product consumes it."""
+"""Writes softmax as reductions, or as a running maximum and sum where a product consumes it.
+
+Two functions appear only here. `peak` is a maximum that may drop a NaN, which still reaches the sum
+through its own weight. `rescale` is a product whose second factor, a decay, need be no more exact
+than the exponential that gave it.
+"""
 
 import math
 from dataclasses import replace
@@ -80,7 +85,7 @@ def _normalised(value: Node, total: Node, dtype: DType) -> Node:
 
 def _in_passes(softmax: Node) -> Node:
     (scores,) = softmax.operands
-    peak = apply("maximum", _fold("maximum", scores), _constant(LOWEST, scores.frame))
+    peak = apply("peak", _fold("peak", scores), _constant(LOWEST, scores.frame))
     weights = apply("exp", apply("sub", scores, peak), dtype=softmax.dtype)
     return _normalised(weights, _fold("add", weights), softmax.dtype)
 
@@ -92,12 +97,12 @@ def _online(product: Node) -> Node:
     peak = Node("carry", f32, scores.frame, value=LOWEST)
     total, output = Node("carry", f32, scores.frame), Node("carry", f32, product.frame)
 
-    new_peak = apply("maximum", peak, _fold("maximum", scores, local=True))
+    new_peak = apply("peak", peak, _fold("peak", scores, local=True))
     decay = apply("exp", apply("sub", peak, new_peak), dtype=left.dtype)
     weights = apply("exp", apply("sub", scores, new_peak), dtype=left.dtype)
-    new_total = apply("add", apply("mul", total, decay), _fold("add", weights, local=True))
+    new_total = apply("add", apply("rescale", total, decay), _fold("add", weights, local=True))
     weighted = Node("contract", f32, product.frame, (weights, values), local=True)
-    new_output = apply("add", apply("mul", output, decay), weighted)
+    new_output = apply("add", apply("rescale", output, decay), weighted)
 
     pairs = (peak, new_peak, total, new_total, output, new_output)
     update = Node("update", f32, product.frame, pairs)

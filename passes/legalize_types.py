@@ -25,6 +25,7 @@ from npuc.passes.core.library import arrange_function, elementwise_function
 COPY = "unary.copy"
 PARTS = ("high", "middle", "low")
 MIRRORED = {"gt": "lt", "ge": "le"}
+MASKS = {"binary.le_i32": "mask_le", "binary.lt_i32": "mask_lt"}
 SELECTIONS = ("neg", "abs", "maximum", "minimum", "where")  # They give an operand's magnitude.
 RELATIVE = ("mul", "div", "reciprocal", "rsqrt", "sqrt")  # They do not magnify a relative error.
 
@@ -98,20 +99,40 @@ class _Legalizer:
             fn = "invert"
         elif fn == "mul" and rough and _is_sigmoid_of(*operands[::-1]):
             fn, operands = "silu", operands[:1]  # It can work in place, with no second tile.
-        elif fn == "mul" and kind == "f32":
-            fn = "mul_bf16" if all(self._holds(operand, bf16) for operand in operands) else fn
-            # A lone product of bf16 type rounds as the interpreter's does.
+        elif fn == "rescale":
+            fn, rough = "mul", operands[1] in self._inexact
+        elif fn == "mul" and kind == "f32" and any(self._holds(x, bf16) for x in operands):
+            return self._times_bf16(node)
+        elif fn == "mul":  # A lone product of bf16 type rounds as the interpreter's does.
             rough = rough and (node.dtype != bf16 or not self._inexact.isdisjoint(operands))
+        elif fn == "exp" and rough and self._only_from(old, node) == "binary.sub_f32":
+            fn, operands = "exp_sub", operands[0].operands
+        elif fn == "where" and self._only_from(old, node) in MASKS and _is_masked(operands[2]):
+            fn, operands = MASKS[operands[0].functions[0]], (*operands[0].operands, operands[1])
         result = replace(self._call(fn, kind, node.dtype, *operands, rough=rough), frame=node.frame)
         if result.functions[0].endswith("rough") or not self._inexact.isdisjoint(operands):
             self._inexact.add(result)
-        if fn in SELECTIONS:
-            values = operands[fn == "where" :]
+        if node.fn in SELECTIONS:
+            values = node.operands[node.fn == "where" :]
             self._exact[result] = frozenset(
                 t for t in (bf16, f16) if all(self._holds(v, t) for v in values)
             )
         wraps = node.dtype == i8 and fn in ("add", "sub", "mul", "neg", "abs")
         return self._call("wrap_i8", "i32", i8, result) if wraps else result
+
+    def _times_bf16(self, node: Node) -> Node:
+        """A factor that bf16 holds has no bits for the cheaper products to lose."""
+        a, b = sorted(node.operands, key=lambda operand: self._holds(operand, bf16))
+        fn = "mul_bf16" if self._holds(a, bf16) else "mul_rough"
+        result = replace(self._call(fn, "f32", node.dtype, a, b), frame=node.frame)
+        if not self._inexact.isdisjoint(node.operands):
+            self._inexact.add(result)
+        return result
+
+    def _only_from(self, old: Node, node: Node) -> str | None:
+        """The function that gives a node's first operand, if nothing else needs that."""
+        alone = self._routine.users(old.operands[0]) == (old,) and node.operands[0].op == "map"
+        return node.operands[0].functions[0] if alone else None
 
     def _cast(self, old: Node, node: Node) -> Node:
         (value,), source, to = node.operands, old.operands[0].dtype, node.dtype
@@ -222,6 +243,10 @@ class _Legalizer:
 
 def _same(old: Node, node: Node) -> Node:
     return node
+
+
+def _is_masked(value: Node) -> bool:
+    return value.op == "constant" and value.value == -np.inf
 
 
 def _is_sigmoid_of(sigmoid: Node, value: Node) -> bool:

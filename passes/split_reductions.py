@@ -87,9 +87,9 @@ def _merge(routine: Routine, partial: Routine, name: str) -> Routine:
     if reductions[0].op == "update":  # Each piece's sums are relative to its own maximum.
         peaks = states[0]
         decay = apply(
-            "exp", apply("sub", peaks, total("maximum", peaks)), dtype=_weights_type(routine)
+            "exp", apply("sub", peaks, total("peak", peaks)), dtype=_weights_type(routine)
         )
-        states = [total("add", apply("mul", state, decay)) for state in states]
+        states = [total("add", apply("rescale", state, decay)) for state in states]
 
     def merged(old: Node, node: Node) -> Node:
         if old.op == "final":

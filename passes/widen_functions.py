@@ -19,6 +19,11 @@ from npuc.passes.core.footprint import fits, program_bytes
 FEWEST_ELEMENTS = 2048  # A function that sees fewer in a launch takes less time than the launch.
 DYNAMIC_EXTENT = 1024  # What a loop counts as when only the call knows its extent.
 PRODUCTS_PER_ELEMENT = 64  # Widening saves as much on so many multiplications as on one element.
+PIECES = 8  # What the loop over the pieces of a split reduction counts as.
+LARGEST_BYTES = PROGRAM_BYTES // 3
+# A function's time and its size both follow its length, so elements alone rank what a byte buys.
+# The second copy of a body saves half of the time, and the next two an eighth each.
+GAINS = {2: 1 / 2, WIDEST: 1 / 8}
 RESERVE = 512  # Bytes left free, since the estimate is least sure of large, unrolled functions.
 
 
@@ -40,21 +45,30 @@ class WidenFunctions(Pass):
 
     def _widened(self, functions: tuple[str, ...], uses: Counter[str], target: Target) -> list[str]:
         chosen = {function: function for function in functions}
-        for function, elements in uses.most_common():
+        offers = [
+            (elements * gain, function, width)
+            for function, elements in uses.items()
             # Loops and calls stay in a wide version, so a very large function gains little.
-            too_large = program_bytes([function], target) > PROGRAM_BYTES // 3
-            for width in () if elements < FEWEST_ELEMENTS or too_large else (WIDEST, 2):
-                wider = chosen | {function: widened(function, width)}
-                if fits(wider.values(), target, self._room):
-                    chosen = wider
-                    break
+            if elements >= FEWEST_ELEMENTS and program_bytes([function], target) <= LARGEST_BYTES
+            for width, gain in GAINS.items()
+        ]
+        for _, function, width in sorted(offers, reverse=True):
+            wider = chosen | {function: widened(function, width)}
+            if fits(wider.values(), target, self._room):
+                chosen = wider
         return list(chosen.values())
 
 
 def _uses(routines: list[Routine]) -> Counter[str]:
     """Roughly how many elements each function that can be widened works on."""
     uses: Counter[str] = Counter()
+    partials, merges = ({r.split[i] for r in routines if r.split} for i in (0, 1))
     for routine in routines:
+        if routine.name in partials:  # It does the work of the routine that it stands in for.
+            continue
+        sizes = [loop.size or DYNAMIC_EXTENT for loop in routine.loops]
+        if routine.name in merges:
+            sizes[routine.sequential] = PIECES
         loops: dict[Node, set[int]] = {}
         for node in routine.nodes:
             inner = {*node.axes, node.loop}.union(*(loops[operand] for operand in node.operands))
@@ -64,7 +78,7 @@ def _uses(routines: list[Routine]) -> Counter[str]:
             seen = loops[node.operands[0]] if node.op == "reduce" else loops[node]
             seen = inner - {NO_LOOP} if node.op == "contract" else seen
             share = PRODUCTS_PER_ELEMENT if node.op == "contract" else 1
-            extents = [routine.loops[i].size or DYNAMIC_EXTENT for i in seen]
+            extents = [sizes[i] for i in seen]
             copies = node.op == "store" and not node.functions
             # An operand in panels is arranged anew for each tile, so it counts as its product does.
             owners = [x for x in node.operands if x.side] + [node] * (not node.side)

@@ -18,6 +18,7 @@ from npuc.passes.core.lanes import (
 )
 
 ONE = bits_of(1.0)
+_HUGE = bits_of(2.0**124)
 
 # The bits of a positive float are roughly its logarithm. Subtracting them, or half of them, from
 # these constants gives the reciprocal within 5.1%, and the reciprocal root within 3.5%.
@@ -68,8 +69,9 @@ def multiply(a: Floats, b: Floats) -> Floats:
 
 
 def multiply_rough(a: Floats, b: Floats) -> Floats:
-    (a0, a1), (b0, b1) = a.parts(2), b.parts(2)
-    return _guard_product(a1 * b1 + a0 * b1 + a1 * b0 + a0 * b0, a, b)
+    """Takes only the leading 16 bits of `b`. If bf16 holds `b`, this is rounded only once."""
+    (a0, a1, a2), (b0, b1) = a.parts(3), b.parts(2)
+    return _guard_product(a1 * b1 + a0 * b1 + a2 * b0 + a1 * b0 + a0 * b0, a, b)
 
 
 def multiply_bf16(a: Floats, b: Floats) -> Floats:
@@ -135,6 +137,18 @@ def reciprocal_rough(x: Floats) -> Floats:
     return ((magnitude < MIN_NORMAL).choose(INFINITY, bits) | x.sign).floats
 
 
+def divide_rough(a: Floats, b: Floats) -> Floats:
+    """a / b for b >= 1 and a below 2^127. From 2^124 on, b counts as infinite."""
+    bounded = b.bits.minimum(_HUGE)
+    b0, b1 = (bounded | SIGN).floats.parts(2)
+    guess = (_RECIPROCAL_GUESS - bounded).floats.head()
+    better = guess * 1.0 + guess * (1.0 + guess * b0 + guess * b1).nearest()
+    inverse = (bounded < _HUGE).choose(better, 0).floats.nearest()
+    a0, a1 = a.parts(2)
+    quotient = a1 * inverse + a0 * inverse
+    return quotient + quotient.nearest() * (1.0 + inverse * b0 + inverse * b1).nearest()
+
+
 @subroutine
 def _reciprocal_root(x: Floats) -> Floats:
     """1 / sqrt(x) for x in [1, 4), by Newton's method."""
@@ -172,10 +186,14 @@ def sqrt(x: Floats) -> Floats:
     return guard_positive(root.bits + exponent, x, x.sign, INFINITY)
 
 
-def maximum(a: Floats, b: Floats) -> Floats:
-    """As integers, floats have the right order unless both are negative."""
+def peak(a: Floats, b: Floats) -> Floats:
+    """It may drop a NaN. As integers, floats have the right order unless both are negative."""
     larger = a.bits.maximum(b.bits)
-    return unless_nan(a, b, (larger < 0).choose(a.bits.minimum(b.bits), larger), NAN).floats
+    return (larger < 0).choose(a.bits.minimum(b.bits), larger).floats
+
+
+def maximum(a: Floats, b: Floats) -> Floats:
+    return unless_nan(a, b, peak(a, b).bits, NAN).floats
 
 
 def minimum(a: Floats, b: Floats) -> Floats:

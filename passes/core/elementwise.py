@@ -7,7 +7,7 @@ from collections.abc import Callable
 from npuc.dialect.isa import LANES, VECTOR_BYTES
 from npuc.passes.core import arithmetic, conversions, transcendental
 from npuc.passes.core.arithmetic import rank, unless_nan
-from npuc.passes.core.lanes import Floats, Ints, Lanes, repeat
+from npuc.passes.core.lanes import INFINITY, SIGN, Floats, Ints, Lanes, repeat
 from npuc.passes.core.memory import Index
 
 LaneFunction = Callable[..., Lanes]  # Its operands are `Ints`: the bits as they were loaded.
@@ -62,7 +62,7 @@ UNARY: dict[str, LaneFunction] = {
             "tanh_f32": transcendental.tanh,
             "sigmoid_f32": transcendental.sigmoid,
             "sigmoid_rough": transcendental.sigmoid_rough,
-            "silu_rough": lambda x: arithmetic.multiply_rough(x, transcendental.sigmoid_rough(x)),
+            "silu_rough": transcendental.silu_rough,
             "gelu_f32": transcendental.gelu,
             "gelu_tanh_f32": transcendental.gelu_tanh,
         }
@@ -87,6 +87,8 @@ BINARY: dict[str, LaneFunction] = {
             "mul_bf16": arithmetic.multiply_bf16,
             "div_f32": arithmetic.divide,
             "pow_f32": transcendental.power,
+            "exp_sub_rough": lambda a, b: transcendental.exp_rough(a - b),
+            "peak_f32": arithmetic.peak,
             "maximum_f32": arithmetic.maximum,
             "minimum_f32": arithmetic.minimum,
             **{
@@ -97,12 +99,17 @@ BINARY: dict[str, LaneFunction] = {
     ),
 }
 
-TERNARY: dict[str, LaneFunction] = {"where": lambda condition, a, b: (condition > 0).choose(a, b)}
+TERNARY: dict[str, LaneFunction] = {
+    "where": lambda condition, a, b: (condition > 0).choose(a, b),
+    # x where the comparison of two integers holds, and -inf elsewhere.
+    "mask_le": lambda a, b, x: (a > b).choose(SIGN | INFINITY, x),
+    "mask_lt": lambda a, b, x: (a < b).choose(x, SIGN | INFINITY),
+}
 
 ACROSS = {
     name: BINARY[name]
     for name in (f"{fn}_{kind}" for fn in ("add", "maximum", "minimum") for kind in ("f32", "i32"))
-}
+} | {"peak_f32": BINARY["peak_f32"]}
 
 
 def map_tile(

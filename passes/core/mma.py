@@ -2,8 +2,9 @@
 
 The plain one keeps a piece of the accumulator in registers while k runs. `x2` keeps two pieces
 side by side: four independent products for each left block hide the multiplier's latency, and no
-work is wasted on a single row of blocks. `x4` spells out four steps of k, so that the accumulator's
-loads and stores go alongside the products. All add in the same order, and so give the same bits.
+work is wasted on a single row of blocks. `x4` spells out four steps of k, and on npu1 also eight,
+so that the accumulator's loads and stores go alongside the products. All add in the same order, and
+so give the same bits.
 """
 
 from collections.abc import Sequence
@@ -26,12 +27,14 @@ def mma(variant: str, k: Index, width: int = 1, **parameters: Index) -> None:
     if width < WIDEST or (code.target != NPU1 and variant != "bfp16"):
         product.add(k, pieces=min(width, 2))
         return
-    whole = k & -WIDEST
-    for first in whole.each(step=WIDEST):
-        product.from_block(first).add(WIDEST, pieces=1 if code.target == NPU1 else 2)
-    rest = k - whole
-    for _ in rest.minimum(1).each():
-        product.from_block(whole).add(rest, pieces=1)
+    depths, pieces = ((2 * WIDEST, WIDEST), 1) if code.target == NPU1 else ((WIDEST,), 2)
+    for depth in depths:
+        whole = k & -depth
+        for first in whole.each(step=depth):
+            product.from_block(first).add(depth, pieces)
+        product, k = product.from_block(whole), k - whole
+    for _ in k.minimum(1).each():
+        product.add(k, pieces=1)
 
 
 class _Multiplier:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from npuc.passes.core.arithmetic import (
     ONE,
     divide,
+    divide_rough,
     fma,
     guard_positive,
     multiply,
@@ -60,7 +61,7 @@ def _exp_with(x: Floats, near_zero: Callable[[Floats], Floats], ln2_parts: int) 
     """exp(x) = 2^n exp(r), where r = x - n ln 2. n has at most 8 bits, so bf16 holds it."""
     r = _clamp(x, 89.0)
     (r0, r1), (c0, c1) = r.parts(2), bf16_parts(math.log2(math.e), 2)
-    rounded, n = round_small(r1 * c0 + r0 * c1 + r0 * c0)
+    rounded, n = round_small(r0 * c1 + r0 * c0 + r1 * c0)
     whole = rounded.head()
     for part in bf16_parts(-math.log(2), ln2_parts):
         r += whole * part
@@ -95,6 +96,11 @@ def sigmoid(x: Floats) -> Floats:
 
 def sigmoid_rough(x: Floats) -> Floats:
     return reciprocal_rough(exp_rough(-x) + 1.0)
+
+
+def silu_rough(x: Floats) -> Floats:
+    quotient = divide_rough(x, exp_rough(-x) + 1.0)
+    return (x.bits > bits_of(32.0)).choose(x, quotient.bits | x.sign).floats
 
 
 def tanh(x: Floats) -> Floats:

@@ -15,6 +15,7 @@ FIELD_BYTES = 2
 # Registers with fixed uses. Those from FIRST_FREE on follow loops.
 SLOT_REGISTERS = {ring: isa.FIRST_SLOT_REGISTER + number for number, ring in enumerate(RINGS)}
 STEP_COUNTER, ROUND_COUNTER, FIRST_FREE = 4, 5, 6
+TURN_COUNTER = isa.REGISTERS - 1
 
 
 class Pointer(NamedTuple):
@@ -85,6 +86,12 @@ def _leading(code: Iterable[Instruction | Repeat], kinds: int) -> list[int]:
     """The requests of these kinds that the code starts with."""
     requests = (item.requests if isinstance(item, Instruction) else 0 for item in code)
     return list(takewhile(lambda bits: bits & kinds, requests))
+
+
+def ending_with(body: Code, more: Code) -> Code:
+    """A loop's body with `more` before its last releases, which the jump can then make."""
+    end = len(body) - len(_leading(body[::-1], isa.RELEASES))
+    return [*body[:end], *more, *body[end:]]
 
 
 class Assembler:

@@ -26,7 +26,7 @@ OVERLAP = 0.25  # Resources work side by side, but not perfectly: the others cou
 # Cycles for one block of a product, and for one vector of the dearer elementwise functions.
 BLOCK_CYCLES = {"npu1": {"bf16": 4, "i8": 2.5}, "npu2": {"bf16": 21, "i8": 1.3, "bfp16": 2}}
 GEMV_CYCLES = {"npu1": 16, "npu2": 10}  # For 32 packed weights and one row.
-VECTOR_CYCLES = {"add": 2, "sub": 2, "copy": 1, "where": 3, "mul": 20, "maximum": 6, "minimum": 6}
+VECTOR_CYCLES = {"add": 2, "sub": 2, "copy": 1, "where": 3, "mul": 20, "peak": 3, "mask": 3}
 OTHER_VECTOR_CYCLES, UNPACK_CYCLES, TRANSCENDENTAL_CYCLES = 6, 8, 100
 TRANSCENDENTALS = (
     "exp",
@@ -88,11 +88,11 @@ def estimate(tiling: Tiling) -> Estimate:
 
 def _slots(tiling: Tiling, index: int) -> int:
     """How many slots an operand's tile takes."""
-    if not tiling.arrives_in_strips(index):
+    if tiling.most_strips(index) == 1:
         return 1
     layout, element = tiling.nest.layouts[index], tiling.nest.routine.transfers[index].dtype.size
     size = math.prod(tiling.tiles[loop] for loop in layout[:2] if loop != NO_LOOP) * element
-    return ceil_div(size, ROW_RING.slot_bytes)
+    return ceil_div(size, tiling.ring(index).slot_bytes)
 
 
 def _passes(tiling: Tiling) -> int:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from npuc.dialect.skeleton import COLUMN_CHANNEL, ROW_CHANNEL, ROW_RING, row_stream_column
 from npuc.dialect.target import CORE_ROWS, MEMTILE_ROW, WORD, Direction
 from npuc.runtime.plan.patterns import Pattern, Walk, tile_patterns, walk
-from npuc.runtime.plan.resources import RESIDENT_ADDRESS
 from npuc.runtime.plan.tiling import Image, Tiling
 from npuc.runtime.plan.transfers import Buffers, Link, Region, Task, Use, WaveTransfers
 from npuc.runtime.plan.views import ceil_div
@@ -31,9 +30,9 @@ class _Entry(NamedTuple):
 
 
 def add_row_stream(
-    wave: WaveTransfers, routine: bytes, tasks: Sequence[Task], resident: Use | None, fill: bool
+    wave: WaveTransfers, routine: bytes, tasks: Sequence[Task], resident: Task | None, fill: bool
 ) -> None:
-    """Sends the routine, then `tasks`. A `resident` operand is read from DDR only to `fill`."""
+    """Sends the routine, then `tasks`. The `resident` one reads from DDR only to `fill`."""
     usage = wave.usage
     entries = [
         _Entry(row_stream_column(wave.tiling.target, row), wave.region(0, row))
@@ -43,7 +42,9 @@ def add_row_stream(
     wave.setup += [WriteMemory(e.column, MEMTILE_ROW, address * WORD, routine) for e in entries]
     whole_slot = Walk(ROW_RING.slot_bytes // WORD, ())
     header = Link(usage.memtile_descriptor(ROW_CHANNEL), address, whole_slot)
-    ready = _fill_resident(wave, resident, entries) if resident and fill else None
+    ready = None
+    if fill and resident is not None and resident in tasks:
+        ready = _fill_resident(wave, resident, entries)
     first = [e._replace(ahead=(header._replace(acquire=e.region and ready),)) for e in entries]
     if not tasks or tasks[0].count * wave.rounds.count > 1:
         usage.take("row tasks")
@@ -52,18 +53,24 @@ def add_row_stream(
         first = entries
     for task in tasks:
         usage.take("row tasks")
-        if task.uses == (resident,):
-            _replay(wave, task, first)
+        if task == resident:
+            _replay(wave, task, ROW_CHANNEL, first)
         else:
             _add_task(wave, task, ROW_CHANNEL, first)
         first = entries
 
 
-def add_column_stream(wave: WaveTransfers, tasks: Sequence[Task]) -> None:
+def add_column_stream(
+    wave: WaveTransfers, tasks: Sequence[Task], resident: Task | None, fill: bool
+) -> None:
     entries = [_Entry(column, wave.region(column)) for column in range(wave.columns)]
     for task in tasks:
         wave.usage.take("column tasks")
-        _add_task(wave, task, COLUMN_CHANNEL, entries)
+        if task == resident:
+            arrived = _fill_tail(wave, task, entries) if fill else None
+            _replay(wave, task, COLUMN_CHANNEL, entries, arrived)
+        else:
+            _add_task(wave, task, COLUMN_CHANNEL, entries)
 
 
 def chunk_of(tiling: Tiling, indices: Sequence[int], count: int) -> int:
@@ -73,7 +80,7 @@ def chunk_of(tiling: Tiling, indices: Sequence[int], count: int) -> int:
     along = [tiling.images[i] for i in indices if tiling.nest.layouts[i].run == loop]
     if count == 1 or not along or any(image.share == "batch" for image in images):
         return 1
-    run = tiling.tiles[loop] * min(image.element for image in along)
+    run = tiling.tiles[loop] * tiling.turns(indices[0]) * min(image.element for image in along)
     limit = min(BURST_BYTES // run, RING_BYTES // (2 * _buffer_bytes(along[0])))
     return next((chunk for chunk in CHUNKS if chunk <= limit and count % chunk == 0), 1)
 
@@ -84,7 +91,7 @@ def _add_task(wave: WaveTransfers, task: Task, channel: int, entries: Sequence[_
     wanted = max(2 * chunk, RING_SLOTS)
     if channel == COLUMN_CHANNEL and task.count > 1 and _has_small_results(wave.tiling):
         wanted = max(wanted, PREFETCH_SLOTS >> (len(task.uses) - 1).bit_length())
-    if _has_tall_tiles(wave.tiling, task):
+    if channel == ROW_CHANNEL and _has_tall_tiles(wave.tiling, task):
         wanted = max(wanted, TALL_TILES)
     depth = min(wanted, 1 << (runs - 1).bit_length())
     images = [wave.tiling.images[use.index] for use in task.uses]
@@ -157,28 +164,50 @@ def _send_walk(image: Image) -> Walk:
     return Walk(length, (Dimension(width, 1), rows, panels))
 
 
-def _fill_resident(wave: WaveTransfers, use: Use, entries: Sequence[_Entry]) -> LockUse:
+def _fill_resident(wave: WaveTransfers, task: Task, entries: Sequence[_Entry]) -> LockUse:
     """Reads all tiles of an operand into the memtiles. The lock tells when they are there."""
-    usage = wave.usage
-    usage.fills_resident = usage.reads_resident = True
+    usage, (use,) = wave.usage, task.uses
+    usage.fills_resident = True
     ready = LockUse(usage.locks()[1], 1)
     shim_id, fill_id = usage.take("shim descriptors"), usage.memtile_descriptor(ROW_CHANNEL)
-    tiles = Dimension(wave.tiling.steps[0], wave.tiling.images[use.index].size // WORD)
+    tiles = Dimension(task.count, wave.tiling.images[use.index].size // WORD)
     for column, region, _ in entries:
         if region is not None:
             ddr, slot = _patterns(wave, use, region, tiles)
             read = replace(wave.target(use, region, ddr, 1), outer=[])
             wave.add_shim_task(column, Direction.MM2S, ROW_CHANNEL, [shim_id], [read])
-            fill = Link(fill_id, RESIDENT_ADDRESS // WORD, walk(slot), release=ready)
+            fill = Link(fill_id, wave.usage.resident_address, walk(slot), release=ready)
             wave.add_memtile_task(column, Direction.S2MM, ROW_CHANNEL, [fill], 1)
     return ready
 
 
-def _replay(wave: WaveTransfers, task: Task, entries: Sequence[_Entry]) -> None:
-    wave.usage.reads_resident = True
+def _fill_tail(wave: WaveTransfers, task: Task, entries: Sequence[_Entry]) -> LockUse:
+    """Reads tiles into the memtiles as an ordinary task does. The lock counts those that came."""
+    usage, (use,) = wave.usage, task.uses
+    chunk, lock = chunk_of(wave.tiling, [use.index], task.count), usage.locks()[1]
+    words = wave.tiling.images[use.index].size // WORD
+    shim_id, fill_id = usage.take("shim descriptors"), usage.memtile_descriptor(COLUMN_CHANNEL)
+    for column, region, _ in entries:
+        assert region is not None
+        ddr, slot = _patterns(wave, use, region, Dimension(chunk, words))
+        read = wave.target(use, region, ddr, task.count, chunk)
+        wave.add_shim_task(column, Direction.MM2S, COLUMN_CHANNEL, [shim_id], [read])
+        tiles = walk(slot).iterated(Dimension(task.count // chunk, words * chunk))
+        fill = Link(fill_id, wave.usage.resident_address, tiles, release=LockUse(lock, chunk))
+        wave.add_memtile_task(column, Direction.S2MM, COLUMN_CHANNEL, [fill], task.count // chunk)
+    return LockUse(lock, 1)
+
+
+def _replay(
+    wave: WaveTransfers,
+    task: Task,
+    channel: int,
+    entries: Sequence[_Entry],
+    arrived: LockUse | None = None,
+) -> None:
     image = wave.tiling.images[task.uses[0].index]
     tiles = _send_walk(image).iterated(Dimension(task.count, image.size // WORD))
-    send = Link(wave.usage.memtile_descriptor(ROW_CHANNEL), RESIDENT_ADDRESS // WORD, tiles)
+    send = Link(wave.usage.memtile_descriptor(channel), wave.usage.resident_address, tiles, arrived)
     for column, _, ahead in entries:
         runs = task.count * wave.rounds.count
-        wave.add_memtile_task(column, Direction.MM2S, ROW_CHANNEL, [*ahead, send], runs)
+        wave.add_memtile_task(column, Direction.MM2S, channel, [*ahead, send], runs)

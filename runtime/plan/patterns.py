@@ -109,8 +109,7 @@ def tile_patterns(
         ddr.append(Dimension(cores, strides[tiling.down] // WORD))
         slot.append(Dimension(cores, image.rows * image.pitch // WORD))
     if chunk is not None:  # Along a run, a chunk makes DDR's bursts longer.
-        loop = nest.routine.sequential
-        at = 1 if layout.run == loop else len(ddr)
-        ddr.insert(at, Dimension(chunk.size, tiling.tiles[loop] * strides[loop] // WORD))
+        at = 1 if layout.run == nest.routine.sequential else len(ddr)
+        ddr.insert(at, Dimension(chunk.size, tiling.step_bytes(index) // WORD))
         slot.insert(at, chunk)
     return ddr, slot

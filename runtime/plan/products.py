@@ -92,13 +92,21 @@ def new_accumulator(work: Workspace, rows: int, columns: int) -> Tile:
     return Tile(at, rows, vectors, VECTOR_BYTES, row_blocks * PIECE_BYTES)
 
 
-def rows_of(accumulator: Tile, first: int, rows: int) -> Tile:
-    return accumulator._replace(at=accumulator.at.moved(first * VECTOR_BYTES), rows=rows)
+def with_strip(
+    result: Tile, other: Panels, strip: Panels, first: int
+) -> tuple[Tile, Panels, Panels]:
+    """The part of a product that the rows of an operand from `first` on take part in."""
+    if strip.side == "a":
+        rows = result._replace(at=result.at.moved(first * VECTOR_BYTES), rows=strip.rows)
+        return rows, strip, other
+    if strip.side == "bt":
+        return result._replace(at=result.at.moved(first // LANES * result.step)), other, strip
+    return result, other._replace(at=other.at.moved(first // BLOCK * other.strides[1])), strip
 
 
 def multiply(work: Workspace, function: str, result: Tile, a: Panels, b: Panels) -> None:
     columns = b.columns if b.summed_along_rows else b.rows
-    counts = ceil_div(result.rows, BLOCK), ceil_div(columns, LANES), ceil_div(a.depth, BLOCK)
+    counts = ceil_div(result.rows, BLOCK), ceil_div(columns, LANES), ceil_div(b.depth, BLOCK)
     work.call(function, result.at, a.at, b.at, *counts, result.step, *a.strides, *b.strides)
 
 

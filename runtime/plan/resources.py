@@ -6,6 +6,7 @@ meet. A wave that needs more than the one before leaves it has to wait for that 
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from npuc.dialect.target import MEMTILE, QUEUE_DEPTH, SHIM, WORD
 from npuc.runtime.plan.tiling import DoesNotFit
@@ -21,9 +22,20 @@ CAPACITY = {
     "result tasks": QUEUE_DEPTH,
 }
 
-# An operand that every round needs can stay in the middle of the memtile, between the two ends.
-RESIDENT_BYTES = 136 * 1024
-RESIDENT_ADDRESS = (MEMTILE.memory_bytes - RESIDENT_BYTES) // 2
+
+class Middle(NamedTuple):
+    """Bytes between the two ends of a memtile, which the waves of a launch share.
+
+    An operand stays there. If the results' buffers lie there too, a wave sets up its result stream
+    only when the wave before has ended.
+    """
+
+    operand: int = 0
+    results: int = 0
+
+    @property
+    def start(self) -> int:
+        return (MEMTILE.memory_bytes - self.operand - self.results) // 2
 
 
 @dataclass
@@ -32,8 +44,9 @@ class Usage:
 
     end: int
     taken: Counter[str] = field(default_factory=Counter)
-    reads_resident: bool = False
+    middle: Middle = field(default_factory=Middle)
     fills_resident: bool = False
+    _shared: int = 0
 
     def take(self, resource: str, amount: int = 1) -> int:
         first = self.taken[resource]
@@ -62,8 +75,17 @@ class Usage:
         return all(2 * amount <= CAPACITY[name] for name, amount in self.taken.items())
 
     @property
-    def spares_resident(self) -> bool:
-        return self.taken["memory"] <= RESIDENT_ADDRESS
+    def resident_address(self) -> int:
+        return self.middle.start // WORD
+
+    def result_memory(self, size: int) -> int:
+        if self._shared + size > self.middle.results:
+            return self.memory(size)
+        self._shared += size
+        return self.resident_address + (self.middle.operand + self._shared - size) // WORD
+
+    def spares(self, middle: Middle) -> bool:
+        return not any(middle) or self.taken["memory"] <= middle.start
 
     def can_follow(self, earlier: "Usage") -> bool:
         """Whether this wave can be set up while `earlier` runs."""
@@ -71,6 +93,7 @@ class Usage:
             amount + earlier.taken[name] > CAPACITY[name] for name, amount in self.taken.items()
         ):
             return False
-        if earlier.reads_resident and (self.fills_resident or not self.spares_resident):
+        both = any(self.middle) and any(earlier.middle)
+        if both and (self.fills_resident or self.middle != earlier.middle):
             return False
-        return earlier.spares_resident or not self.reads_resident
+        return self.spares(earlier.middle) and earlier.spares(self.middle)

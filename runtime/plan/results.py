@@ -34,7 +34,8 @@ def _add_task(wave: WaveTransfers, task: Task, token: bool) -> None:
     for use in task.uses:
         strips = 1 if use.index == DUMP else wave.tiling.images[use.index].strips
         depth = 2 if runs > 1 and strips <= DOUBLE_BUFFERED_STRIPS else 1
-        rings = [wave.buffers(strips * RESULT_RING.slot_bytes, depth) for _ in COLLECT_CHANNELS]
+        size = strips * RESULT_RING.slot_bytes
+        rings = [wave.buffers(size, depth, results=True) for _ in COLLECT_CHANNELS]
         for chain, ring, channel in zip(collects, rings, COLLECT_CHANNELS, strict=True):
             chain.append(ring.link(usage.memtile_descriptor(channel), Walk(ring.words, ()), True))
         ids = [usage.memtile_descriptor(DRAIN_CHANNEL) for _ in rings]

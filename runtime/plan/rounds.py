@@ -1,5 +1,6 @@
 """Cuts a launch into rounds, in which each core has one tile, and those into waves."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -9,12 +10,12 @@ from typing import NamedTuple
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.skeleton import RINGS, ROW_RING
 from npuc.dialect.target import MAX_ITERATIONS, MAX_RUNS
-from npuc.runtime.plan.emitter import Segment, TileCode
 from npuc.runtime.plan.inputs import chunk_of
 from npuc.runtime.plan.nest import MAX_STRIDE_BYTES
-from npuc.runtime.plan.resources import RESIDENT_BYTES
+from npuc.runtime.plan.residents import resident_of
+from npuc.runtime.plan.segments import Segment, TileCode
 from npuc.runtime.plan.tiling import DoesNotFit, Tiling
-from npuc.runtime.plan.transfers import Rounds, Use
+from npuc.runtime.plan.transfers import Rounds
 from npuc.runtime.plan.wave import Index, Slice, Wave
 
 Span = tuple[int, int]  # Tiles of the sequential loop: the first, and the one after the last.
@@ -31,20 +32,6 @@ class PlacedWave(NamedTuple):
     fresh: bool
 
 
-def resident_operand(tiling: Tiling, candidates: Sequence[int]) -> int | None:
-    """The row stream's one operand in a pass over the sequential loop, if it can stay on chip."""
-    on_row = [index for index in candidates if tiling.ring(index) is ROW_RING]
-    if len(on_row) != 1 or not 1 < tiling.steps[0] <= MAX_ITERATIONS:
-        return None
-    if tiling.images[on_row[0]].strips > 1:
-        return None
-    size = tiling.steps[0] * tiling.images[on_row[0]].size + ROW_RING.slot_bytes
-    reused = bool(tiling.loops_reusing(on_row[0]))
-    return (
-        on_row[0] if reused and size <= RESIDENT_BYTES and not tiling.nest.routine.bands else None
-    )
-
-
 class Schedule:
     """All the waves of launches with one nest. Raises DoesNotFit if its first cannot be built."""
 
@@ -53,14 +40,13 @@ class Schedule:
     ) -> None:
         self.tiling, self.code, self.functions = tiling, code, functions
         nest = tiling.nest
-        whole = [s for s in code.segments if s.size and s.count > 1 and replay]
-        found = [(resident_operand(tiling, s.transfers), s.size) for s in whole]
-        self.resident = next((Use(i, 0, size) for i, size in found if i is not None), None)
+        found = [resident_of(tiling, segment) for segment in code.segments if replay]
+        self.resident = next(filter(None, found), None)
         repeated = [loop for loop in nest.parallel if tiling.rounds(loop) > 1]
         # Rounds follow each other along one loop, and can share a wave only along that.
         self.inner = max(repeated, key=tiling.rounds) if repeated else tiling.across
         if self.resident:
-            reusing = tiling.loops_reusing(self.resident.index)
+            reusing = tiling.loops_reusing(self.resident.use.index)
             self.inner = next(i for i in (tiling.across, tiling.down, *reusing) if i in reusing)
         self.outer = [loop for loop in repeated if loop != self.inner]
         self._pack = lru_cache(maxsize=None)(self._pack_uncached)
@@ -133,7 +119,7 @@ class Schedule:
                 alike = next((i for i in range(alike) if spans[number + i] != span), alike)
             offsets = tuple(sum(a * b for a, b in zip(start, row, strict=True)) for row in strides)
             valid = self._valid(start)
-            wanted = self.resident and offsets[self.resident.index]
+            wanted = self.resident and offsets[self.resident.use.index]
             fills = self.resident is not None and wanted != in_memtile
             in_memtile = wanted
             indices = tuple(
@@ -158,16 +144,22 @@ class Schedule:
         slices = [piece for segment in self.code.segments for piece in self._slices(segment, span)]
         indices = tuple(Index(register, loop, 0, 1) for loop, register in self.code.indices.items())
         template = Wave(
-            self.tiling, self.functions, Rounds(valid, self.inner, 1), (), indices, self.resident
+            self.tiling,
+            self.functions,
+            Rounds(valid, self.inner, 1),
+            (),
+            indices,
+            self.resident,
+            fills,
         )
         longest = max(piece.count for piece in slices)
         limits = (MAX_RUNS // longest, MAX_ITERATIONS, MAX_ITERATIONS // longest)
         for count in sorted({min(most, limits[0], limit) for limit in limits}, reverse=True):
             rounds = Rounds(valid, self.inner, count)
-            wave = replace(template, rounds=rounds, slices=tuple(slices), fills_resident=fills)
+            wave = replace(template, rounds=rounds, slices=tuple(slices))
             if count > 1 and _fits(wave) is not None:
                 return [wave]
-        waves = [replace(template, fills_resident=fills)]
+        waves = [template]
         if _fits(whole := replace(waves[0], slices=tuple(slices))):
             return [whole]
         for piece in slices:
@@ -198,12 +190,14 @@ class Schedule:
         chunks = []
         for ring in RINGS:
             indices = [index for index in segment.transfers if tiling.ring(index) is ring]
-            if indices:
+            if indices and not (ring is ROW_RING and segment.turns > 1):
                 chunks.append(1 if ring is RINGS[-1] else chunk_of(tiling, indices, count))
         step = max((tiling.nest.strides[i][loop] for i in segment.transfers), default=0)
         if step * tiling.tiles[loop] * max(chunks, default=1) > MAX_STRIDE_BYTES:
             return 1
-        return min(MAX_RUNS, MAX_ITERATIONS * min(chunks, default=MAX_RUNS))
+        chunk = min(chunks, default=MAX_RUNS)
+        longest = min(MAX_RUNS, MAX_ITERATIONS * chunk)
+        return longest - longest % math.lcm(segment.turns, chunk)
 
 
 def _fits(wave: Wave) -> bool | None:

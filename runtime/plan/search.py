@@ -16,12 +16,13 @@ from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.skeleton import COLUMN_RING, WORK_BYTES
 from npuc.dialect.target import CORE_ROWS, WORD, Target
 from npuc.runtime.device import Configuration
-from npuc.runtime.plan.emitter import TileCode, emit
+from npuc.runtime.plan.emitter import emit
 from npuc.runtime.plan.estimate import Estimate, estimate
 from npuc.runtime.plan.nest import Nest
 from npuc.runtime.plan.phases import phases_of
 from npuc.runtime.plan.rounds import Schedule
-from npuc.runtime.plan.tiling import MAX_OPERAND_STRIPS, DoesNotFit, Tiling
+from npuc.runtime.plan.segments import TileCode
+from npuc.runtime.plan.tiling import DoesNotFit, Tiling
 from npuc.runtime.plan.tuning import modelled_seconds
 from npuc.runtime.plan.views import ceil_div, round_up
 from npuc.runtime.plan.workspace import WorkAreaFull
@@ -166,17 +167,17 @@ def _longest_step(tiling: Tiling) -> int:
         size = node.dtype.size if layout.dense else WORD
         if ring is COLUMN_RING and tiling.share(index) != "whole":
             size *= CORE_ROWS
-        strips = MAX_OPERAND_STRIPS if layout.run == k and tiling.arrives_in_strips(index) else 1
+        strips = tiling.most_strips(index)
         for loop in {layout.run, layout.rows} - {k, NO_LOOP}:
-            extent = ceil_div(tiling.tiles[loop], strips)
+            extent = ceil_div(tiling.tiles[loop], strips if loop == layout.rows else 1)
             size *= round_up(extent, BLOCK if node.side else layout.granule)
         if layout.granule > 1:
             size = size if NO_LOOP in layout[:2] else size // layout.granule
         if k in layout[:2]:
-            longest = min(
-                longest,
-                ring.slot_bytes // (size * (BLOCK if node.side and NO_LOOP in layout[:2] else 1)),
-            )
+            step = ring.slot_bytes // (size * (BLOCK if node.side and NO_LOOP in layout[:2] else 1))
+            if layout.rows == k:
+                step = max(step, step // GROUP * GROUP * strips)
+            longest = min(longest, step)
         elif size > ring.slot_bytes:
             return 0
     return longest

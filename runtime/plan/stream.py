@@ -71,6 +71,7 @@ def _parts(wave: Wave, end: int, held: frozenset[int], hurried: bool = False) ->
     transfers, inputs, scalars = _built(wave, end)
     early: list[Command] = []
     late: list[Command] = []
+    hurried |= bool(transfers.usage.middle.results)
     blocked = set()  # A channel's tasks keep their order.
     for number, command in enumerate(transfers.setup):
         waits_now = hurried and number >= inputs
@@ -132,7 +133,7 @@ class Stream:
                 parts = _parts(wave, end, held, hurried)
                 if previous and not (prefetch and parts.usage.can_follow(previous.usage)):
                     parts = _parts(wave, end, frozenset())
-                    order = [previous.wait, parts.before]
+                    order = [previous.wait, parts.before, parts.after]
                 else:
                     order = [parts.before, *([previous.wait] if previous else []), parts.after]
                 places.append((dump.buffer, dump.offset, 0))  # DUMP is the row before the first.

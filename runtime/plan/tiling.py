@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from npuc.dialect.isa import BLOCK, GROUP, LANES, VECTOR_BYTES
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING, Ring
 from npuc.dialect.target import CORE_ROWS, WORD, Target
-from npuc.runtime.plan.nest import Nest
+from npuc.runtime.plan.nest import MAX_STRIDE_BYTES, Nest
+from npuc.runtime.plan.phases import phases_of
 from npuc.runtime.plan.views import ceil_div, round_up
 
 MAX_STRIPS = 16  # Result slots for one tile; the memtile holds them all for each of four cores.
-MAX_OPERAND_STRIPS = 4  # Row slots for one tile. Each takes a descriptor of the memtile.
+MAX_LEFT_STRIPS, MAX_RIGHT_STRIPS = 4, 2  # Slots of an operand. Each takes a memtile descriptor.
+MAX_TURNS = 8  # Steps that one row slot can serve.
 
 Share = Literal["whole", "rows", "run", "batch"]
 
@@ -27,7 +29,7 @@ class Image:
 
     A slot of the column stream is the same for four cores. Unless they want the `whole` of it,
     their tiles lie one below the other (`rows`, `batch`) or side by side (`run`). With a `panel`,
-    the memtile sends the slot as strips of that many bytes. A product's result or its left operand
+    the memtile sends the slot as strips of that many bytes. A product's result or an operand
     may take several slots, or `strips`, of `rows` rows each.
     """
 
@@ -61,6 +63,13 @@ class Image:
         if self.share == "run":
             return self.pitch * (self.rows if self.panel else 1)
         return self.rows * (self.panel or self.pitch)
+
+
+class Lasting(NamedTuple):
+    """A transfer, and how many steps of the sequential loop each of its slots serves."""
+
+    transfer: int
+    turns: int
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,41 @@ class Tiling:
         return "run" if self.down == layout.run else "rows" if self.down == layout.rows else "batch"
 
     @cached_property
+    def lasting(self) -> Lasting | None:
+        """A left operand whose row slot serves several steps, if there is one.
+
+        A slot takes as long however little is in it, and a product of few rows fills little.
+        """
+        nest, routine, k = self.nest, self.nest.routine, self.nest.axis("k")
+        varying = [index for index, node in enumerate(routine.transfers) if node in routine.varying]
+        on_row = [index for index in varying if self.ring(index) is ROW_RING]
+        counts = any(node.op not in ("load", "map") for node in routine.varying)
+        if len(on_row) != 1 or counts or self.tiles[k] % BLOCK:
+            return None
+        left = routine.transfers[on_row[0]]
+        far = max(nest.strides[index][k] for index in varying) * self.tiles[k] * MAX_TURNS
+        if left.side != "a" or far > MAX_STRIDE_BYTES or len(phases_of(routine, False)[0]) > 3:
+            return None
+        size = round_up(self.tiles[nest.frame(left)[0]], BLOCK) * self.tiles[k] * left.dtype.size
+        most = min(MAX_TURNS, ROW_RING.slot_bytes // size, self.steps[0])
+        turns = next((n for n in range(most, 1, -1) if self.steps[0] % n == 0), 1)
+        return Lasting(on_row[0], turns) if turns > 1 else None
+
+    def turns(self, index: int) -> int:
+        """How many steps of the sequential loop one slot of an operand serves."""
+        return self.lasting.turns if self.lasting and index == self.lasting.transfer else 1
+
+    def slots(self, index: int) -> int:
+        """How many slots of an operand the whole steps take."""
+        return self.steps[0] // self.turns(index)
+
+    def step_bytes(self, index: int) -> int:
+        """From one slot's tile to the next, along the sequential loop in DDR."""
+        k = self.nest.routine.sequential
+        step = 0 if k == NO_LOOP else self.tiles[k] * self.turns(index)
+        return self.nest.strides[index][k] * step
+
+    @cached_property
     def images(self) -> tuple[Image, ...]:
         return tuple(self._image(index) for index in range(len(self.nest.strides)))
 
@@ -119,6 +163,7 @@ class Tiling:
         node, layout = self.nest.routine.transfers[index], self.nest.layouts[index]
         ring, share = self.ring(index), self.share(index)
         run, rows = (1 if loop == NO_LOOP else self.tiles[loop] for loop in layout[:2])
+        run *= self.turns(index)
         element = node.dtype.size if layout.dense else WORD
         if layout.granule > 1:
             cut = [loop for loop in layout[:2] if loop != NO_LOOP and self.tile_count(loop) > 1]
@@ -151,25 +196,34 @@ class Tiling:
             fitting = range(ring.slot_bytes // pitch, 0, -1)
             strip = next((size for size in fitting if padded % size == 0), padded)
             image = Image(ring, share, strip, pitch, element, direct, strips=ceil_div(rows, strip))
-        if image.size > ring.slot_bytes and self.arrives_in_strips(index):
-            strips = ceil_div(padded_rows, max(ring.slot_bytes // (pitch * BLOCK), 1) * BLOCK)
-            strip = round_up(ceil_div(rows, min(strips, MAX_OPERAND_STRIPS)), BLOCK)
+        if image.size > ring.slot_bytes and (most := self.most_strips(index)) > 1:
+            unit = BLOCK if node.side == "a" else GROUP
+            units = max(ring.slot_bytes // (image.slot_pitch * unit), 1)
+            strip = round_up(ceil_div(rows, min(ceil_div(padded_rows, units * unit), most)), unit)
             image = replace(image, rows=strip, strips=ceil_div(rows, strip))
         if image.size > ring.slot_bytes or image.strips > MAX_STRIPS:
             raise DoesNotFit("a tile is larger than its slot")
         return image
 
-    def arrives_in_strips(self, index: int) -> bool:
-        """Whether a left operand may. Each strip meets the right one once and is then dropped.
+    def most_strips(self, index: int) -> int:
+        """How many slots an operand's tile may take. Each strip is multiplied and then dropped.
 
-        That allows a tall tile, which reads least from DDR, together with a long step.
+        A tall left operand reads least from DDR. Keys and values in strips make a long step of an
+        online softmax, which rescales its sums once in each.
         """
         routine = self.nest.routine
         node = routine.transfers[index]
-        if node.side != "a" or self.ring(index) is not ROW_RING or node not in routine.varying:
-            return False
+        if not node.side or node not in routine.varying:
+            return 1
         user, *others = routine.users(node)
-        return not others and len(user.terms) == 1 and not user.function("gemv")
+        if others or len(user.terms) > 1 or user.function("gemv"):
+            return 1
+        if node.side == "a":
+            return MAX_LEFT_STRIPS if self.ring(index) is ROW_RING and user.accumulates else 1
+        along_steps = self.nest.layouts[index].rows == routine.sequential
+        shared = self.ring(index) is COLUMN_RING and self.share(index) != "batch"
+        softmax = node is user.operands[1] and user.local
+        return MAX_RIGHT_STRIPS if along_steps and shared and softmax else 1
 
     def _can_strip(self, index: int) -> bool:
         """A product's result leaves in strips of rows, since it is far larger than a slot."""

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.skeleton import ROOM
 from npuc.dialect.target import CORE_ROWS, MEMTILE_ROW, SHIM_ROW, WORD, Direction
 from npuc.runtime.plan.patterns import Pattern, Walk, shim_task
 from npuc.runtime.plan.resources import Usage
+from npuc.runtime.plan.segments import Segment
 from npuc.runtime.plan.tiling import Tiling
 from npuc.runtime.plan.views import ceil_div
 from npuc.runtime.stream.commands import (
@@ -35,6 +35,11 @@ class Use:
     index: int
     first: int = 0
     size: int = 0
+
+
+def use_of(tiling: Tiling, segment: Segment, index: int, first: int) -> Use:
+    turns = tiling.turns(index)
+    return Use(index, first // turns, segment.size * min(turns, segment.turns))
 
 
 @dataclass(frozen=True)
@@ -147,9 +152,8 @@ class WaveTransfers:
         self, use: Use, region: Region, block: Pattern, count: int, chunk: int = 1
     ) -> Target:
         """`block` in `region`, moving over `count` tiles of the sequential loop in each round."""
-        tiling, loop = self.tiling, self.tiling.nest.routine.sequential
-        strides = tiling.nest.strides[use.index]
-        step = 0 if loop == NO_LOOP else strides[loop] * tiling.tiles[loop]
+        tiling = self.tiling
+        strides, step = tiling.nest.strides[use.index], tiling.step_bytes(use.index)
         along = self.rounds.loop
         next_round = strides[along] * tiling.tiles[along] * tiling.spread(along)
         offset = use.first * step + sum(a * b for a, b in zip(region.start, strides, strict=True))
@@ -159,8 +163,9 @@ class WaveTransfers:
         ]
         return Target(use.index, offset, block, outer)
 
-    def buffers(self, size: int, depth: int) -> Buffers:
-        return Buffers(self.usage.memory(size * depth), size // WORD, depth, *self.usage.locks())
+    def buffers(self, size: int, depth: int, results: bool = False) -> Buffers:
+        allocate = self.usage.result_memory if results else self.usage.memory
+        return Buffers(allocate(size * depth), size // WORD, depth, *self.usage.locks())
 
     def add_memtile_task(
         self, column: int, direction: Direction, channel: int, chain: Sequence[Link], runs: int

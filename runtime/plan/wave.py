@@ -1,7 +1,7 @@
 """One wave: as much of a launch as one set of descriptors can describe."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROUTINE_BYTES, ROW_RING, Ring
@@ -14,15 +14,17 @@ from npuc.runtime.plan.code import (
     Repeat,
     acquire,
     add_to_register,
+    ending_with,
     release,
     set_register,
 )
-from npuc.runtime.plan.emitter import Segment
 from npuc.runtime.plan.inputs import add_column_stream, add_row_stream
-from npuc.runtime.plan.resources import Usage
+from npuc.runtime.plan.residents import Resident
+from npuc.runtime.plan.resources import Middle, Usage
 from npuc.runtime.plan.results import DUMP, add_result_stream
+from npuc.runtime.plan.segments import Segment
 from npuc.runtime.plan.tiling import DoesNotFit, Tiling
-from npuc.runtime.plan.transfers import Rounds, Task, Use, WaveTransfers
+from npuc.runtime.plan.transfers import Rounds, Task, Use, WaveTransfers, use_of
 
 
 @dataclass(frozen=True)
@@ -58,15 +60,17 @@ class Wave:
     rounds: Rounds
     slices: tuple[Slice, ...]
     indices: tuple[Index, ...] = ()
-    resident: Use | None = None
-    fills_resident: bool = False
+    resident: Resident | None = None
+    fills_resident: bool = False  # If it is sent in this wave.
 
     def build(self, end: int) -> Built:
         """The wave's commands, using one end of the resources. Raises DoesNotFit."""
-        wave = WaveTransfers(self.tiling, self.rounds, Usage(end))
+        usage = Usage(end, middle=self.resident.middle if self.resident else Middle())
+        wave = WaveTransfers(self.tiling, self.rounds, usage)
         row, column, result = (self._tasks(ring) for ring in (ROW_RING, COLUMN_RING, RESULT_RING))
         if not self._ends_in_result:
             result = _joined(result, Task((Use(DUMP),), 1))
+        column = [part for task in column for part in self._around_resident(task)]
         for tasks in (row, column, result):
             if self.rounds.count > 1 and len(tasks) > 1:
                 raise DoesNotFit("only one task on a stream can repeat")
@@ -75,11 +79,12 @@ class Wave:
         images = self.tiling.images
         slots = sum(task.count * images[use.index].strips for task in row for use in task.uses)
         assembler = self._assemble(wave.columns, self.rounds.count * slots)
-        add_row_stream(wave, assembler.finish(), row, self.resident, self.fills_resident)
-        add_column_stream(wave, column)
+        kept = self.resident and Task((self.resident.use,), self.resident.slots)
+        add_row_stream(wave, assembler.finish(), row, kept, self.fills_resident)
+        add_column_stream(wave, column, kept, self.fills_resident)
         inputs = len(wave.setup)
         add_result_stream(wave, result)
-        if self.resident and not wave.usage.spares_resident:
+        if not usage.spares(usage.middle):
             raise DoesNotFit("no room for a resident operand")
         return Built(wave, inputs, assembler.scalars)
 
@@ -94,9 +99,19 @@ class Wave:
             segment, first, count = piece.segment, piece.first, piece.count
             indices = [index for index in segment.transfers if self.tiling.ring(index) is ring]
             if indices:
-                uses = tuple(Use(index, first, segment.size) for index in indices)
-                tasks = _joined(tasks, Task(uses, count))
+                uses = tuple(use_of(self.tiling, segment, index, first) for index in indices)
+                turns = segment.turns if ring is ROW_RING else 1
+                tasks = _joined(tasks, Task(uses, count // turns))
         return tasks
+
+    def _around_resident(self, task: Task) -> list[Task]:
+        """A task that ends in the resident tail becomes two."""
+        if self.resident is None:
+            return [task]
+        tail, slots, _ = self.resident
+        if task != Task((replace(tail, first=0),), tail.first + slots):
+            return [task]
+        return [Task(task.uses, tail.first), Task((tail,), slots)]
 
     def _assemble(self, columns: int, row_slots: int) -> Assembler:
         tiling, assembler = self.tiling, Assembler(self.functions)
@@ -106,8 +121,9 @@ class Wave:
             segment, first, count = piece.segment, piece.first, piece.count
             counters = segment.counters.items()
             body += [set_register(register, first * step) for register, step in counters]
-            advance = [add_to_register(*counter) for counter in counters if count > 1]
-            body.append(Repeat(STEP_COUNTER, count, [*segment.code, *advance]))
+            advance: Code = [add_to_register(*counter) for counter in counters if count > 1]
+            runs = count // segment.turns
+            body.append(Repeat(STEP_COUNTER, runs, ending_with(segment.code, advance)))
         if not self._ends_in_result:
             body += (acquire(RESULT_RING), release(RESULT_RING))
         for register, loop, origin, scale in self.indices:

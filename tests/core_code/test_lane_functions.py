@@ -92,6 +92,39 @@ def test_product_of_bf16_values_is_exact(target: str) -> None:
         assert_same_floats(apply(target, "binary.mul_bf16", a, b).view(np.float32), a * b)
 
 
+def test_rough_product_by_a_bf16_value_is_rounded_once(target: str) -> None:
+    a, b = np.random.default_rng(4).normal(size=(2, 2000)).astype(np.float32)
+    a, b = map(np.concatenate, zip((a, b), all_combinations(SPECIAL_FLOATS, 2), strict=True))
+    with np.errstate(all="ignore"):
+        b = b.astype(bfloat16).astype(np.float32)
+        expected = a * b
+    got = apply(target, "binary.mul_rough", a, b).view(np.float32)
+    assert_same_floats(got, expected)
+
+
+def test_rough_silu(target: str) -> None:
+    random = np.random.default_rng(5)
+    drawn = (random.uniform(-n, n, 3000).astype(np.float32) for n in (1, 8, 100))
+    x, bound = np.concatenate([SPECIAL_FLOATS, *drawn]), accuracy_of("silu", rough=True)
+    got = apply(target, "unary.silu_rough", x).view(np.float32)
+    with np.errstate(all="ignore"):
+        exact = x * (1 / (1 + np.exp(-x.astype(np.float64))))
+    assert bound.relative / 4 <= errors_of(got, exact, [x], bound).relative <= bound.relative
+    assert_same_floats(got[exact == 0], exact[exact == 0])
+
+
+def test_the_functions_of_a_softmax(target: str) -> None:
+    a, b = all_combinations(SPECIAL_FLOATS[~np.isnan(SPECIAL_FLOATS)], 2)
+    peak = apply(target, "binary.peak_f32", a, b).view(np.float32)
+    np.testing.assert_array_equal(peak, np.maximum(a, b))
+    apart = apply(target, "unary.exp_rough", apply(target, "binary.sub_f32", a, b))
+    np.testing.assert_array_equal(apply(target, "binary.exp_sub_rough", a, b), apart)
+    i, j = all_combinations(SPECIAL_INTEGERS, 2)
+    for name, holds in (("le", i <= j), ("lt", i < j)):
+        got = apply(target, f"ternary.mask_{name}", i, j, a[: len(i)]).view(np.float32)
+        assert_same_floats(got, np.where(holds, a[: len(i)], np.float32(-np.inf)))
+
+
 COMPARISONS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
 
 

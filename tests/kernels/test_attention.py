@@ -257,3 +257,12 @@ def test_causal_prefill_skips_masked_tiles(target):
 def test_bad_input_is_named(heads, keywords, message):
     with pytest.raises(npu.NpuError, match=message):
         attention(*case(2, heads, 2, 1, 8, 64), **keywords)
+
+
+@pytest.mark.parametrize("bits", [0x7FC0, 0xFFC0, 0x7F80])
+def test_a_score_that_is_nan_or_infinite_spoils_its_row_alone(bits):
+    q, k = np.ones((1, 1, 3, 64), npu.bf16), np.zeros((1, 1, 300, 64), npu.bf16)
+    bias = np.zeros((3, 300), npu.bf16)
+    bias.view(np.uint16)[1, 200] = bits
+    for got in (npu.kernels.attention(q, k, k + 1, bias=bias)[0, 0], npu.kernels.softmax(bias)):
+        assert np.isnan(got[1]).all() and not np.isnan(got[::2]).any()

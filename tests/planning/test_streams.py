@@ -137,3 +137,32 @@ def test_saving_again_leaves_no_dispatch_of_the_earlier_call(tmp_path):
     for steps in (2, 0):
         chase.compile(table, steps).save(tmp_path, table, steps)
         assert len(list(tmp_path.glob("insts*.bin"))) == steps + 1
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 576), (3, 200), (9, 32 * 67 + 5), (1, 32 * 516)])
+def test_one_row_slot_serves_several_steps_of_a_short_product(rows, depth, target):
+    @npu.jit(target=target)
+    def gated(x, w, u):
+        return npu.matmul(x, w.T, out_dtype=npu.f32) - npu.matmul(x, u.T, out_dtype=npu.f32)
+
+    random = np.random.default_rng(0)
+    x, w, u = (random.integers(-3, 4, (n, depth)).astype(npu.bf16) for n in (rows, 300, 300))
+    wide = [a.astype(np.float32) for a in (x, w, u)]
+    assert np.array_equal(gated(x, w, u), wide[0] @ (wide[1] - wide[2]).T)
+
+
+@pytest.mark.parametrize(("dtype", "depth"), [(npu.bf16, 2048 + 5), (npu.i8, 4096)])
+def test_a_large_product_keeps_the_tail_of_its_right_operand(dtype, depth):
+    @npu.jit(target="npu1")
+    def linear(x, w):
+        return x @ w.T
+
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-1, 2, (n, depth)).astype(dtype) for n in (1024, 500))
+    expected = x.astype(np.float32) @ w.astype(np.float32).T
+    for seed in (None, 1, 2):
+        with use_device(SimDevice(seed)), npu.profile() as profile:
+            got = linear(x, w)
+        assert np.array_equal(got, expected.astype(got.dtype))
+    # The array covers 512 by 256 results at a time, so with no tail each operand is read twice.
+    assert profile.ddr_bytes < 2 * x.nbytes + 1.7 * w.nbytes + got.nbytes
