@@ -206,6 +206,8 @@ class Design:
 SHIM, MEMTILE, CORE = (0, 0), (0, 1), (0, 2)
 WORDS = "memref<64xi32>"
 HOST = "memref<256xi32>"
+MAPS = """indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>,
+    affine_map<(m, n, k) -> (m, n)>], iterator_types = ["parallel", "parallel", "reduction"]"""
 ADD_ONE = f"""
 func.func @work(%in: {WORDS}, %out: {WORDS}) {{
   %c0 = arith.constant 0 : index
@@ -229,15 +231,19 @@ def one_core(
     types: tuple[str, str] = (WORDS, WORDS),
     hosts: tuple[str, str] = (HOST, HOST),
     device: int = 8,
+    spare: str = "",
 ) -> Design:
     """Shim to core to shim, with no sequence yet. The core calls `work(src, dst)` on each chunk.
 
     `omit` names a lock that the core leaves alone, and `first` is what it does before its loop.
+    With the type of a `spare` buffer, `work` gets that too.
     """
     design = Design(*hosts, device=device)
     lengths = [int(type_.partition("<")[2].partition("x")[0]) for type_ in types]
     design.buffer(CORE, "src", types[0], "address = 1024 : i32")
     design.buffer(CORE, "dst", types[1], "address = 16384 : i32")
+    if spare:
+        design.buffer(CORE, "spare", spare, "address = 32768 : i32")
     design.locks(CORE, src_free=1, src_full=0, dst_free=1, dst_full=0)
     design.flow(SHIM, CORE)
     design.flow(CORE, SHIM)
@@ -250,7 +256,8 @@ def one_core(
     design.functions(functions)
     before = [acquire(lock) for lock in ("src_full", "dst_free") if lock != omit]
     after = [release(lock) for lock in ("src_free", "dst_full") if lock != omit]
-    design.core(CORE, first, forever(*before, design.call("work", "src", "dst"), *after))
+    call = design.call("work", "src", "dst", *["spare"] * bool(spare))
+    design.core(CORE, first, forever(*before, call, *after))
     return design
 
 

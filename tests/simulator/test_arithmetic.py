@@ -10,12 +10,10 @@ from npuc.dialect.dtypes import Array
 from npuc.runtime.execution.simulation import Simulation
 from npuc.runtime.profiling.profile import profile
 from npuc.simulator.errors import DesignError
-from simulator.handmade import Design, one_core
+from simulator.handmade import MAPS, Design, one_core
 
 BYTES = "memref<1024xi8>"
 NPU1, NPU2 = 4, 8
-MAPS = """indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>,
-    affine_map<(m, n, k) -> (m, n)>], iterator_types = ["parallel", "parallel", "reduction"]"""
 
 
 def contract_in_the_core() -> str:

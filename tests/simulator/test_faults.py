@@ -31,24 +31,9 @@ from simulator.handmade import (
     release,
     through_memtile,
 )
+from simulator.running import SEEDS, arrays, fault_of
 
 NORTH = (0, 3)
-SEEDS = (None, 1, 2, 3, 4)
-
-
-def arrays() -> list[Array]:
-    return [np.arange(256, dtype=np.int32), np.zeros(256, np.int32)]
-
-
-def fault_of(design: Design, kind: str, *phrases: str) -> SimulatorFault:
-    """Every schedule must find the same fault."""
-    for seed in SEEDS:
-        with pytest.raises(SimulatorFault) as caught:
-            Simulation(str(design), seed=seed)(*arrays())
-        assert caught.value.kind == kind, caught.value
-        for phrase in phrases:
-            assert phrase in str(caught.value)
-    return caught.value
 
 
 def accessing(operation: str, index: int) -> str:

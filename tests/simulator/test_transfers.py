@@ -13,7 +13,6 @@ from npuc.dialect.errors import NpuError
 from npuc.dialect.target import CORE as CORE_KIND
 from npuc.dialect.target import MEMTILE as MEMTILE_KIND
 from npuc.dialect.target import NPU1, WORD, Direction
-from npuc.runtime.execution.simulation import Simulation
 from npuc.simulator.array import Array as SimulatedArray
 from npuc.simulator.design import Descriptor, Port, Tile
 from npuc.simulator.engine.state import POISON
@@ -37,12 +36,7 @@ from simulator.handmade import (
     release,
     through_memtile,
 )
-
-
-def run(design: Design, seed: int | None = None) -> Array:
-    result = np.zeros(256, np.int32)
-    Simulation(str(design), seed=seed)(np.arange(256, dtype=np.int32), result)
-    return result
+from simulator.running import run
 
 
 def order(descriptor: Descriptor, runs: int) -> list[int]:
@@ -62,7 +56,9 @@ def order(descriptor: Descriptor, runs: int) -> list[int]:
 @st.composite
 def descriptors(draw: st.DrawFn) -> Descriptor:
     strides = st.sampled_from([1, 2, 4, 5, 16, 40, 300])
-    inner = draw(st.lists(st.tuples(st.sampled_from([1, 2, 3, 4, 8, 33]), strides), max_size=2))
+    inner = draw(
+        st.lists(st.tuples(st.sampled_from([1, 2, 3, 4, 8, 16, 32, 33]), strides), max_size=2)
+    )
     return Descriptor(
         length=draw(st.integers(1, 80) | st.integers(2040, 2200)),
         dimensions=(*inner, (0, draw(strides))),
