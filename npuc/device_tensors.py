@@ -12,7 +12,7 @@ from npuc.dialect.formats import weight_format
 from npuc.runtime.arguments import host_arrays
 from npuc.runtime.devices import resolve
 from npuc.runtime.options import current_options
-from npuc.runtime.plan.views import allocate, round_up
+from npuc.runtime.plan.trace.views import allocate, round_up
 from npuc.runtime.storage.arena import ALIGNMENT
 from npuc.runtime.storage.memory import memory_of
 from npuc.runtime.storage.packed_weights import pack_weights, weight_cache

@@ -12,10 +12,10 @@ from npuc.runtime.execution import checking
 from npuc.runtime.interpreter.evaluator import Evaluator
 from npuc.runtime.options import Options
 from npuc.runtime.plan.dispatch import Dispatch, Guard, Planner
-from npuc.runtime.plan.jobs import Job
-from npuc.runtime.plan.program import Program
-from npuc.runtime.plan.tracer import Tracer
-from npuc.runtime.plan.views import Storage, View, allocate
+from npuc.runtime.plan.trace.jobs import Job
+from npuc.runtime.plan.trace.program import Program
+from npuc.runtime.plan.trace.tracer import Tracer
+from npuc.runtime.plan.trace.views import Storage, View, allocate
 from npuc.runtime.profiling.modelling import given_by
 from npuc.runtime.profiling.profile import calls_run, open_profiles, record_stream
 from npuc.runtime.storage.memory import elements, first_unwritten, memory_of, packed, read_view

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.runtime.bounds import check_step
-from npuc.runtime.plan.jobs import Job, StepRun
-from npuc.runtime.plan.program import Program
-from npuc.runtime.plan.views import Storage, View
+from npuc.runtime.plan.trace.jobs import Job, StepRun
+from npuc.runtime.plan.trace.program import Program
+from npuc.runtime.plan.trace.views import Storage, View
 
 Reader = Callable[[View], Array]
 _Spans = dict[Storage, list[tuple[int, int]]]

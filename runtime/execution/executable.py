@@ -20,7 +20,7 @@ from npuc.runtime.execution.runner import Runner
 from npuc.runtime.execution.saved import Saved, files_of
 from npuc.runtime.options import Options, active_settings, with_target
 from npuc.runtime.plan.dispatch import Dispatch
-from npuc.runtime.plan.program import read_program
+from npuc.runtime.plan.trace.program import read_program
 from npuc.runtime.stream.check import check_stream
 from npuc.runtime.stream.sequence import with_sequence
 

@@ -12,7 +12,7 @@ from npuc.runtime.device import Device
 from npuc.runtime.execution.call import Argument, Call, FirstCall, Recording
 from npuc.runtime.options import Options
 from npuc.runtime.plan.dispatch import Dispatch
-from npuc.runtime.plan.program import Program
+from npuc.runtime.plan.trace.program import Program
 from npuc.runtime.storage.memory import memory_of
 from npuc.runtime.storage.tensor import DeviceTensor
 

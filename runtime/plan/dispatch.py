@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.runtime.device import Buffer, Configuration
-from npuc.runtime.plan.jobs import Job
-from npuc.runtime.plan.launch import Launch, Scalar
-from npuc.runtime.plan.nest import nest_of
-from npuc.runtime.plan.program import Program
-from npuc.runtime.plan.results import DUMP_BYTES
-from npuc.runtime.plan.rounds import PlacedWave, Schedule, Span
-from npuc.runtime.plan.search import schedule_for
-from npuc.runtime.plan.split import split_choices
-from npuc.runtime.plan.staging import regular_launches
+from npuc.runtime.plan.search.candidates import schedule_for
+from npuc.runtime.plan.search.split import split_choices
 from npuc.runtime.plan.stream import Place, Stream, Work
-from npuc.runtime.plan.views import Storage
+from npuc.runtime.plan.tiles.nest import nest_of
+from npuc.runtime.plan.trace.jobs import Job
+from npuc.runtime.plan.trace.launch import Launch, Scalar
+from npuc.runtime.plan.trace.program import Program
+from npuc.runtime.plan.trace.staging import regular_launches
+from npuc.runtime.plan.trace.views import Storage
+from npuc.runtime.plan.waves.results import DUMP_BYTES
+from npuc.runtime.plan.waves.rounds import PlacedWave, Schedule, Span
 from npuc.runtime.storage.arena import Arena
 from npuc.runtime.storage.memory import MAX_BUFFER_BYTES
 from npuc.runtime.stream.commands import Command

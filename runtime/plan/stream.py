@@ -15,13 +15,13 @@ import numpy as np
 from npuc.dialect.dtypes import Array
 from npuc.dialect.skeleton import WRITE_CHANNEL
 from npuc.dialect.target import Direction, Target
-from npuc.runtime.plan.launch import Launch
-from npuc.runtime.plan.resources import Usage
-from npuc.runtime.plan.results import DUMP
-from npuc.runtime.plan.rounds import PlacedWave
-from npuc.runtime.plan.transfers import ShimTask
-from npuc.runtime.plan.views import Storage, Terms
-from npuc.runtime.plan.wave import Built, Wave
+from npuc.runtime.plan.trace.launch import Launch
+from npuc.runtime.plan.trace.views import Storage, Terms
+from npuc.runtime.plan.waves.resources import Usage
+from npuc.runtime.plan.waves.results import DUMP
+from npuc.runtime.plan.waves.rounds import PlacedWave
+from npuc.runtime.plan.waves.transfers import ShimTask
+from npuc.runtime.plan.waves.wave import Built, Wave
 from npuc.runtime.stream import encoder
 from npuc.runtime.stream.commands import Command, PatchAddress, Sync, WriteMemory
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from npuc.dialect.errors import NpuError
 from npuc.dialect.machines import Machine
 from npuc.runtime.plan.dispatch import Dispatch
-from npuc.runtime.plan.tuning import model_of
+from npuc.runtime.plan.search.tuning import model_of
 from npuc.simulator.timing import DispatchTiming, Mark, Timing, TimingModel
 
 KEPT_STREAM_BYTES = 256 * 2**20  # Beyond this, streams are modelled at once and then dropped.

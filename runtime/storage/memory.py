@@ -14,7 +14,7 @@ from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import BlockFormat
 from npuc.dialect.target import MAX_HOST_BUFFERS
 from npuc.runtime.device import Buffer, Device
-from npuc.runtime.plan.views import Storage, View, round_up
+from npuc.runtime.plan.trace.views import Storage, View, round_up
 from npuc.runtime.storage.arena import ALIGNMENT, Arena
 
 MAX_BUFFER_BYTES = 2**32 - 2**20  # An instruction stream gives offsets in 32 bits.

@@ -9,7 +9,7 @@ import numpy as np
 from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.errors import NpuError
 from npuc.runtime.device import Device
-from npuc.runtime.plan.views import View, allocate
+from npuc.runtime.plan.trace.views import View, allocate
 from npuc.runtime.storage.memory import memory_of, packed, read_view
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from npuc.dialect.dtypes import bf16
 from npuc.dialect.target import SHIM
-from npuc.runtime.plan.patterns import descriptor_dimensions, words
-from npuc.runtime.plan.views import allocate
+from npuc.runtime.plan.trace.views import allocate
+from npuc.runtime.plan.waves.patterns import descriptor_dimensions, words
 from npuc.runtime.storage.arena import Arena
 from npuc.runtime.storage.memory import elements
 from npuc.runtime.stream.commands import Dimension

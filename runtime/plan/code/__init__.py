@@ -1,0 +1,1 @@
+"""Writes a routine as instructions for the cores' sequencer."""

@@ -1,0 +1,196 @@
+"""A quick estimate of a tiling's cycles, to rank thousands of them. It is not the timing model."""
+
+import math
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from npuc.dialect.formats import TILE
+from npuc.dialect.isa import BLOCK, GROUP, LANES
+from npuc.dialect.routine import NO_LOOP, Node
+from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING, WORK_BYTES
+from npuc.dialect.target import CORE_ROWS, WORD
+from npuc.runtime.plan.code.packing import gemv_of, stays_packed
+from npuc.runtime.plan.tiles.nest import Nest
+from npuc.runtime.plan.tiles.phases import phases_of
+from npuc.runtime.plan.tiles.tiling import Tiling
+from npuc.runtime.plan.trace.views import ceil_div, round_up
+from npuc.runtime.plan.waves.inputs import BURST_BYTES
+
+CALL_CYCLES = 40  # For the sequencer to decode and start one instruction.
+STREAM_BYTES = {"npu1": 4, "npu2": 8}  # A cycle, on one stream.
+DDR_BYTES = {"npu1": 16, "npu2": 32}  # A cycle, for the whole array.
+WAVE_CYCLES, COLUMN_CYCLES = 6000, 3500  # For the firmware to set up a wave, and each column of it.
+OVERLAP = 0.25  # Resources work side by side, but not perfectly: the others count this much.
+
+# Cycles for one block of a product, and for one vector of the dearer elementwise functions.
+BLOCK_CYCLES = {"npu1": {"bf16": 4, "i8": 2.5}, "npu2": {"bf16": 21, "i8": 1.3, "bfp16": 2}}
+GEMV_CYCLES = {"npu1": 16, "npu2": 10}  # For 32 packed weights and one row.
+VECTOR_CYCLES = {"add": 2, "sub": 2, "copy": 1, "where": 3, "mul": 20, "peak": 3, "mask": 3}
+OTHER_VECTOR_CYCLES, UNPACK_CYCLES, TRANSCENDENTAL_CYCLES = 6, 8, 100
+TRANSCENDENTALS = (
+    "exp",
+    "log",
+    "sin",
+    "cos",
+    "tanh",
+    "sqrt",
+    "rsqrt",
+    "rec",
+    "sig",
+    "gelu",
+    "div",
+    "pow",
+)
+
+
+class Estimate(NamedTuple):
+    cycles: float
+    cores: int
+
+
+def estimate(tiling: Tiling) -> Estimate:
+    nest, target = tiling.nest, tiling.target
+    counts = [
+        ceil_div(extent, tile) for extent, tile in zip(nest.extents, tiling.tiles, strict=True)
+    ]
+    rounds = math.prod(tiling.rounds(loop) for loop in nest.parallel)
+    rows = min(counts[tiling.down], CORE_ROWS)
+    shared = CORE_ROWS if tiling.across == tiling.down else 1
+    columns = min(ceil_div(counts[tiling.across], shared), target.columns)
+    sequential = nest.routine.sequential
+    steps = 1.0 if sequential == NO_LOOP else counts[sequential] * _band_share(tiling)
+    passes = _passes(tiling)
+
+    streams = dict.fromkeys((ROW_RING, COLUMN_RING, RESULT_RING), 0.0)
+    shapes: set[tuple[object, bool]] = set()
+    ddr = 0.0
+    for index, node in enumerate(nest.routine.transfers):
+        ring, varies = tiling.ring(index), node in nest.routine.varying
+        repeats = passes if varies and node.op == "load" else 1
+        streams[ring] += (
+            _slots(tiling, index) * ring.slot_bytes * (steps * repeats if varies else 1)
+        )
+        shapes.add((ring, varies))
+        ddr += _traffic(tiling, index, counts) * repeats * (_band_share(tiling) if varies else 1)
+    simple = (
+        len(shapes) == len({ring for ring, _ in shapes}) and not tiling.steps[1] and passes == 1
+    )
+    waves = rounds * (
+        steps / 256 + 1 / 64 if simple and not nest.routine.bands else 1 + steps / 128
+    )
+
+    busy = max(_core_cycles(tiling, steps), max(streams.values()) / STREAM_BYTES[target.name])
+    issue = max(waves, 1) * (WAVE_CYCLES + COLUMN_CYCLES * columns)
+    times = (rounds * busy, ddr / DDR_BYTES[target.name], issue)
+    return Estimate(max(times) + OVERLAP * (sum(times) - max(times)), rows * columns)
+
+
+def _slots(tiling: Tiling, index: int) -> int:
+    """How many slots an operand's tile takes."""
+    if tiling.most_strips(index) == 1:
+        return 1
+    layout, element = tiling.nest.layouts[index], tiling.nest.routine.transfers[index].dtype.size
+    size = math.prod(tiling.tiles[loop] for loop in layout[:2] if loop != NO_LOOP) * element
+    return ceil_div(size, tiling.ring(index).slot_bytes)
+
+
+def _passes(tiling: Tiling) -> int:
+    """How often the operands of the sequential loop are read."""
+    nest = tiling.nest
+    phases, kept = phases_of(nest.routine, True)
+    size = sum(
+        math.prod(
+            nest.extents[a] if a == nest.routine.sequential else tiling.tiles[a]
+            for a in nest.frame(node)
+        )
+        for node in kept
+    )
+    return sum(phase.looped for phase in phases) if size * WORD > 0.75 * WORK_BYTES else 1
+
+
+def _band_share(tiling: Tiling) -> float:
+    """A band over a parallel loop halves the work, less what each round's edge takes back."""
+    nest = tiling.nest
+    reach = [
+        tiling.tiles[loop] * tiling.spread(loop) / nest.extents[loop]
+        for band in nest.routine.bands
+        for loop in nest.parallel
+        if loop < len(band.loops) and band.loops[loop]
+    ]
+    return min(1.0, (1 + max(reach)) / 2) if reach else 1.0
+
+
+def _traffic(tiling: Tiling, index: int, counts: list[int]) -> float:
+    """An operand's bytes across DDR, counted more where its runs are short."""
+    nest, ring = tiling.nest, tiling.ring(index)
+    node, strides, layout = nest.routine.transfers[index], nest.strides[index], nest.layouts[index]
+    element = node.dtype.size if layout.dense else WORD
+    size = element / layout.granule
+    for loop, extent in enumerate(nest.extents):
+        if strides[loop]:
+            size *= extent
+        elif loop in nest.parallel:
+            fetches = counts[loop]
+            if ring is ROW_RING and loop == tiling.across:
+                fetches = tiling.rounds(loop) * (
+                    min(fetches, CORE_ROWS) if loop == tiling.down else 1
+                )
+            elif ring is COLUMN_RING and loop == tiling.down:
+                fetches = ceil_div(fetches, CORE_ROWS)
+            size *= fetches
+    if layout.run == NO_LOOP or layout.rows == NO_LOOP or counts[layout.run] == 1:
+        return size
+    run = tiling.tiles[layout.run] * element
+    run *= 4 if layout.run in (nest.routine.sequential, tiling.down) else 1
+    return size * math.sqrt(max(1.0, BURST_BYTES / run))
+
+
+def _core_cycles(tiling: Tiling, steps: float) -> float:
+    tiles, name = tiling.tiles, tiling.target.name
+    total = 0.0
+    for (rows, columns, looped), (calls, cycles) in _vector_work(tiling.nest).items():
+        vectors = (1 if rows == NO_LOOP else tiles[rows]) * (
+            1 if columns == NO_LOOP else ceil_div(tiles[columns], LANES)
+        )
+        total += (calls * CALL_CYCLES + vectors * cycles) * (steps if looped else 1)
+    for node in tiling.nest.routine.of_kind("contract"):
+        rows, columns = tiling.nest.frame(node)
+        (depth,) = set(tiling.nest.frame(node.operands[0])) - {rows}
+        if gemv_of(tiling.nest, node):
+            vectors = tiles[rows] * ceil_div(tiles[columns], TILE) * tiles[depth]
+            total += (vectors * GEMV_CYCLES[name] + CALL_CYCLES) * len(node.terms) * steps
+            continue
+        blocks = ceil_div(tiles[rows], BLOCK) * round_up(tiles[columns], GROUP) // BLOCK
+        blocks *= ceil_div(tiles[depth], BLOCK) + 1  # One more for the accumulator's round trip.
+        kind = node.functions[0].partition(".")[2]
+        total += (blocks * BLOCK_CYCLES[name][kind] + CALL_CYCLES) * len(node.terms) * steps
+    return total
+
+
+@lru_cache(maxsize=256)
+def _vector_work(nest: Nest) -> dict[tuple[int, int, bool], tuple[int, int]]:
+    """Calls, and cycles a vector, for each shape of tile in and outside the sequential loop."""
+    calls: Counter[tuple[int, int, bool]] = Counter()
+    cycles: Counter[tuple[int, int, bool]] = Counter()
+    for node in nest.routine.nodes:
+        shaped = node.operands[0] if node.op == "reduce" else node
+        rows, columns = (
+            loop if spans else NO_LOOP
+            for loop, spans in zip(nest.frame(shaped), nest.spans[shaped], strict=True)
+        )
+        key = (rows, columns, shaped in nest.routine.varying)
+        calls[key] += 3 if node.op in ("load", "store") else 1
+        cycles[key] += 0 if node.tiled_loops and stays_packed(nest, node) else _vector_cycles(node)
+    return {key: (calls[key], cycles[key]) for key in calls}
+
+
+def _vector_cycles(node: Node) -> int:
+    if node.tiled_loops:
+        return UNPACK_CYCLES
+    if node.op not in ("map", "reduce"):
+        return 1 if node.side else 2 if node.functions else LANES
+    name = node.functions[0].partition(".")[2]
+    if name.startswith(TRANSCENDENTALS):
+        return TRANSCENDENTAL_CYCLES
+    return VECTOR_CYCLES.get(name.partition("_")[0], OTHER_VECTOR_CYCLES)

@@ -1,0 +1,1 @@
+"""A launch's loops, and one choice of tiles for them."""

@@ -1,0 +1,1 @@
+"""From a stream program and one call's integers to launches."""

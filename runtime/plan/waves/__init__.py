@@ -1,0 +1,1 @@
+"""Cuts a launch into waves, and describes their transfers."""

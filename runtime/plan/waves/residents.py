@@ -1,0 +1,55 @@
+"""Which operand stays in the memtiles from round to round, and so is not read from DDR again.
+
+The row stream's operand stays whole if it fits. A large product keeps the last tiles of its column
+stream's operand instead: a core's accumulator limits its tile, and so such a product waits for DDR.
+"""
+
+from typing import NamedTuple
+
+from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING
+from npuc.dialect.target import CORE_ROWS, MAX_ITERATIONS
+from npuc.runtime.plan.code.segments import Segment
+from npuc.runtime.plan.tiles.tiling import Tiling
+from npuc.runtime.plan.waves.resources import Middle
+from npuc.runtime.plan.waves.transfers import Use, use_of
+
+WHOLE_BYTES = 132 * 1024
+TAIL_TILES = 14  # What the rings of two waves leave room for.
+# So many tiles go before a tail. That is more than the rings hold, so a new tail arrives only when
+# the wave before has sent the old one.
+HEAD_TILES = 18
+
+
+class Resident(NamedTuple):
+    """So many slots of a transfer, from `use` to the end of its whole steps."""
+
+    use: Use
+    slots: int
+    middle: Middle
+
+
+def resident_of(tiling: Tiling, segment: Segment) -> Resident | None:
+    if not segment.size or segment.count == 1 or tiling.nest.routine.bands:
+        return None
+    on_row, on_column = (
+        [index for index in segment.transfers if tiling.ring(index) is ring]
+        for ring in (ROW_RING, COLUMN_RING)
+    )
+    if len(on_row) != 1:
+        return None
+    if tiling.images[on_row[0]].strips == 1:
+        index, slots = on_row[0], tiling.slots(on_row[0])
+        fits = 1 < slots <= min(MAX_ITERATIONS, WHOLE_BYTES // tiling.images[index].size)
+    elif len(on_column) == 1:
+        index, slots = on_column[0], TAIL_TILES
+        fits = segment.count >= HEAD_TILES + slots and tiling.share(index) == "whole"
+    else:
+        return None
+    if not fits or not tiling.loops_reusing(index):
+        return None
+    first = segment.count - slots * tiling.turns(index)
+    image = tiling.images[index]
+    size = (slots - 1) * image.size + image.ring.slot_bytes  # The last is sent as a whole slot too.
+    results = CORE_ROWS * tiling.images[-1].strips * RESULT_RING.slot_bytes
+    middle = Middle(size, results if image.ring is COLUMN_RING else 0)
+    return Resident(use_of(tiling, segment, index, first), slots, middle)
