@@ -7,14 +7,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from npuc.compiler import limits
+from npuc.compiler.command_line import Parser, exit_status
 from npuc.compiler.expectations import check_expectations
-from npuc.compiler.frontend.text import read_text
 from npuc.compiler.ir_text import parse_ir
 from npuc.compiler.source_file import SourceFile
 from npuc.dialect.context import diagnostics_as_errors, print_module
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import DEFAULT_TARGET, PRECISIONS, TARGETS
+from npuc.dialect.text_files import decode_text, read_text
 from npuc.passes.base import Pass, Upstream, set_options
 from npuc.passes.pipeline import PIPELINE, run_passes
 
@@ -24,7 +26,7 @@ _DECLARATION = re.compile(r"^(?:kernel|dim)\s", re.MULTILINE)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="npu-opt",
         description="Run passes on a kernel or on IR, and print the result.",
         allow_abbrev=False,
@@ -68,15 +70,9 @@ def parse_pipeline(text: str) -> list[Pass]:
 
 
 def _read(file: str) -> str:
-    if file.lower().endswith(".npu"):
-        return read_text(file)
-    try:
-        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except OSError as error:
-        raise NpuError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise NpuError(f"{file} is not UTF-8 text: see byte {error.start}") from None
+    if file == "-":
+        return decode_text(sys.stdin.buffer.read(), "<stdin>")
+    return read_text(file, limits.MAX_SOURCE_BYTES if file.lower().endswith(".npu") else None)
 
 
 def _split(text: str) -> list[str]:
@@ -147,9 +143,4 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    try:
-        _run(_parser().parse_args(arguments))
-    except NpuError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    return 0
+    return exit_status(lambda: _run(_parser().parse_args(arguments)))

@@ -5,6 +5,7 @@ import inspect
 import os
 from dataclasses import dataclass, replace
 
+from npuc.compiler import limits
 from npuc.compiler.elaborate.elaborator import Elaborator
 from npuc.compiler.elaborate.environment import Environment, Function
 from npuc.compiler.elaborate.operators import RUN_TIME
@@ -18,6 +19,7 @@ from npuc.dialect.dtypes import DType, bool_
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.mlir import ir
 from npuc.dialect.structures import leaves
+from npuc.dialect.text_files import read_text
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class SourceFile:
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> "SourceFile":
-        return SourceFile.parse(frontend.read_text(path), os.fspath(path))
+        return SourceFile.parse(read_text(path, limits.MAX_SOURCE_BYTES), os.fspath(path))
 
     @staticmethod
     def parse(text: str, file: str) -> "SourceFile":

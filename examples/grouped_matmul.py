@@ -10,6 +10,7 @@ type is a flag. `shapes.txt` has the lines `D=`, `I=`, `E=` and `TOTAL=`.
 """
 
 import argparse
+import codecs
 import math
 import re
 import sys
@@ -84,12 +85,24 @@ def read_array(path, shape, dtype):
     return bits.view(dtype).reshape(shape)
 
 
+def read_sizes(path):
+    data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = re.sub(r"#[^\r\n]*", "", data.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
+    found = re.findall(
+        r"(?a)(\w+)[ \t]*=[ \t]*(\d{1,9})(?=[ \t]*(?:[\r\n]|$)|[ \t]+\w+[ \t]*=)", text
+    )
+    for name in SIZES:
+        values = sorted({int(value) for key, value in found if key == name})
+        if not values:
+            raise npu.NpuError(f"{path} has no line {name}=<number>")
+        if values[1:]:
+            raise npu.NpuError(f"{path} gives {name} as both {values[0]} and {values[1]}")
+        yield values[0]
+
+
 def read_case(folder, list_type):
-    text = (folder / "shapes.txt").read_text(errors="replace")
-    found = dict(re.findall(r"(?ma)^\s*(\w+)\s*=\s*(\d{1,9})\s*$", text))
-    if missing := [name for name in SIZES if name not in found]:
-        raise npu.NpuError(f"{folder / 'shapes.txt'} has no line {missing[0]}=<number>")
-    depth, width, experts, rows = (int(found[name]) for name in SIZES)
+    depth, width, experts, rows = read_sizes(folder / "shapes.txt")
     pairs = math.ceil((folder / "group_list.bin").stat().st_size / 16)
     return Case(
         read_array(folder / "x.bin", [rows, depth], npu.bf16),

@@ -1,11 +1,10 @@
-"""Reads and parses `.npu` text."""
+"""Parses `.npu` text."""
 
 import ast
-import codecs
 import functools
 import linecache
-import os
 import threading
+import unicodedata
 from collections.abc import Iterator
 from importlib import resources
 
@@ -28,26 +27,10 @@ _TERMINALS = {
 }
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
-    """A source file's text. It is UTF-8, or UTF-16 if it starts with that byte-order mark."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(limits.MAX_SOURCE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise NpuError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    _check_size(len(data), os.fspath(path))
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if is_wide else "utf-8")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise NpuError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
-
-
 def parse(text: str, file: str) -> list[Declaration]:
     """The declarations of a file. Errors from now on can show its lines."""
-    _check_size(len(text), file)
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if len(text) > limits.MAX_SOURCE_BYTES:
+        raise NpuError(f"{file} is larger than the limit of {limits.MAX_SOURCE_BYTES} bytes")
     lines = [f"{line}\n" for line in text.split("\n")]
     linecache.cache[file] = (len(text), None, lines, file)
     with _PARSE_LOCK:
@@ -55,8 +38,7 @@ def parse(text: str, file: str) -> list[Declaration]:
         try:
             tree = parser.parse(text + "\n")
         except UnexpectedCharacters as error:
-            quote = error.char in "'\""
-            message = "the string has no end" if quote else f"unexpected character {error.char!r}"
+            message = _unexpected(error.char)
             raise NpuError(message, SourceLocation(file, error.line, error.column)) from None
         except UnexpectedToken as error:
             message, token = _explain(error, parser, blocks, lines)
@@ -109,6 +91,14 @@ def _parser() -> tuple[Lark, _Blocks]:
     return Lark(grammar, parser="lalr", postlex=blocks, propagate_positions=True), blocks
 
 
+def _unexpected(character: str) -> str:
+    """Text that was pasted from a page may hold characters that only their name gives away."""
+    if character in "'\"":
+        return "the string has no end"
+    name = "" if character.isascii() else unicodedata.name(character, "")
+    return f"unexpected character {character!r}" + f", a {name}" * bool(name)
+
+
 def _explain(
     error: UnexpectedToken, parser: Lark, blocks: _Blocks, lines: list[str]
 ) -> tuple[str, tuple[int, int]]:
@@ -142,11 +132,6 @@ def _explain(
         )
     found = f"`{token[:40]}`" if token.type == "NAME" else _TERMINALS.get(token.type)
     return f"syntax error: expected {expected}, but found {found or f'`{token[:40]}`'}", place
-
-
-def _check_size(size: int, file: str) -> None:
-    if size > limits.MAX_SOURCE_BYTES:
-        raise NpuError(f"{file} is larger than the limit of {limits.MAX_SOURCE_BYTES} bytes")
 
 
 def _check_tree(root: ast.AST, file: str) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from npuc.commands import timing_options
-from npuc.commands.tensor_files import check_writable, read_tensor, write_tensor
+from npuc.commands.tensor_files import check_writable, read_bytes, read_tensor, write_tensor
 from npuc.dialect.dtypes import Array, bf16
 from npuc.dialect.errors import NpuError
 from npuc.runtime.execution.simulation import Simulation
@@ -114,7 +114,7 @@ def _read(simulation: Simulation, position: int, source: str) -> Array | int:
             ) from None
     element = numpy_type(type_) if type_ else np.dtype(np.uint8)
     if source.lower().endswith(".bin"):
-        raw = np.fromfile(source, np.uint8)
+        raw = read_bytes(Path(source))
         values = raw.view(element) if raw.size % element.itemsize == 0 else raw
     else:
         values = read_tensor(

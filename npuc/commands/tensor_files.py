@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+import sys
 import tokenize
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +12,18 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from npuc.dialect.arguments import describe_tensor
 from npuc.dialect.dtypes import Array, DType, bf16
 from npuc.dialect.errors import NpuError
 
 SUFFIXES = (".npy", ".safetensors", ".bin")
-_NPY_MAGIC = b"\x93NUMPY"
+_HEAD_BYTES = 256  # Enough to hold a .npy header's type.
+# How the files begin that must not be taken for raw data.
+_CONTAINERS = {
+    rb"\x93NUMPY": "a .npy file",
+    rb'(?s).{4}\0{4}\{"': "a .safetensors file",
+    rb"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write,",
+}
 
 
 def read_tensor(
@@ -27,7 +36,7 @@ def read_tensor(
     be None. The result is not checked against them.
     """
     file, separator, key = source.rpartition(".safetensors:")
-    path = Path(f"{file}.safetensors" if separator else source)
+    path = Path(os.path.expanduser(f"{file}.safetensors" if separator else source))
     suffix = _suffix(path)
     try:
         if not path.is_file():
@@ -37,8 +46,25 @@ def read_tensor(
         if suffix == ".bin":
             return _read_raw(path, dtype, shape)
         return _read_safetensors(path, key if separator else None, name)
-    except (NpuError, OSError, safetensors.SafetensorError) as error:
-        raise NpuError(f"cannot read {name} from {path}: {error}") from None
+    except safetensors.SafetensorError as error:
+        reason = f"it is not a whole safetensors file ({error})"
+    except (NpuError, OSError) as error:
+        reason = str(error)
+    raise NpuError(f"cannot read {name} from {path}: {reason}")
+
+
+def read_bytes(path: Path) -> Array:
+    """All of a raw file."""
+    head = _head(path)
+    for start, kind in _CONTAINERS.items():
+        if re.match(start, head):
+            raise NpuError(f"{path.name} is {kind} under another name, and not raw data")
+    return np.fromfile(path, np.uint8)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(_HEAD_BYTES)
 
 
 def _suffix(path: Path) -> str:
@@ -56,6 +82,8 @@ def _read_npy(path: Path, dtype: DType | None) -> Array:
     array = np.array(array, array.dtype.newbyteorder("="), order="C")
     # NumPy has no name for bf16: ml_dtypes saves it as 2 opaque bytes, and others as its bits.
     opaque = array.dtype == np.dtype("V2") and dtype in (None, bf16)
+    if opaque and b"'>V2'" in _head(path):  # NumPy drops the byte order of an opaque type.
+        array = array.view(">u2").astype("=u2")
     is_bits = array.dtype in (np.uint16, np.int16) and dtype == bf16
     return array.view(bf16.numpy) if opaque or is_bits else array
 
@@ -63,10 +91,8 @@ def _read_npy(path: Path, dtype: DType | None) -> Array:
 def _read_raw(path: Path, dtype: DType | None, shape: Sequence[int | None] | None) -> Array:
     if dtype is None or shape is None:
         raise NpuError("a raw file needs an argument whose type and rank are annotated")
-    with path.open("rb") as stream:
-        if stream.read(len(_NPY_MAGIC)) == _NPY_MAGIC:
-            raise NpuError("it is a .npy file under another name")
-    size, unknown = path.stat().st_size, list(shape).count(None)
+    data = read_bytes(path)
+    size, unknown = data.size, list(shape).count(None)
     if unknown > 1:
         raise NpuError("a raw file has no shape: give all its dims but one with --dim")
     unit = math.prod(n for n in shape if n is not None) * dtype.size
@@ -76,7 +102,9 @@ def _read_raw(path: Path, dtype: DType | None, shape: Sequence[int | None] | Non
             f"it has {size} bytes, but {dtype}[{text}] takes {'a multiple of ' * unknown}{unit}"
         )
     sizes = [size // max(unit, 1) if n is None else n for n in shape]
-    words = np.fromfile(path, f"<u{dtype.size}").astype(f"=u{dtype.size}").reshape(sizes)
+    words = data.view(f"<u{dtype.size}").astype(f"=u{dtype.size}").reshape(sizes)
+    if unknown:  # A file of another width would fit just as well.
+        print(f"note: {path} is read as {describe_tensor(dtype, words.shape)}", file=sys.stderr)
     return words != 0 if dtype.kind == "bool" else words.view(dtype.numpy)
 
 

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Mapping
 from functools import cache, partial
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.target import SHIM_ROW
+from npuc.dialect.text_files import read_text
 from npuc.runtime.cache import DiskCodeCache
 from npuc.runtime.devices.simulated import record_dispatch
 from npuc.runtime.profiling.modelling import Given
@@ -50,7 +50,7 @@ class Simulation:
         sequence: str | None = None,
         kernel_cycles: Mapping[str, int] | None = None,
     ) -> None:
-        self.text = design if isinstance(design, str) else _read_text(Path(design))
+        self.text = design if isinstance(design, str) else read_text(design)
         self._strict = strict
         self._array = array.Array(seed, DiskCodeCache(), kernels, strict)
         try:
@@ -170,13 +170,6 @@ class Simulation:
                 "these instructions write into the tiles of a design with object FIFOs; leave them "
                 "out, or give the design as aiecc lowered it (input_with_addresses.mlir)"
             )
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8")
-    except (OSError, UnicodeDecodeError) as error:
-        raise NpuError(f"cannot read the design {path}: {error}") from None
 
 
 def _upload(values: Array) -> HostBuffer:

@@ -28,6 +28,7 @@ FILES: dict[str, Callable[[str], object]] = {
     "bits.npy": lambda path: np.save(path, BITS),
     "big_endian_bits.npy": lambda path: np.save(path, BITS.astype(">u2")),
     "big_endian.npy": lambda path: np.save(path, np.asfortranarray(X.astype(">f4"))),
+    "big_endian_opaque.npy": lambda path: np.save(path, X.astype(X.dtype.newbyteorder(">"))),
     "raw.bin": lambda path: BITS.astype("<u2").tofile(path),
     "one.safetensors": lambda path: safetensors.numpy.save_file({"weight": X}, path),
     "named.safetensors": lambda path: safetensors.numpy.save_file({"a": -X, "x": X}, path),
@@ -50,6 +51,12 @@ def test_each_kind_of_file_gives_the_same_result(file: str) -> None:
     FILES[file](file)
     assert npuc(f"run k.npu --kernel copy --input x={file} --output out=out.bin") == 0
     assert Path("out.bin").read_bytes() == BITS.astype("<u2").tobytes()
+
+
+def test_the_shape_that_a_raw_file_is_given_is_shown(capsys: pytest.CaptureFixture[str]) -> None:
+    X.astype("<f4").tofile("wide.bin")
+    assert npuc("compile k.npu --kernel copy --input x=wide.bin -o built") == 0
+    assert "wide.bin is read as bf16[10, 6]" in capsys.readouterr().err
 
 
 def test_a_checked_run(capsys: pytest.CaptureFixture[str]) -> None:
@@ -109,7 +116,9 @@ def test_compile_writes_a_stream_for_the_sizes(target: str) -> None:
         ("--input x=narrow.npy", "expected bf16[B, 6]"),
         ("--input x=odd.bin", "has 13 bytes"),
         ("--input x=renamed.bin", ".npy file under another name"),
-        ("--input x=odd.safetensors", "cannot read x"),
+        ("--input x=two.bin", ".safetensors file under another name"),
+        ("--input x=zipped.bin", "a zip archive"),
+        ("--input x=odd.safetensors", "not a whole safetensors file"),
         ("--input x=two.safetensors", "no tensor 'x'"),
         ("--dim B=1 --output second.npy", "no more outputs"),
         ("--dim B=1 --output result=absent/out.npy", "no folder absent"),
@@ -125,6 +134,9 @@ def test_bad_input(flags: str, message: str, capsys: pytest.CaptureFixture[str])
     np.save("integers.npy", np.zeros((5, 6), np.int32))
     np.save("narrow.npy", X[:, :5])
     safetensors.numpy.save_file({"a": X, "b": X}, "two.safetensors")
+    Path("two.bin").write_bytes(Path("two.safetensors").read_bytes())
+    with open("zipped.bin", "wb") as archive:
+        np.savez(archive, X)
     assert npuc(f"run k.npu --kernel scale --output out.npy {flags}") == 1
     output = capsys.readouterr()
     assert message in output.err

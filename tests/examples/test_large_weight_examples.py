@@ -28,6 +28,8 @@ def test_a_grouped_case_round_trips(list_type, target, tmp_path, capsys):
         ("group_list.bin", lambda data: data[:-8], r"group_list\.bin is truncated"),
         ("group_list.bin", lambda data: b"\xff" * 8 + data[8:], "negative count -1"),
         ("shapes.txt", lambda data: data[:-9], "has no line TOTAL="),
+        ("shapes.txt", lambda data: data + b"D=32", "gives D as both 32 and 64"),
+        ("shapes.txt", lambda data: data.replace(b"64", b"6 400"), "has no line D="),
         ("y_ref.bin", lambda data: data[:-2] + b"\x00\x47", r"differs from y_ref at \[15, 31\]"),
         ("w_hf_EID.bin", lambda data: data[::-1], "with EID weights"),
     ],
@@ -37,6 +39,14 @@ def test_a_damaged_grouped_case_is_named(name, damage, message, tmp_path):
     (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
     with pytest.raises(SystemExit, match=message):
         grouped_matmul.main(["--check", str(tmp_path)])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\r\n", "\r", " ", "\t# größe, not D=1\n\n"])
+def test_shapes_as_people_save_them(encoding, end, tmp_path):
+    path = tmp_path / "shapes.txt"
+    path.write_bytes(end.join(["D=64", "TOTAL = 16", "I=32", "E=8"]).encode(encoding))
+    assert list(grouped_matmul.read_sizes(path)) == [64, 32, 8, 16]
 
 
 def test_an_odd_vocabulary_on_the_large_meshes(capsys):
