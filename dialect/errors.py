@@ -34,8 +34,16 @@ class NpuError(Exception):
             message = f"{location}: {message}\n{location.excerpt()}".rstrip()
         super().__init__(message)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets an error leave a worker process, whatever its subclass's constructor takes."""
+        return _restored, (type(self), self.args), vars(self)
+
     def at(self, location: SourceLocation | None) -> "NpuError":
         """This error, now pointing at `location` if there is one."""
         if location is not None:
             NpuError.__init__(self, self.message, location)
         return self
+
+
+def _restored(kind: type[NpuError], args: tuple[object, ...]) -> NpuError:
+    return kind.__new__(kind, *args)

@@ -18,7 +18,14 @@ from npuc.runtime.plan.trace.tracer import Tracer
 from npuc.runtime.plan.trace.views import Storage, View, allocate
 from npuc.runtime.profiling.modelling import given_by
 from npuc.runtime.profiling.profile import calls_run, open_profiles, record_stream
-from npuc.runtime.storage.memory import elements, first_unwritten, memory_of, packed, read_view
+from npuc.runtime.storage.memory import (
+    check_fits,
+    elements,
+    first_unwritten,
+    memory_of,
+    packed,
+    read_view,
+)
 from npuc.runtime.storage.tensor import DeviceTensor
 
 Argument = Array | DeviceTensor | int
@@ -190,6 +197,8 @@ class FirstCall(Call):
 
     def _flush(self, live: set[Storage], run: bool) -> None:
         jobs = self._tracer.take_jobs()
+        for job in jobs:
+            _check_results_fit(job)
         written = {access.storage for job in jobs for access in job.launch.writes}
         copied = self.recording.copied.items()
         self.recording.written.update(i for i, view in copied if view.storage in written)
@@ -223,3 +232,12 @@ class FirstCall(Call):
         self._run(dispatches)
         for job in jobs:
             checking.check_job(self._program, job, self._read, early if job is jobs[0] else None)
+
+
+def _check_results_fit(job: Job) -> None:
+    """Scheduling takes time in proportion to a tensor's size, so this comes first."""
+    try:
+        for access in job.launch.writes:
+            check_fits(access.storage.root)
+    except NpuError as error:
+        raise error.at(job.location) from None

@@ -83,7 +83,11 @@ class Evaluator:
         self.values.update(zip(block.arguments, arguments, strict=True))
         with np.errstate(all="ignore"):
             for node in block.nodes:
-                result = self.apply(node, self._shape(node), [self.values[s] for s in node.inputs])
+                inputs = [self.values[slot] for slot in node.inputs]
+                try:
+                    result = self.apply(node, self._shape(node), inputs)
+                except MemoryError as error:
+                    raise node.error(f"the host has too little memory for this: {error}") from None
                 results = result if isinstance(result, tuple) else (result,)
                 self.values.update(zip(node.results, results, strict=True))
                 for slot in node.last_uses:

@@ -24,6 +24,15 @@ SMALLEST_SCRATCH = 2**20
 assert len(HEAP_BYTES) + 1 == MAX_HOST_BUFFERS
 
 
+def check_fits(storage: Storage) -> None:
+    """Refuses a tensor that no buffer can hold, before any time or memory is spent on it."""
+    if storage.size > MAX_BUFFER_BYTES:
+        raise NpuError(
+            f"a tensor of {storage.size} bytes needs more than the {MAX_BUFFER_BYTES} bytes that a "
+            "device buffer can have"
+        )
+
+
 class DeviceMemory:
     """Hold `lock` from a call's first copy to its last."""
 
@@ -65,17 +74,18 @@ class DeviceMemory:
 
     def place(self, storage: Storage) -> None:
         """Gives a storage a home until `release`."""
+        check_fits(storage)
         with self.lock:
             self._reclaim()
             for buffer, arena in self._heaps.items():
                 if (found := arena.take(storage.size)) is not None:
                     storage.buffer, storage.address = buffer, found
                     return
-            if len(self._heaps) == len(HEAP_BYTES) or storage.size > MAX_BUFFER_BYTES:
+            if len(self._heaps) == len(HEAP_BYTES):
                 held = sum(buffer.size for buffer in self._heaps)
                 raise NpuError(
                     f"no room on the device for a tensor of {storage.size} bytes: its heaps have "
-                    f"{held} bytes, and one tensor can have at most {MAX_BUFFER_BYTES}"
+                    f"{held} bytes, and no more can be opened"
                 )
             self._open_heap(storage.size)
             self.place(storage)
@@ -108,6 +118,7 @@ def memory_of(device: Device) -> DeviceMemory:
 def packed(array: Array, view: View) -> Array:
     """The bytes of a storage that holds just `view`, with this array in it."""
     storage = view.storage
+    check_fits(storage)
     if isinstance(view.dtype, BlockFormat):
         return packed(view.dtype.pack(array).view(np.int8), view.stored_bytes())
     if (

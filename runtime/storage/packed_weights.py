@@ -12,7 +12,7 @@ from npuc.dialect.formats import LAYOUT_VERSION
 from npuc.runtime.cache import DiskCache, Key, cache_folder
 from npuc.runtime.plan.trace.views import allocate
 from npuc.runtime.profiling.profile import record
-from npuc.runtime.storage.memory import packed
+from npuc.runtime.storage.memory import check_fits, packed
 
 MAX_CACHE_BYTES = 2**34
 _HASHED_AT_ONCE = 2**22  # Elements, so that a strided array is never copied whole.
@@ -32,6 +32,7 @@ def weight_cache(folder: str | os.PathLike[str] | bool) -> DiskCache | None:
 def pack_weights(values: Array, dtype: DType, cache: DiskCache | None) -> Array:
     """The key holds every byte of the values, so a changed weight never meets an old entry."""
     view = allocate(values.shape, dtype)
+    check_fits(view.storage)
 
     def pack() -> Array:
         data = packed(values, view)

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -74,8 +74,20 @@ class DeviceTensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
 
+    def __copy__(self) -> Self:
+        """As of a NumPy array, any copy has memory of its own."""
+        return self.from_bytes(self.stored_bytes(), self.shape, self.dtype, self._device)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise NpuError(f"a {self!r} cannot leave its process; pickle its .numpy()")
+
     def assign(self, array: Array) -> None:
         """Replaces the contents by those of an array with the same shape and type."""
+        if not isinstance(array, np.ndarray):
+            raise NpuError(f"assign takes a NumPy array, not {type(array).__name__}")
         if array.shape != self.shape or array.dtype != self.dtype.numpy:
             raise NpuError(f"cannot assign {array.dtype}{list(array.shape)} to {self!r}")
         self._write(packed(array, self._view))
