@@ -5,7 +5,7 @@ import operator
 import sys
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, NamedTuple, Optional
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Optional
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from npuc.dialect.dtypes import DTYPES, DType, f32, i32
 from npuc.dialect.errors import NpuError
 
 MAX_RANK = 8
+_BY_NAME = DTYPES | {dtype.numpy.name: dtype for dtype in DTYPES.values()}
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +25,15 @@ class Dim:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or self.name == UNNAMED:
             raise NpuError(f"a Dim needs a name, as in Dim('B'), not {self.name!r}")
+
+    def _no_arithmetic(self, other: object) -> NoReturn:
+        raise NpuError(
+            f"the Dim {self} takes no arithmetic; give the other size a Dim of its own, and assert "
+            "their relation in the kernel"
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _no_arithmetic
+    __floordiv__ = __truediv__ = _no_arithmetic
 
     def __repr__(self) -> str:
         return self.name
@@ -92,6 +102,9 @@ class TensorSpec:
 class _Tensor:
     """Annotates a tensor: `Tensor[[B, 576], bf16]`, or `Tensor[[B, ...]]` for any dtype."""
 
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise NpuError("Tensor only annotates, as Tensor[[dims], dtype]; pass kernels NumPy arrays")
+
     def __class_getitem__(cls, item: object) -> TensorSpec:
         if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], list | tuple):
             return TensorSpec.checked(*item)
@@ -141,8 +154,8 @@ def describe_tensor(dtype: object, shape: tuple[object, ...]) -> str:
 
 
 def as_dtype(value: object) -> DType:
-    """The DType that a user means by one of ours, NumPy's, torch's or Python's."""
-    dtype = find_dtype(value)
+    """The DType that a user means by one of ours, NumPy's, torch's or Python's, or by its name."""
+    dtype = _BY_NAME.get(value) if isinstance(value, str) else find_dtype(value)
     if dtype is None:
         name = getattr(value, "__name__", value)
         raise NpuError(f"{name!r} is not a dtype of the language, which has {', '.join(DTYPES)}")

@@ -27,7 +27,10 @@ else:
             api = importlib.import_module("npuc.api")
             if name in ("__all__", *api.__all__):
                 return globals().setdefault(name, getattr(api, name))
-        raise AttributeError(f"module 'npuc' has no attribute {name!r}")
+        from npuc.compiler.language.foreign_names import FOR_FUNCTIONS
+
+        hint = f"; use {FOR_FUNCTIONS[name]}" if name in FOR_FUNCTIONS else ""
+        raise AttributeError(f"module 'npuc' has no attribute {name!r}{hint}")
 
     def __dir__() -> list[str]:
         return [*__getattr__("__all__"), *_LIBRARIES]

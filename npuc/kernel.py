@@ -6,7 +6,7 @@ import re
 import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Optional, cast, overload
 
 from npuc.compiler.elaborate.environment import Captures, Function, Inlinable
@@ -21,10 +21,9 @@ from npuc.runtime.arguments.signature import Binding, Signature, by_parameter
 from npuc.runtime.devices import resolve
 from npuc.runtime.execution.executable import Executable
 from npuc.runtime.interpreter import interpret
-from npuc.runtime.options import Options, current_options, validate, with_target
+from npuc.runtime.options import OPTION_NAMES, Options, current_options, validate, with_target
 
 _MAX_SPECIALISATIONS = 256  # Of one kernel. The one made longest ago is dropped first.
-_OPTION_NAMES = frozenset(option.name for option in fields(Options))
 
 
 @dataclass(eq=False)
@@ -122,13 +121,17 @@ class Kernel(Inlinable):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else BoundKernel(self, instance)
 
+    def __reduce__(self) -> str:
+        """Like a function, a kernel is its own copy, and is pickled by its name."""
+        return getattr(self, "__qualname__", self.__name__)
+
     def __repr__(self) -> str:
         return f"<kernel {self.__name__} at {self.location.file}:{self.location.line}>"
 
     def _is_option(self, name: str) -> bool:
         declared = self.parameters.parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in declared.values())
-        return name not in declared and (name in _OPTION_NAMES or not takes_any)
+        return name not in declared and (name in OPTION_NAMES or not takes_any)
 
     def _options(self, overrides: Mapping[str, Any]) -> Options:
         """A kernel's own options win over an `npu.options` block, as the nearer ones."""

@@ -20,6 +20,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "prefetch": (False, True),
 }
 
+OPTION_NAMES = frozenset(_CHOICES)
 _active: ContextVar[Mapping[str, Any]] = ContextVar("npuc.options", default=MappingProxyType({}))
 
 

@@ -138,7 +138,7 @@ class Elaborator(Statements):
         value = getattr(owner, name, MISSING)
         if value is MISSING:
             shown = getattr(owner, "__name__", None) or describe(owner)
-            raise unknown_name(f"{shown} has no attribute", name, dir(owner))
+            raise unknown_name(f"{shown} has no attribute", name, dir(owner), shown == "npuc")
         if isinstance(stored, types.MemberDescriptorType) and self.captures.holds(owner):
             getter = functools.partial(getattr, owner, name, MISSING)
             return self.captures.read((id(owner), name, "slot"), getter)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from npuc.compiler.frontend import python_source
+from npuc.compiler.language.foreign_names import FOR_FUNCTIONS
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.structures import Opaque
 
@@ -177,6 +178,9 @@ class Inlinable(ABC):
         """The kernel's parameters, with their annotations evaluated."""
 
 
-def unknown_name(what: str, name: str, known: Iterable[str]) -> NpuError:
+def unknown_name(what: str, name: str, known: Iterable[str], of_language: bool = False) -> NpuError:
+    """`of_language` says that a function or a dtype of the language was looked for."""
+    if name in FOR_FUNCTIONS and of_language:
+        return NpuError(f"{what} {name!r}; use {FOR_FUNCTIONS[name]}")
     close = difflib.get_close_matches(name, [each for each in known if each[:1] != "_"], 1, 0.65)
     return NpuError(f"{what} {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))

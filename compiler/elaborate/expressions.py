@@ -186,7 +186,7 @@ class Expressions(ABC):
             raise NpuError(f"unknown name {name!r}; in Python it is npu.{name}")
         if not self.environment.is_python and name in ("npu", "np", "torch"):
             raise NpuError(f"unknown name {name!r}; a .npu file has the functions unqualified")
-        raise unknown_name("unknown name", name, self.environment.names())
+        raise unknown_name("unknown name", name, self.environment.names(), of_language=True)
 
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, Tensor):

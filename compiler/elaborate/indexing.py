@@ -39,6 +39,8 @@ def subscript(b: Builder, tensor: Tensor, key: object) -> Tensor:
 def assign(b: Builder, tensor: Tensor, key: object, value: object) -> None:
     """`tensor[key] = value`. A slice with a start and no stop fills as far as the value reaches."""
     items = _expand(tensor, key)
+    if any(isinstance(item, Tensor) and item.dtype.kind == "bool" for item in items):
+        raise NpuError("cannot assign through a mask; write x[...] = npu.where(mask, value, x)")
     if any(map(_is_gather, items)):
         raise NpuError("cannot assign through a list or tensor of indices; loop over them")
     target = _select(b, tensor, items)

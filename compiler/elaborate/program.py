@@ -1,7 +1,9 @@
 """Elaborates a kernel, for one set of compile-time values, into a module with one function."""
 
+import ast
 import inspect
 import types
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -78,7 +80,22 @@ def elaborate(
                 _share_reads(storage.buffer, read)
         _erase_unused(block)
     written = frozenset(s.argument for s in storages if s.written and s.argument is not None)
+    if returned is None and not written and b.tensor_count and _is_straight(function.node):
+        _warn_of_no_effect(function)
     return Program(module, results, written, in_place_pairs(b, b.accesses), elaborator.captures)
+
+
+def _is_straight(node: ast.AST) -> bool:
+    """Otherwise it may only be these compile-time values that leave the kernel nothing to do."""
+    return not any(isinstance(each, ast.If | ast.For | ast.While) for each in ast.walk(node))
+
+
+def _warn_of_no_effect(function: Function) -> None:
+    text = (
+        f"the kernel {function.name} returns nothing and writes into no argument; `out = ...` only "
+        "rebinds a name, where `out[...] = ...` writes"
+    )
+    warnings.warn_explicit(text, RuntimeWarning, function.location.file, function.location.line)
 
 
 def _declare(name: str, slots: list[TensorSlot | IndexSlot]) -> func.FuncOp:

@@ -9,6 +9,7 @@ from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.elaborate.integers import product
 from npuc.compiler.elaborate.tensor import Tensor, copy
 from npuc.compiler.language import elementwise, layout, reductions
+from npuc.compiler.language.foreign_names import FOR_METHODS
 from npuc.compiler.language.registry import Builtin
 from npuc.dialect.errors import NpuError
 
@@ -43,15 +44,6 @@ _METHODS = {
     )
 }
 
-_TORCH_NAMES = {
-    "to": ".astype",
-    "float": ".astype(npu.f32)",
-    "view": ".reshape",
-    "permute": ".transpose",
-    "unsqueeze": "an index of None",
-    "clone": ".copy",
-}
-
 
 def tensor_attribute(b: Builder, tensor: Tensor, name: str) -> object:
     if name in _ATTRIBUTES:
@@ -60,6 +52,6 @@ def tensor_attribute(b: Builder, tensor: Tensor, name: str) -> object:
         return partial(_METHODS[name], tensor)
     known = [*_ATTRIBUTES, *_METHODS]
     close = [f".{each}" for each in difflib.get_close_matches(name, known, 1, 0.7)]
-    instead = _TORCH_NAMES.get(name) or next(iter(close), None)
+    instead = FOR_METHODS.get(name) or next(iter(close), None)
     hint = f"use {instead}" if instead else f"it has {', '.join(known)}; the rest are functions"
     raise NpuError(f"a tensor has no attribute {name!r}; {hint}")

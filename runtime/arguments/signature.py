@@ -24,6 +24,7 @@ from npuc.runtime.arguments.patterns import (
     mismatch,
     show,
 )
+from npuc.runtime.options import OPTION_NAMES
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,9 @@ def by_parameter(
         bound = parameters.bind(*args, **kwargs)
     except TypeError as error:
         names = ", ".join(parameters.parameters)
-        raise NpuError(f"bad call of {kernel}({names}): {error}") from None
+        is_option = OPTION_NAMES.intersection(kwargs).difference(parameters.parameters)
+        hint = "; options go in `with npu.options(...)` or `@npu.jit(...)`" * bool(is_option)
+        raise NpuError(f"bad call of {kernel}({names}): {error}{hint}") from None
     bound.apply_defaults()
     return list(bound.arguments.values())
 

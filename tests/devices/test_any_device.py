@@ -1,5 +1,6 @@
 """What must hold on every device. `pytest --device xrt` runs these on a real NPU."""
 
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,9 @@ def product(x: Array, weight: Array) -> Array:
     return x.astype(np.float32) @ weight.astype(np.float32)
 
 
-def test_no_core_keeps_the_last_calls_sizes() -> None:
+def test_no_core_keeps_the_last_calls_sizes(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("npuc.lowering.build_identity", lambda: uuid.uuid4().hex)  # No disk hit.
+
     @npu.jit
     def fresh(x: npu.Tensor[[M, 40], npu.bf16], weight):
         return npu.matmul(x, weight, out_dtype=npu.f32)
@@ -41,8 +44,7 @@ def test_no_core_keeps_the_last_calls_sizes() -> None:
         for seed, rows in enumerate((256, 512, 256)):
             x, weight = (integers(n, 40, seed=seed + n, dtype=npu.bf16) for n in (rows, 40))
             np.testing.assert_array_equal(fresh(x, weight), product(x, weight))
-    assert counts.compilations <= 1  # The other device's test may have left it in the cache.
-    assert (counts.configurations, counts.dispatches) == (1, 3)
+    assert (counts.compilations, counts.configurations, counts.dispatches) == (1, 1, 3)
 
 
 def test_checking_works_with_a_resident_weight() -> None:

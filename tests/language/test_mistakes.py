@@ -19,6 +19,10 @@ AT_COMPILE_TIME = {
     "return ‸npu.sigmod(x)": "did you mean 'sigmoid'?",
     "return ‸np.exp(x)": "cannot take a run-time value; use npu.exp",
     "return ‸x.to(npu.f16)": "use .astype",
+    "return ‸npu.relu(x)": "use maximum(x, 0)",
+    "return x.astype(‸npu.float16)": "use f16",
+    "return ‸x.flatten()": "use .reshape(-1)",
+    "‸x[x > 0] = 0": "x[...] = npu.where(mask, value, x)",
     "return ‸x.shap": "use .shape",
     "return ‸npu.sum(x, dim=1)": "sum(x, axis=None, keepdims=False): it has no parameter 'dim'",
     "return ‸npu.sum(x, axis=2)": "axis 2 is out of range for a tensor with 2 axes",
@@ -152,3 +156,33 @@ def test_an_inlined_kernel_keeps_its_annotations() -> None:
         names["outer"].reference(ramp(2), ramp(3))
     with pytest.raises(npu.NpuError, match=r"argument a: expected f32\[B\], but got a tensor f16"):
         names["outer"].reference(ramp(2, dtype=np.float16), ramp(2))
+
+
+def test_a_kernel_that_only_rebinds_its_output_is_warned_of() -> None:
+    kernel = python_kernel("x, out", "out = x + 1")
+    with pytest.warns(RuntimeWarning, match=r"kernel returns nothing .* `out\[...\] = ...` writes"):
+        kernel.reference(ramp(2), ramp(2))
+
+
+def test_mistakes_around_a_kernel() -> None:
+    with pytest.raises(npu.NpuError, match="the Dim B takes no arithmetic"):
+        npu.Tensor[[2 * npu.Dim("B")], npu.f32]
+    with pytest.raises(npu.NpuError, match="Tensor only annotates"):
+        npu.Tensor([2], npu.f32)
+    with pytest.raises(AttributeError, match="no attribute 'bfloat16'; use bf16"):
+        _ = npu.bfloat16
+    with pytest.raises(npu.NpuError, match=r"'check'; options go in `with npu\.options"):
+        python_kernel("x", "return x")(ramp(2), check=True)
+
+
+@pytest.mark.parametrize("name", ["f16", "float16"])
+def test_a_dtype_may_be_given_by_name(name: str) -> None:
+    assert python_kernel("x", f"return x.astype({name!r})").reference(ramp(2)).dtype == np.float16
+
+
+def test_a_function_of_a_compile_time_number_is_a_number() -> None:
+    kernel = python_kernel("t", "return npu.sigmoid(-1000.0 * t), npu.rsqrt(4 * t)")
+    assert kernel.reference(1) == (0.0, 0.5)
+    for t in (0, -1):
+        with pytest.raises(npu.NpuError, match=rf"rsqrt\({4 * t}\) has no finite value"):
+            kernel.reference(t)
