@@ -65,7 +65,8 @@ def with_target(options: Options, target: str) -> Options:
 
 def current_options(**overrides: Any) -> Options:
     """The options in force: `overrides`, then the `options` blocks."""
-    return _options(**{**_active.get(), **validate(overrides)})
+    active = _active.get()
+    return _options(**{**active, **validate(overrides)} if overrides else active)
 
 
 @contextmanager

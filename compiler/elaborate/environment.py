@@ -60,7 +60,7 @@ class Captures:
             now = getter()
             if now is not value and not _same_constant(now, value):
                 return False
-        return all(
+        return not self._containers or all(
             len(now := _items(container)) == len(items) and all(map(_same_constant, now, items))
             for container, items in self._containers
         )

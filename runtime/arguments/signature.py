@@ -56,13 +56,11 @@ def by_parameter(
     kernel: str, parameters: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
     """The value of each parameter."""
-    declared = parameters.parameters.values()
-    if (
-        not kwargs
-        and len(args) == len(declared)
-        and all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in declared)
-    ):
-        return list(args)  # The usual call, for which `bind` is slow.
+    declared = parameters.parameters
+    if not kwargs and len(args) == len(declared):
+        last = next(reversed(declared.values()), None)  # Those of later kinds come later.
+        if last is None or last.kind <= last.POSITIONAL_OR_KEYWORD:
+            return list(args)  # The usual call, for which `bind` is slow.
     try:
         bound = parameters.bind(*args, **kwargs)
     except TypeError as error:
@@ -100,6 +98,8 @@ class Binding:
             if original is not None and original is not self.arguments[position]:
                 original[...] = self.arguments[position]
         tensors = [host_arrays.to_torch(each) for each in results] if self._torch else results
+        if isinstance(self.signature.results, ResultSlot):
+            return tensors[self.signature.results.position]
         return map_leaves(
             lambda leaf: tensors[leaf.position] if isinstance(leaf, ResultSlot) else leaf,
             self.signature.results,
@@ -132,6 +132,17 @@ class Binding:
         self.signature.frozen.remember(group, value, self.arguments[first:])
 
     def _bind_tensor(self, slot: TensorSlot, value: Any) -> None:
+        if (
+            type(value) is np.ndarray
+            and value.dtype is slot.dtype.numpy
+            and slot.dtype.kind != "block"
+        ):
+            # The usual argument, which needs no conversion.
+            if value.shape != slot.shape:
+                self._bind_sizes(slot, value)
+            self._arrays[len(self.arguments)] = value
+            self.arguments.append(value)
+            return
         if slot.dtype is i32 and (table := host_arrays.integer_table(value)) is not None:
             value = table
         if host_arrays.is_device_tensor(value):

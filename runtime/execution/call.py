@@ -51,6 +51,8 @@ class Recording:
 
     def adapt(self, program: Program, arguments: Sequence[Argument]) -> bool:
         """Patches the streams for these arguments' integers, if that is all it takes."""
+        if len(self.copied) == len(arguments):
+            return True
         given = zip(program.kernel.arguments, arguments, strict=True)
         changed = {s: v for s, v in given if isinstance(v, int) and v != self.integers[s]}
         if not changed:
@@ -90,12 +92,16 @@ class Call:
         if not calls_run():
             return [np.zeros(view.shape, view.dtype.numpy) for view in recording.results]
         results = [self._result(view) for view in recording.results]
+        if recording.written:
+            self._copy_back(recording)
+        return results
+
+    def _copy_back(self, recording: Recording) -> None:
         changed = {i: self._result(recording.copied[i]) for i in recording.written}
         for index, contents in changed.items():
             array = self._arguments[index]
             assert isinstance(array, np.ndarray)
             array[...] = contents
-        return results
 
     def _prepare(self, recording: Recording) -> None:
         """Makes room for all that is planned so far, and the first time copies the arguments in."""
@@ -134,10 +140,11 @@ class Call:
         return read_view(self._buffer(view), view)
 
     def _result(self, view: View) -> Array:
-        index = first_unwritten(self._buffer(view), view)
+        buffer = self._buffer(view)
+        index = first_unwritten(buffer, view)
         if index is not None:
             raise NpuError(f"unwritten memory reached a result, at its element {index}")
-        return self._read(view)
+        return read_view(buffer, view)
 
 
 class FirstCall(Call):

@@ -50,18 +50,16 @@ class Runner:
     def _recordings(
         self, arguments: Sequence[Argument], device: Device, prefetch: bool
     ) -> list[Recording]:
-        key = (
-            prefetch,
-            *(
-                argument.key_on(device)
-                if isinstance(argument, DeviceTensor)
-                else argument.shape
-                if isinstance(argument, np.ndarray)
-                else None
-                for argument in arguments
-            ),
-        )
-        plans = self._plans.setdefault(device, OrderedDict())
+        places = [
+            argument.shape
+            if isinstance(argument, np.ndarray)
+            else argument.key_on(device)
+            if isinstance(argument, DeviceTensor)
+            else None
+            for argument in arguments
+        ]
+        key = prefetch, *places
+        plans = self._plans.get(device) or self._plans.setdefault(device, OrderedDict())
         recordings = plans.setdefault(key, [])
         plans.move_to_end(key)
         if len(plans) > KEPT_SHAPES:

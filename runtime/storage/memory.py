@@ -109,10 +109,11 @@ _CREATING = threading.Lock()
 
 
 def memory_of(device: Device) -> DeviceMemory:
-    with _CREATING:
-        if device not in _MEMORIES:
-            _MEMORIES[device] = DeviceMemory(device)
+    try:
         return _MEMORIES[device]
+    except KeyError:
+        with _CREATING:
+            return _MEMORIES.setdefault(device, DeviceMemory(device))
 
 
 def packed(array: Array, view: View) -> Array:
@@ -126,7 +127,7 @@ def packed(array: Array, view: View) -> Array:
         and array.dtype == view.dtype.numpy
         and array.nbytes == storage.size
     ):
-        return array.reshape(-1).view(np.uint8)
+        return array.ravel().view(np.uint8)
     data = np.zeros(storage.size, np.uint8)
     elements(data, view, view.offset)[...] = array
     return data
@@ -146,7 +147,9 @@ def read_view(buffer: Buffer, view: View) -> Array:
     if isinstance(view.dtype, BlockFormat):
         return view.dtype.unpack(read_view(buffer, view.stored_bytes()).view(np.uint8), view.shape)
     data = buffer.read(view.storage.start + view.offset, view.span)
-    return np.require(elements(data, view), requirements=["C", "W"])
+    result = elements(data, view)
+    flags = result.flags
+    return result if flags.c_contiguous and flags.writeable else result.copy()
 
 
 def first_unwritten(buffer: Buffer, view: View) -> list[int] | None:
