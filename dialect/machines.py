@@ -8,6 +8,7 @@ AIE2P is taken to have the same latencies.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from npuc.dialect.errors import NpuError
@@ -143,6 +144,13 @@ def machine_named(machine: Machine | str) -> Machine:
     if not all(1e7 <= rate <= 1e13 for rate in rates) or not 0 <= machine.dispatch_seconds <= 1:
         raise NpuError(f"the clock, a bandwidth or the dispatch time of {machine.name} is absurd")
     return machine
+
+
+@cache
+def machine_like(architecture: str) -> Machine:
+    """The usual machine with this kind of core. A target with no profile is planned as for that."""
+    usual = (MACHINES[name] for name in DEFAULT_MACHINES.values())
+    return next(machine for machine in usual if machine.target.architecture == architecture)
 
 
 def machine_for(target: Target, machine: Machine | str | None = None) -> Machine:

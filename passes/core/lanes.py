@@ -14,7 +14,7 @@ from ml_dtypes import bfloat16
 
 from npuc.dialect.isa import LANES
 from npuc.dialect.mlir import arith, ir, vector
-from npuc.dialect.target import NPU1
+from npuc.dialect.target import AIE2
 from npuc.dialect.vector_unit import ELEMENTWISE_BF16, TRANSPOSE_MODES, UNZIP_MODES, ZIP_MODES
 from npuc.passes.core.emitter import Code, integer, vector_of
 
@@ -273,7 +273,7 @@ class Product:
         # mlir-aie lowers `vector.fma` to these same intrinsics, but not with a constant operand,
         # and on npu1 with several more instructions. There, lane i also gains the product of the
         # lanes i + 16, which is why `Bf16s` ends in zeros.
-        if self.code.target == NPU1:
+        if self.code.target.architecture == AIE2:
             name, accumulator = "bf.mac16.conf", total.view(LANES // 2, integer(64))
         else:
             name, accumulator = "I512.I512.ACC512.bf.mac.conf", total.f32

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from npuc.dialect.isa import BLOCK, LANES, PIECE_BYTES, WIDEST
 from npuc.dialect.mlir import ir, vector
-from npuc.dialect.target import NPU1
+from npuc.dialect.target import AIE2
 from npuc.dialect.vector_unit import PRODUCT_SHAPES, ProductShape
 from npuc.passes.core import block_floats
 from npuc.passes.core.emitter import Code, integer, vector_of
@@ -21,13 +21,14 @@ from npuc.passes.core.memory import Index
 
 def mma(variant: str, k: Index, width: int = 1, **parameters: Index) -> None:
     code = k.code
+    older = code.target.architecture == AIE2
     multiplier = (_BlockFloatMultiplier if variant == "bfp16" else _Multiplier)(variant, code)
     product = _Product(multiplier, **parameters)
     # On npu2, the loads and stores are dwarfed by exact products and by the long steps of i8.
-    if width < WIDEST or (code.target != NPU1 and variant != "bfp16"):
+    if width < WIDEST or not (older or variant == "bfp16"):
         product.add(k, pieces=min(width, 2))
         return
-    depths, pieces = ((2 * WIDEST, WIDEST), 1) if code.target == NPU1 else ((WIDEST,), 2)
+    depths, pieces = ((2 * WIDEST, WIDEST), 1) if older else ((WIDEST,), 2)
     for depth in depths:
         whole = k & -depth
         for first in whole.each(step=depth):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from npuc.dialect.formats import CODE_BIAS, TILE, BlockFormat
 from npuc.dialect.isa import BLOCK, LANES, VECTOR_BYTES
 from npuc.dialect.mlir import arith, ir, vector
-from npuc.dialect.target import NPU1, WORD
+from npuc.dialect.target import AIE2, WORD
 from npuc.dialect.vector_unit import ELEMENTWISE_BF16
 from npuc.passes.core.conversions import from_f16
 from npuc.passes.core.emitter import Code, integer, vector_of
@@ -161,7 +161,7 @@ def _scales(format_: BlockFormat, block: _Block) -> list[Floats]:
 
 def _zeros(code: Code) -> list[ir.Value]:
     """Totals for 32 rows, in as many accumulators as the target's multiplier needs."""
-    lanes = LANES if code.target == NPU1 else TILE
+    lanes = LANES if code.target.architecture == AIE2 else TILE
     return [code.constant(vector_of(lanes, ir.F32Type.get()), 0.0)] * (TILE // lanes)
 
 
@@ -175,7 +175,7 @@ def _halves(code: Code, totals: Sequence[ir.Value]) -> list[Floats]:
 def _add_products(totals: Sequence[ir.Value], first: _Factors, second: _Factors) -> list[ir.Value]:
     """npu2 adds one product to each of 32 totals at once, and npu1 two to each of 16."""
     code, bf16 = first[0].code, ir.BF16Type.get()
-    if code.target == NPU1:
+    if code.target.architecture == AIE2:
         added = []
         for total, half in zip(totals, (Lanes.zip_low, Lanes.zip_high), strict=True):
             factors = (half(x, y, 256).view(TILE, bf16) for x, y in zip(first, second, strict=True))

@@ -8,12 +8,12 @@ from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.plan.search.candidates import schedule_for
 from npuc.runtime.plan.search.split import split_choices
+from npuc.runtime.plan.search.staging import regular_launches
 from npuc.runtime.plan.stream import Place, Stream, Work
 from npuc.runtime.plan.tiles.nest import nest_of
 from npuc.runtime.plan.trace.jobs import Job
 from npuc.runtime.plan.trace.launch import Launch, Scalar
 from npuc.runtime.plan.trace.program import Program
-from npuc.runtime.plan.trace.staging import regular_launches
 from npuc.runtime.plan.trace.views import Storage
 from npuc.runtime.plan.waves.results import DUMP_BYTES
 from npuc.runtime.plan.waves.rounds import PlacedWave, Schedule, Span

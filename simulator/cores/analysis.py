@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from npuc.dialect.target import NPU1, Target
+from npuc.dialect.target import AIE2, Target
 from npuc.simulator.cores import intrinsics
 from npuc.simulator.cores.emitter import Mode
 from npuc.simulator.cores.lanes import Rounding
@@ -81,7 +81,7 @@ def mode_of(core: Operation, target: Target) -> Mode:
     rounding = (
         Rounding.NEAREST_EVEN if product else Rounding.NEAREST_UP if integers else Rounding.FLOOR
     )
-    return Mode(target, rounding, target == NPU1 and (product or integers or floats))
+    return Mode(target, rounding, target.architecture == AIE2 and (product or integers or floats))
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from npuc.dialect.target import NPU1
+from npuc.dialect.target import AIE2
 from npuc.dialect.vector_unit import BFP16_8X8_8X8T
 from npuc.simulator.cores import lanes
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
@@ -55,7 +55,7 @@ def lower_intrinsic(e: Emitter, op: Operation) -> Any:
 @_INTRINSICS.of("vshuffle")
 def _shuffle(e: Emitter, op: Operation) -> Any:
     mode = e.constant(op, 2)
-    if not 0 <= mode < (_NPU1_SHUFFLES if e.mode.target == NPU1 else len(_SHUFFLES)):
+    if not 0 <= mode < (_NPU1_SHUFFLES if e.mode.target.architecture == AIE2 else len(_SHUFFLES)):
         raise unsupported(op, f"shuffle mode {mode} on {e.mode.target.name}")
     bits, rows, columns = map(int, re.findall(r"\d+", _SHUFFLES[mode]))
     width = min(bits, 64)
@@ -119,16 +119,16 @@ def _multiply_bf16(e: Emitter, op: Operation) -> Any:
     if control & _NEGATE_TOTAL:
         total = b.fneg(total)
     pairing = control & ~(_ZERO_TOTAL | _NEGATE_PRODUCT | _NEGATE_TOTAL | _SIGNS)
-    if pairing == _MATRIX_4X8X4 and e.mode.target == NPU1:
+    if pairing == _MATRIX_4X8X4 and e.mode.target.architecture == AIE2:
         e.count_macs(4 * 8 * 4)
         return bf16_product(e, x, y, total)
     if pairing != _LANE_BY_LANE or count > x.type.count:
         raise unsupported(op, f"{op.attributes['callee']} with the control word {control}")
     if initial and _is_running_sum(op.operands[2]):
-        e.count_macs(count * (2 if e.mode.target == NPU1 else 1))
+        e.count_macs(count * (2 if e.mode.target.architecture == AIE2 else 1))
     else:
         e.count_arithmetic(op, op.result.type)
-    for start in (0, count) if e.mode.target == NPU1 else (0,):
+    for start in (0, count) if e.mode.target.architecture == AIE2 else (0,):
         factors = (lanes.widen(b, pick(b, z, range(start, start + count))) for z in (x, y))
         total = apply(b, "fmuladd", *factors, total)
     return total

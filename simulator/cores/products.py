@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from npuc.dialect.target import NPU1, NPU2
+from npuc.dialect.target import AIE2, AIE2P
 from npuc.simulator.cores import lanes
 from npuc.simulator.cores.emitter import Emitter, Lowerings, unsupported
 from npuc.simulator.cores.exact_products import Factor, Product, add_products
@@ -19,12 +19,12 @@ LOWERINGS = Lowerings()
 
 _BLOCK_FLOAT = ((8, 8, 8), (4, 8, 8))  # On npu2, these round their bf16 operands to BFP16.
 _SHAPES = {  # As (M, K, N).
-    (NPU1, "bf16"): ((4, 8, 4),),
-    (NPU1, "i8"): ((4, 8, 8),),
-    (NPU1, "i16"): ((4, 2, 8),),
-    (NPU2, "bf16"): ((4, 8, 4), (8, 8, 4), *_BLOCK_FLOAT),
-    (NPU2, "i8"): ((8, 8, 8),),
-    (NPU2, "i16"): ((8, 2, 8),),
+    (AIE2, "bf16"): ((4, 8, 4),),
+    (AIE2, "i8"): ((4, 8, 8),),
+    (AIE2, "i16"): ((4, 2, 8),),
+    (AIE2P, "bf16"): ((4, 8, 4), (8, 8, 4), *_BLOCK_FLOAT),
+    (AIE2P, "i8"): ((8, 8, 8),),
+    (AIE2P, "i16"): ((8, 2, 8),),
 }
 _HOST_LANES = 8  # Products are written in pieces of this many, which LLVM need not split.
 
@@ -45,7 +45,7 @@ def _shape(e: Emitter, op: Operation) -> tuple[int, int, int]:
         not _is_row_major(op)
         or left.element != right.element
         or op.result.type.element != ("f32" if left.is_float else "i32")
-        or shape not in _SHAPES.get((e.mode.target, left.element), ())
+        or shape not in _SHAPES.get((e.mode.target.architecture, left.element), ())
     ):
         raise unsupported(op, f"the product of {left} and {right} on {e.mode.target.name}")
     m, k, n = shape

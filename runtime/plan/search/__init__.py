@@ -1,1 +1,1 @@
-"""Chooses how a launch runs: its pieces, its tile sizes and its place on the array."""
+"""Chooses how a launch runs: its staging, its pieces, its tile sizes and its placement."""

@@ -7,25 +7,23 @@ from typing import NamedTuple
 
 from npuc.dialect.formats import TILE
 from npuc.dialect.isa import BLOCK, GROUP, LANES
+from npuc.dialect.machines import DDR_BURST_BYTES, machine_like
 from npuc.dialect.routine import NO_LOOP, Node
 from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING, WORK_BYTES
-from npuc.dialect.target import CORE_ROWS, WORD
+from npuc.dialect.target import AIE2, AIE2P, CORE_ROWS, WORD
 from npuc.runtime.plan.code.packing import gemv_of, stays_packed
 from npuc.runtime.plan.tiles.nest import Nest
 from npuc.runtime.plan.tiles.phases import phases_of
 from npuc.runtime.plan.tiles.tiling import Tiling
 from npuc.runtime.plan.trace.views import ceil_div, round_up
-from npuc.runtime.plan.waves.inputs import BURST_BYTES
 
 CALL_CYCLES = 40  # For the sequencer to decode and start one instruction.
-STREAM_BYTES = {"npu1": 4, "npu2": 8}  # A cycle, on one stream.
-DDR_BYTES = {"npu1": 16, "npu2": 32}  # A cycle, for the whole array.
 WAVE_CYCLES, COLUMN_CYCLES = 6000, 3500  # For the firmware to set up a wave, and each column of it.
 OVERLAP = 0.25  # Resources work side by side, but not perfectly: the others count this much.
 
 # Cycles for one block of a product, and for one vector of the dearer elementwise functions.
-BLOCK_CYCLES = {"npu1": {"bf16": 4, "i8": 2.5}, "npu2": {"bf16": 21, "i8": 1.3, "bfp16": 2}}
-GEMV_CYCLES = {"npu1": 16, "npu2": 10}  # For 32 packed weights and one row.
+BLOCK_CYCLES = {AIE2: {"bf16": 4, "i8": 2.5}, AIE2P: {"bf16": 21, "i8": 1.3, "bfp16": 2}}
+GEMV_CYCLES = {AIE2: 16, AIE2P: 10}  # For 32 packed weights and one row.
 VECTOR_CYCLES = {"add": 2, "sub": 2, "copy": 1, "where": 3, "mul": 20, "peak": 3, "mask": 3}
 OTHER_VECTOR_CYCLES, UNPACK_CYCLES, TRANSCENDENTAL_CYCLES = 6, 8, 100
 TRANSCENDENTALS = (
@@ -80,9 +78,10 @@ def estimate(tiling: Tiling) -> Estimate:
         steps / 256 + 1 / 64 if simple and not nest.routine.bands else 1 + steps / 128
     )
 
-    busy = max(_core_cycles(tiling, steps), max(streams.values()) / STREAM_BYTES[target.name])
+    machine = machine_like(target.architecture)
+    busy = max(_core_cycles(tiling, steps), max(streams.values()) / machine.generation.stream_bytes)
     issue = max(waves, 1) * (WAVE_CYCLES + COLUMN_CYCLES * columns)
-    times = (rounds * busy, ddr / DDR_BYTES[target.name], issue)
+    times = (rounds * busy, ddr * machine.clock_hertz / machine.ddr_bandwidth, issue)
     return Estimate(max(times) + OVERLAP * (sum(times) - max(times)), rows * columns)
 
 
@@ -143,11 +142,11 @@ def _traffic(tiling: Tiling, index: int, counts: list[int]) -> float:
         return size
     run = tiling.tiles[layout.run] * element
     run *= 4 if layout.run in (nest.routine.sequential, tiling.down) else 1
-    return size * math.sqrt(max(1.0, BURST_BYTES / run))
+    return size * math.sqrt(max(1.0, DDR_BURST_BYTES / run))
 
 
 def _core_cycles(tiling: Tiling, steps: float) -> float:
-    tiles, name = tiling.tiles, tiling.target.name
+    tiles, name = tiling.tiles, tiling.target.architecture
     total = 0.0
     for (rows, columns, looped), (calls, cycles) in _vector_work(tiling.nest).items():
         vectors = (1 if rows == NO_LOOP else tiles[rows]) * (

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from npuc.dialect.machines import DDR_BURST_BYTES
 from npuc.dialect.skeleton import COLUMN_CHANNEL, ROW_CHANNEL, ROW_RING, row_stream_column
 from npuc.dialect.target import CORE_ROWS, MEMTILE_ROW, WORD, Direction
 from npuc.runtime.plan.tiles.tiling import Image, Tiling
@@ -12,7 +13,6 @@ from npuc.runtime.plan.waves.patterns import Pattern, Walk, tile_patterns, walk
 from npuc.runtime.plan.waves.transfers import Buffers, Link, Region, Task, Use, WaveTransfers
 from npuc.runtime.stream.commands import Dimension, LockUse, WriteMemory
 
-BURST_BYTES = 256  # DDR is slow for shorter runs, and no faster for longer ones.
 CHUNKS = (8, 4, 2)  # How many slots one fill may make.
 RING_BYTES = 64 * 1024  # The most for one operand.
 RING_SLOTS = 4  # The fewest.
@@ -81,7 +81,7 @@ def chunk_of(tiling: Tiling, indices: Sequence[int], count: int) -> int:
     if count == 1 or not along or any(image.share == "batch" for image in images):
         return 1
     run = tiling.tiles[loop] * tiling.turns(indices[0]) * min(image.element for image in along)
-    limit = min(BURST_BYTES // run, RING_BYTES // (2 * _buffer_bytes(along[0])))
+    limit = min(DDR_BURST_BYTES // run, RING_BYTES // (2 * _buffer_bytes(along[0])))
     return next((chunk for chunk in CHUNKS if chunk <= limit and count % chunk == 0), 1)
 
 
