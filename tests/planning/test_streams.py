@@ -158,11 +158,11 @@ def test_a_large_product_keeps_the_tail_of_its_right_operand(dtype, depth):
         return x @ w.T
 
     random = np.random.default_rng(0)
-    x, w = (random.integers(-1, 2, (n, depth)).astype(dtype) for n in (1024, 500))
+    x, w = (random.integers(-1, 2, (n, depth)).astype(dtype) for n in (1536, 500))
     expected = x.astype(np.float32) @ w.astype(np.float32).T
     for seed in (None, 1, 2):
         with use_device(SimDevice(seed)), npu.profile() as profile:
             got = linear(x, w)
         assert np.array_equal(got, expected.astype(got.dtype))
-    # The array covers 512 by 256 results at a time, so with no tail each operand is read twice.
-    assert profile.ddr_bytes < 2 * x.nbytes + 1.7 * w.nbytes + got.nbytes
+    # The array covers 512 by 256 results, so x is read twice, and w thrice but for its tail.
+    assert profile.ddr_bytes < 2 * x.nbytes + 2.2 * w.nbytes + got.nbytes

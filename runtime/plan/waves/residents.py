@@ -18,6 +18,7 @@ TAIL_TILES = 14  # What the rings of two waves leave room for.
 # So many tiles go before a tail. That is more than the rings hold, so a new tail arrives only when
 # the wave before has sent the old one.
 HEAD_TILES = 18
+TAIL_ROUNDS = 3  # In fewer, a tail saves less than its further commands cost.
 
 
 class Resident(NamedTuple):
@@ -42,7 +43,8 @@ def resident_of(tiling: Tiling, segment: Segment) -> Resident | None:
         fits = 1 < slots <= min(MAX_ITERATIONS, WHOLE_BYTES // tiling.images[index].size)
     elif len(on_column) == 1:
         index, slots = on_column[0], TAIL_TILES
-        fits = segment.count >= HEAD_TILES + slots and tiling.share(index) == "whole"
+        often = any(tiling.rounds(loop) >= TAIL_ROUNDS for loop in tiling.loops_reusing(index))
+        fits = often and segment.count >= HEAD_TILES + slots and tiling.share(index) == "whole"
     else:
         return None
     if not fits or not tiling.loops_reusing(index):
