@@ -37,7 +37,7 @@ from npuc.dialect.structures import Opaque, leaves, members
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "ml_dtypes", "torch"}  # Called, never inlined.
 _ITERATING = (enumerate, list, reversed, tuple, zip)
-_STRUCTURAL = (dataclasses.replace, dict, functools.partial, hasattr, print, slice, type)
+_STRUCTURAL = (dataclasses.replace, dict, functools.partial, hasattr, print, slice, super, type)
 _MUTATING = {"append", "clear", "extend", "insert", "pop", "reverse", "setdefault", "update"}
 _READING = {"copy", "get", "items", "keys", "values"}
 
@@ -114,6 +114,8 @@ class Elaborator(Statements):
             function = function.definition
         if _is_inlined(function):
             return self._inline(self.function_of(function), args, kwargs)
+        if function is super and not args:
+            args = self._implicit_arguments_of_super()
         if not callable(function):
             raise NpuError(f"{describe(function)} cannot be called")
         method = inspect.getattr_static(type(function), "__call__")
@@ -143,6 +145,13 @@ class Elaborator(Statements):
             getter = functools.partial(getattr, owner, name, MISSING)
             return self.captures.read((id(owner), name, "slot"), getter)
         return value
+
+    def _implicit_arguments_of_super(self) -> list[Any]:
+        """Python takes them from the calling frame, and an inlined method has none."""
+        names = list(self._function.signature.parameters) if self._function else []
+        if not names or "__class__" not in self.environment.names():
+            raise NpuError("super() works only in a method")
+        return [self.lookup("__class__"), self.lookup(names[0])]
 
     def _check_annotations(
         self, parameters: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]

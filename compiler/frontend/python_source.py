@@ -43,7 +43,7 @@ def syntax_tree(function: types.FunctionType) -> _Definition:
         return candidates[-1][0]
     reason = "it is not a plain `def`, or its file has changed since it was imported"
     if not text:
-        reason = "define it in a file or a notebook, and not with exec or at a plain prompt"
+        reason = "define it in a file or a notebook, and not by exec, %time or a plain prompt"
     raise NpuError(f"cannot read the source of {code.co_name} in {code.co_filename}: {reason}")
 
 
@@ -66,6 +66,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[_Span]]:
             end = body.end_lineno or 0, body.end_col_offset or 0
             span = node, (body.lineno, body.col_offset), end
             found.setdefault((getattr(node, "name", "<lambda>"), first), []).append(span)
+    _mangle_private_names(tree)
     if not text.isascii():
         lines = [line.encode() for line in text.split("\n")]
         for node in ast.walk(tree):
@@ -73,3 +74,11 @@ def _definitions(text: str) -> dict[tuple[str, int], list[_Span]]:
                 before = lines[node.lineno - 1][: node.col_offset]
                 node.col_offset = len(before.decode(errors="ignore"))
     return found
+
+
+def _mangle_private_names(tree: ast.AST) -> None:
+    """In a class `Head`, Python stores `self.__scale` as `_Head__scale`. The innermost counts."""
+    for owner in reversed([each for each in ast.walk(tree) if isinstance(each, ast.ClassDef)]):
+        for node in ast.walk(owner):
+            if isinstance(node, ast.Attribute) and node.attr[:2] == "__" != node.attr[-2:]:
+                node.attr = f"_{owner.name.lstrip('_')}{node.attr}"

@@ -93,6 +93,33 @@ def test_a_method_takes_the_tensors_of_self() -> None:
     assert model.forward.reference(ramp(2), activation=lambda t: -t).tolist() == [2, -3]
 
 
+def test_a_method_may_use_super_and_private_names() -> None:
+    class Base:
+        def __init__(self) -> None:
+            self.__weight = ramp(2) + 1
+
+        @npu.jit
+        def apply(self, x):
+            return self.scaled(x)
+
+        def scaled(self, x):
+            return x * self.__weight
+
+    class Derived(Base):
+        def __init__(self) -> None:
+            super().__init__()
+            self.__weight = 10.0
+
+        @npu.jit
+        def apply(self, x):
+            return super().apply(x) + 1
+
+        def scaled(self, x):
+            return super().scaled(x) * self.__weight
+
+    assert Derived().apply.reference(ramp(2)).tolist() == [1, 21]
+
+
 def test_lambdas_on_one_line_and_wrapped_helpers() -> None:
     names = run_cell("""
         import functools
