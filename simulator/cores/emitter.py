@@ -127,7 +127,7 @@ class Emitter:
     def copy(self, result: Any) -> Any:
         """New memory that holds an LLVM value."""
         cell = self.local(result.type)
-        self.builder.store(result, cell)
+        self.builder.store(result, cell, align=1)
         return cell
 
     def field(self, name: str, builder: Any = None) -> Any:

@@ -148,4 +148,4 @@ def bf16_product(e: Emitter, x: Any, y: Any, total: Any) -> Any:
         raise ValueError("its types do not agree")
     result = e.copy(total)
     add_products(e, [Product(Factor(e.copy(x), 4), Factor(e.copy(y), 8), result)])
-    return e.builder.load(result, typ=total.type)
+    return e.builder.load(result, typ=total.type, align=1)

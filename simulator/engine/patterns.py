@@ -121,6 +121,15 @@ def _copy_short(
         copy_bytes(target.at(i * target_step), source.at(i * step), run * WORD)
 
 
+def _copy_long(target: U32, source: U32, count: int) -> None:
+    """For a target that is not in the cache, this loop is quicker than the C library's copy."""
+    whole = count & -32
+    for i in range(0, whole, 32):
+        copy_bytes(target.at(i), source.at(i), 32 * WORD)
+    for i in range(whole, count):
+        target[i] = source[i]
+
+
 def _copy_runs(target: U32, target_step: int, source: U32, step: int, run: int, count: int) -> None:
     if run == 4:
         _copy_short(target, target_step, source, step, 4, count)
@@ -149,7 +158,7 @@ def move(access: Access, count: int, words: U32, written: U8, tracks: bool) -> N
     """Moves the access's next `count` words to or from `words`, and if it `tracks`, their bits."""
     memory = access.memory
     if access.rank == 0 and access.writes:
-        copy_bytes(memory.data.at(access.first + access.done), words, count * WORD)
+        _copy_long(memory.data.at(access.first + access.done), words, count)
         if tracks:
             copy_bits(memory.written, access.first + access.done, written, 0, count)
     else:
