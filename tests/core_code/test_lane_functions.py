@@ -68,6 +68,12 @@ def test_special_values_follow_numpy(target: str, fn: str, rough: bool) -> None:
         assert_same_floats(got[ends], exact[ends])
 
 
+def test_the_rough_exp_of_zero_is_exactly_one(target: str) -> None:
+    """So an online softmax loses nothing while its maximum stays, as `check=True` assumes."""
+    got = apply(target, elementwise_function("exp", "f32", True), np.array([0.0, -0.0], np.float32))
+    assert got.view(np.float32).tolist() == [1, 1]
+
+
 @pytest.mark.parametrize("fn", ["sin", "cos"])
 def test_waves_stay_bounded_beyond_their_domain(target: str, fn: str) -> None:
     x = (2.0 ** np.linspace(17, 127.99, 1000)).astype(np.float32)
