@@ -12,7 +12,7 @@ from npuc.simulator.native.records import FIELD_BYTES, I64, Chain, Record, Table
 
 R = TypeVar("R", bound=Record)
 _ALIGNMENT = 64
-_STATE_BYTES, _SCRATCH_BYTES = 8 * 2**20, 96 * 2**20
+_STATE_BYTES, _SCRATCH_BYTES = 8 * 2**20, 128 * 2**20
 
 
 class Arena:

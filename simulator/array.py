@@ -15,7 +15,7 @@ from npuc.simulator import report, stalls, stream
 from npuc.simulator.arena import Arena
 from npuc.simulator.cores.program import compile_cores
 from npuc.simulator.design import Design
-from npuc.simulator.engine import scheduler, state
+from npuc.simulator.engine import rest, scheduler, state
 from npuc.simulator.engine.state import Fault
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.host import HostBuffer
@@ -29,6 +29,20 @@ from npuc.simulator.stand_ins import StandIn, StandIns
 
 KEPT_CONFIGURATIONS = 16
 _MAX_EPOCH = 1 << 29  # Past this the clocks start again, well before they could wrap.
+_ENTRIES = (
+    scheduler.run,
+    scheduler.start_cores,
+    scheduler.start_task,
+    scheduler.core_acquire,
+    scheduler.core_release,
+    scheduler.core_refuel,
+    scheduler.core_fail,
+    rest.check_cores,
+    rest.left_behind,
+    rest.end_dispatch,
+    rest.restart_clocks,
+    rest.collect_counts,
+)
 
 _shared_designs = lru_cache(maxsize=4)(read_designs)  # The arrays of a mesh load the same text.
 
@@ -48,11 +62,11 @@ class Counts:
 
 class _Engine:
     def __init__(self, cache: CodeCache | None) -> None:
-        names = [entry.__name__ for entry in scheduler.ENTRIES]
-        self.addresses = link("engine", lambda: translate(scheduler.ENTRIES), names, {}, cache)
+        names = [entry.__name__ for entry in _ENTRIES]
+        self.addresses = link(f"engine {names}", lambda: translate(_ENTRIES), names, {}, cache)
         self._entries: dict[object, Callable[..., int]] = {
             entry: callable_at(self.addresses[entry.__name__], entry.__code__.co_argcount)
-            for entry in scheduler.ENTRIES
+            for entry in _ENTRIES
         }
 
     def call(self, entry: Callable[..., object], *arguments: Pointer | int) -> int:
@@ -188,7 +202,7 @@ class Array:
                 memory.data, memory.words = U32(buffer.data.ctypes.data), buffer.words
                 memory.written = U8(buffer.written.ctypes.data)
             self._advance(image, instructions, position)
-            self._engine.call(scheduler.collect_counts, machine, totals.ctypes.data)
+            self._engine.call(rest.collect_counts, machine, totals.ctypes.data)
             moved = self._arena.view(machine.ddr_words.address, 8 * machine.columns).view(np.int64)
             ddr_words[: moved.size] += moved
             moved[:] = 0
@@ -226,7 +240,7 @@ class Array:
             explanation = report.explain(image, instructions) if fault else None
             machine.fault = Fault.NONE
             if instructions:
-                self._engine.call(scheduler.check_cores, machine)
+                self._engine.call(rest.check_cores, machine)
             if explanation and not machine.fault:
                 raise explanation
         if machine.fault:
@@ -236,13 +250,13 @@ class Array:
         machine = image.machine
         if machine.position < machine.end:
             raise stalls.deadlock(image)
-        rest = self._engine.call(scheduler.left_behind, machine)
-        warnings = (stalls.leftovers(image),) if rest else ()
-        if rest == state.Rest.DATA:
+        left = self._engine.call(rest.left_behind, machine)
+        warnings = (stalls.leftovers(image),) if left else ()
+        if left == state.Rest.DATA:
             if self._strict:
                 raise stalls.leftovers(image)
             self._loaded = None  # Its tasks point into buffers that may not outlive this call.
-        elif self._engine.call(scheduler.end_dispatch, machine) > _MAX_EPOCH:
-            self._engine.call(scheduler.restart_clocks, machine)
+        elif self._engine.call(rest.end_dispatch, machine) > _MAX_EPOCH:
+            self._engine.call(rest.restart_clocks, machine)
             image.clear_stamps()
         return warnings

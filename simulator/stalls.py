@@ -4,7 +4,7 @@ from collections import deque
 
 from npuc.simulator.design import RELEASE, Lock
 from npuc.simulator.engine import state
-from npuc.simulator.engine.scheduler import is_stuck, is_unsynced
+from npuc.simulator.engine.rest import is_stuck, is_unsynced
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.image import Image
 from npuc.simulator.names import Names

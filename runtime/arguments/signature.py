@@ -58,8 +58,8 @@ def by_parameter(
     """The value of each parameter."""
     declared = parameters.parameters
     if not kwargs and len(args) == len(declared):
-        last = next(reversed(declared.values()), None)  # Those of later kinds come later.
-        if last is None or last.kind <= last.POSITIONAL_OR_KEYWORD:
+        later = list(declared.values())[-1:]  # Parameters are in the order of their kinds.
+        if not later or later[0].kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD:
             return list(args)  # The usual call, for which `bind` is slow.
     try:
         bound = parameters.bind(*args, **kwargs)

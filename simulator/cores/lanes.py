@@ -26,10 +26,6 @@ class Rounding(IntEnum):
     NEAREST_EVEN = 12
 
 
-def count_of(type_: Any) -> int:
-    return int(type_.count) if isinstance(type_, ir.VectorType) else 1
-
-
 def element_of(type_: Any) -> Any:
     return type_.element if isinstance(type_, ir.VectorType) else type_
 

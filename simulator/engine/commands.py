@@ -3,10 +3,12 @@
 from npuc.dialect.target import MAX_HOST_BUFFERS, SHIM_ROW, WORD
 from npuc.simulator.engine.channels import in_flight, push, reset
 from npuc.simulator.engine.clocks import learn
+from npuc.simulator.engine.core_races import check_transfers
 from npuc.simulator.engine.descriptors import forget
 from npuc.simulator.engine.locks import acquire, overwrite, stop_waiting
-from npuc.simulator.engine.patterns import add_dimension, copy_bits, start_pattern
-from npuc.simulator.engine.races import check_transfers, compare, open_access
+from npuc.simulator.engine.moving import copy_bits
+from npuc.simulator.engine.patterns import add_dimension, start_pattern
+from npuc.simulator.engine.races import compare, open_access
 from npuc.simulator.engine.state import (
     Channel,
     Core,

@@ -15,7 +15,8 @@ from npuc.simulator.engine.clocks import (
     tell,
 )
 from npuc.simulator.engine.descriptors import is_padding
-from npuc.simulator.engine.patterns import all_set, copy_bits, locate, move
+from npuc.simulator.engine.moving import all_set, copy_bits, move
+from npuc.simulator.engine.patterns import locate
 from npuc.simulator.engine.races import compare, open_access
 from npuc.simulator.engine.state import (
     CHUNK_WORDS,

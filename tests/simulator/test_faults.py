@@ -31,7 +31,7 @@ from simulator.handmade import (
     release,
     through_memtile,
 )
-from simulator.running import SEEDS, arrays, fault_of
+from simulator.running import SEEDS, arrays, fault_of, run
 
 NORTH = (0, 3)
 
@@ -128,6 +128,31 @@ def test_two_cores_race_in_shared_memory() -> None:
     design.core(NORTH, design.call("work", "dst", "own"))
     design.exchange(64, 64)
     fault_of(design, "race", "buffer dst", "core (0, 2) writes it", "core (0, 3) reads it")
+
+
+def broadcasting(*north: str) -> Design:
+    """A second core gets the same words as the first, and runs `north` for each chunk."""
+    design = one_core()
+    for name in ("copy", "own"):
+        design.buffer(NORTH, name, WORDS)
+    design.locks(NORTH, free=1, full=0)
+    design.flow(SHIM, NORTH)
+    design.ring(NORTH, S2MM, acquire("free") + design.move("copy", 64) + release("full"))
+    steps = {
+        "take": acquire("full"),
+        "use": design.call("work", "copy", "own"),
+        "give": release("free"),
+    }
+    design.core(NORTH, forever(*(steps[name] for name in north)))
+    design.exchange(256, 256)
+    return design
+
+
+def test_each_receiver_of_a_broadcast_is_checked() -> None:
+    for seed in SEEDS:
+        assert np.array_equal(run(broadcasting("take", "use", "give"), seed), np.arange(256) + 1)
+    fault_of(broadcasting("take", "give", "use"), "race", "buffer copy", "core (0, 3) reads it")
+    fault_of(broadcasting("take", "use"), "deadlock", "to send, and waits for core (0, 3) S2MM 0")
 
 
 def test_a_ring_with_too_much_room_races_in_the_memtile() -> None:
