@@ -1,0 +1,54 @@
+"""Products and attention at drawn sizes, which reach every way of feeding the cores."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import npuc as npu
+from npuc.dialect.target import TARGETS
+
+M, K, N = (npu.Dim(name) for name in "MKN")
+targets = st.sampled_from(list(TARGETS))
+edges = st.sampled_from([0, 0, 1, 7, 40])
+
+
+@npu.jit
+def linear(x: npu.Tensor[[M, K]], w: npu.Tensor[[N, K]]):
+    return x @ w.T
+
+
+@settings(max_examples=8)
+@given(
+    targets,
+    st.sampled_from([npu.bf16, npu.i8]),
+    st.sampled_from([1, 3, 9, 20, 150, 1600]),
+    st.sampled_from([2, 7, 18, 64, 70]),
+    edges,
+    st.integers(1, 1300),
+    st.booleans(),
+)
+def test_products(target, dtype, rows, steps, edge, columns, by_rows):
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-1, 2, (n, 32 * steps + edge)).astype(dtype) for n in (rows, columns))
+    with npu.options(target=target):
+        got = linear(x, w) if by_rows else npu.kernels.matmul(x, w.T)
+    assert np.array_equal(got, (x.astype(np.float32) @ w.astype(np.float32).T).astype(got.dtype))
+
+
+@settings(max_examples=6)
+@given(
+    targets,
+    st.sampled_from([40, 64, 128]),
+    st.sampled_from([1, 5, 70, 200]),
+    st.integers(0, 9),
+    edges,
+    st.sampled_from([None, 100]),
+)
+def test_attention(target, size, queries, steps, edge, window):
+    random = np.random.default_rng(0)
+    q = random.normal(size=(1, 16, queries, size)).astype(npu.bf16)
+    k, v = random.normal(size=(2, 1, 8, 64 * steps + edge + 1, size)).astype(npu.bf16)
+    with npu.options(target=target, check=True):
+        got = npu.kernels.attention(q, k, v, causal=True, window=window)
+    expected = npu.kernels.attention.reference(q, k, v, causal=True, window=window)
+    np.testing.assert_allclose(got.astype(np.float32), expected.astype(np.float32), atol=0.04)
