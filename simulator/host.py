@@ -55,12 +55,12 @@ class HostBuffer:
         self._mark(offset // WORD, -(-end // WORD), True)
 
     def read(self, offset: int, size: int) -> Array:
-        unwritten = self.unwritten(offset, size)
-        result = self.data[offset : offset + size].copy()
-        if unwritten is not None:
-            poison = np.tile(_POISON_BYTES, size // WORD + 2)[offset % WORD :][:size]
-            np.copyto(result, poison, where=unwritten)
-        return result
+        missing = self._missing(offset, size)
+        if missing is None:
+            return self.data[offset : offset + size].copy()
+        words = self.data[offset // WORD * WORD :][: missing.size * WORD].view(np.uint32).copy()
+        np.copyto(words, np.uint32(POISON), where=missing)
+        return words.view(np.uint8)[offset % WORD :][:size]
 
     def forget(self, offset: int, size: int) -> None:
         self._check(offset, size)
@@ -68,13 +68,20 @@ class HostBuffer:
 
     def unwritten(self, offset: int, size: int) -> Array | None:
         """For each byte, whether it came from unwritten memory. None if none did."""
+        missing = self._missing(offset, size)
+        if missing is None:
+            return None
+        return (missing * np.uint32(0x01010101)).view(np.bool_)[offset % WORD :][:size]
+
+    def _missing(self, offset: int, size: int) -> Array | None:
+        """The same for each word that the bytes lie in."""
         self._check(offset, size)
         first, end = offset // WORD, -(-(offset + size) // WORD)
         groups = self.written[first // 8 : -(-end // 8)]
         if size == 0 or groups.min() == 0xFF:
             return None
         bits = np.unpackbits(groups, bitorder="little")[first % 8 :][: end - first]
-        return None if bits.all() else np.repeat(bits == 0, WORD)[offset % WORD :][:size]
+        return None if bits.all() else bits == 0
 
     def _check(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:

@@ -157,6 +157,7 @@ def first_unwritten(buffer: Buffer, view: View) -> list[int] | None:
     flags = buffer.unwritten(view.storage.start + view.offset, view.span) if view.span else None
     if flags is None:
         return None
-    first_bytes = np.ndarray(view.shape, np.bool_, flags.astype(np.bool_).data, 0, view.strides)
-    found = np.argwhere(first_bytes)
-    return [int(index) for index in found[0]] if len(found) else None
+    first_bytes = np.ndarray(
+        view.shape, np.bool_, np.asarray(flags, np.bool_).data, 0, view.strides
+    )
+    return [int(index) for index in np.argwhere(first_bytes)[0]] if first_bytes.any() else None
