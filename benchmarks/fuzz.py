@@ -10,11 +10,12 @@ import sys
 import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from random_programs import generate, judge
+from random_programs import KINDS, generate, judge
 from random_programs.judge import compare, load, target_of
 
 from npuc.runtime.options import current_options
@@ -28,11 +29,11 @@ def run_once(seed: int) -> None:
             compare("simulator", load(program, Path(folder)), program.calls[0])
 
 
-def failure_of(seed: int) -> str | None:
+def failure_of(kind: str, seed: int) -> str | None:
     faulthandler.enable()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            judge(generate(seed), Path(folder))
+            judge(generate(seed, kind), Path(folder))
         except Exception:
             return traceback.format_exc(limit=-2)
     return None
@@ -44,20 +45,19 @@ def main() -> int:
     )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--kind", choices=KINDS, default="plain", help="what the programs have")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--show", action="store_true", help="print each kernel that fails")
     options = parser.parse_args()
     seeds, failed = range(options.first, options.first + options.count), []
     with ProcessPoolExecutor(options.jobs) as pool:
         for done, (seed, failure) in enumerate(
-            zip(seeds, pool.map(failure_of, seeds), strict=True), 1
+            zip(seeds, pool.map(partial(failure_of, options.kind), seeds), strict=True), 1
         ):
             if failure is not None:
                 failed.append(seed)
-                print(
-                    f"seed {seed}:\n{generate(seed).text() if options.show else ''}{failure}",
-                    flush=True,
-                )
+                source = generate(seed, options.kind).text() if options.show else ""
+                print(f"seed {seed}:\n{source}{failure}", flush=True)
             if done % 25 == 0:
                 print(f"{done} run, {len(failed)} failed", file=sys.stderr, flush=True)
     print(f"measured: {len(seeds) - len(failed)} of {len(seeds)} programs are right", *failed)

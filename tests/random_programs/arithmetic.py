@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from random_programs import estimates
-from random_programs.estimates import FLOATS, INTEGERS, Estimate, Floats, pointwise
+from random_programs.estimates import FLOATS, FORMATS, INTEGERS, Estimate, Floats, pointwise
 from random_programs.graph import Graph, Shape, Value, need
 
 _erf = np.vectorize(math.erf, otypes=[float])
@@ -278,6 +278,10 @@ def multiply(graph: Graph, a: Value, b: Value, transposed: bool = False) -> Valu
 
     def estimate(x: Estimate, y: Estimate) -> Estimate:
         y = y.moved(lambda v: v.swapaxes(-1, -2)) if transposed else y
+        if b.dtype in FORMATS:  # Its values are rounded to 16 bits, or for a bf16 result to that.
+            y = y.loosened(estimates.ROUNDOFF["bf16"] if dtype == "bf16" else 2.0**-15)
+        if graph.kind == "fast" and not exact:
+            x, y = estimates.in_fast_product(x, -1), estimates.in_fast_product(y, -2)
         return estimates.product(x, y, exact).stored(dtype)
 
     return graph.emit(code, (*(batch or ()), a.shape[-2], columns), dtype, estimate, a, b)
@@ -287,6 +291,8 @@ def matmul(graph: Graph, x: Value) -> Value:
     need(x.rank >= 2 and x.dtype in (*FLOATS, "i8"))
     choose = graph.random
     dtype = "i8" if choose.random() < 0.1 else x.dtype
+    if graph.kind == "formats" and x.dtype in FLOATS:
+        dtype = choose.choice(list(FORMATS))
     batch = (
         [1 if choose.random() < 0.3 else s for s in x.shape[:-2]] if choose.random() < 0.6 else []
     )
@@ -298,6 +304,17 @@ def matmul(graph: Graph, x: Value) -> Value:
         return multiply(graph, x, y, y.shape[-1] == x.shape[-1])
     sizes = (x.shape[-1], graph.size())[:: -1 if form == "transposed" else 1]
     return multiply(graph, x, graph.input((*batch, *sizes), dtype), form == "transposed")
+
+
+def unpack(graph: Graph, x: Value) -> Value:
+    """One of the two uses of a tensor in a block format."""
+    dtype = graph.float_type()
+    if x.rank >= 2 and graph.random.random() < 0.6:
+        transposed = graph.random.random() < 0.7
+        rows = graph.input((graph.size(), x.shape[-1 if transposed else -2]), dtype)
+        return multiply(graph, rows, x, transposed)
+    code = f"{x.name}.astype(${dtype})"
+    return graph.emit(code, x.shape, dtype, lambda e: estimates.cast(e, "f32", dtype), x)
 
 
 def normalise(graph: Graph, x: Value) -> Value:

@@ -37,7 +37,9 @@ def finish(graph: Graph, result: Value) -> Ending:
 def _returned(graph: Graph, result: Value) -> Ending:
     values = [result]
     if graph.random.random() < 0.3:
-        values.append(graph.random.choice(graph.values[:-1]))
+        values.append(
+            graph.random.choice([v for v in graph.values if v.dtype in NUMPY][:-1] or values)
+        )
     expected = [[Expected(v.estimates[run], v.dtype) for v in values] for run in range(RUNS)]
     return [*graph.lines, f"return {', '.join(value.name for value in values)}"], expected
 

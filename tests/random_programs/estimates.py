@@ -23,6 +23,13 @@ NUMPY = {
 }
 FLOATS = ("bf16", "f16", "f32")
 INTEGERS = ("i8", "i32")
+# A format's block, the range of its codes, and a first code from which it finds the scale again.
+FORMATS = {
+    "q8_0": (32, range(-127, 128), 127),
+    "q4_0": (32, range(-8, 8), -8),
+    "bfloat8_b": (16, range(-127, 128), 100),
+}
+GRID, GRID_LIMIT = 16, 4  # Sixteenths below 4 have 7 bits, so they lose nothing in a fast product.
 
 ROUNDOFF = {"bf16": 2.0**-8, "f16": 2.0**-11, "f32": 2.0**-24}
 UNDERFLOW = {"bf16": 1e-30, "f16": 2.0**-24, "f32": 1e-30}
@@ -88,6 +95,15 @@ def total(x: Estimate, axis: int, keepdims: bool, exact: bool) -> Estimate:
     return x.moved(lambda v: v.sum(axis, keepdims=keepdims))
 
 
+def in_fast_product(x: Estimate, axis: int) -> Estimate:
+    """An operand is rounded to bf16, and then to 7 bits of the largest of 8 along the axis."""
+    size = np.abs(x.value) + x.error
+    if not x.error.any() and (size < GRID_LIMIT).all() and not (x.value * GRID % 1).any():
+        return x
+    peak = np.max([np.roll(size, shift, axis) for shift in range(-7, 8)], 0)
+    return x.loosened(ROUNDOFF["bf16"], (2.0**-7 + 2.0**-13) * peak)
+
+
 def product(a: Estimate, b: Estimate, exact: bool) -> Estimate:
     a_size, b_size = np.abs(a.value) + a.error, np.abs(b.value) + b.error
     accumulation = 0 if exact else (6 * a.value.shape[-1] + 8) * ROUNDOFF["f32"]
@@ -97,7 +113,7 @@ def product(a: Estimate, b: Estimate, exact: bool) -> Estimate:
 
 def softmax(x: Estimate, axis: int, keep: NDArray[np.bool_] | bool = True) -> Estimate:
     scores = np.where(keep, x.value, -np.inf)
-    shifted = scores - scores.max(axis, keepdims=True)
+    shifted = scores - scores.max(axis, keepdims=True, initial=-np.inf)
     weights = np.exp(shifted) / np.exp(shifted).sum(axis, keepdims=True)
     slack = x.error + 2 * ROUNDOFF["f32"] * np.where(keep, -shifted, 0)
     spread = np.exp(slack) * (weights * np.exp(slack)).sum(axis, keepdims=True)

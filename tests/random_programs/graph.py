@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from random_programs.estimates import FLOATS, NUMPY, Estimate, Unsuitable
+from random_programs.estimates import FLOATS, FORMATS, GRID, GRID_LIMIT, NUMPY, Estimate, Unsuitable
 
 Size = int | str  # A number, or a Python expression of the dims.
 Shape = tuple[Size, ...]
@@ -23,7 +23,9 @@ MAX_ELEMENTS = (150_000, 1_500_000)  # Of most programs, and of one in ten.
 MAX_MAGNITUDE = 20_000  # Within f16.
 MAX_RANK = 4
 RUNS = 3  # Calls of a kernel. The last has the sizes of the one before, so it reuses a stream.
+UNDEFINED_IF_EMPTY = (ValueError, IndexError)  # As from the largest of no elements.
 INDEX = "Index"  # In place of a parameter's dtype.
+KINDS = ("plain", "formats", "fast", "empty")  # Besides the plain programs, what each kind adds.
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,14 @@ class Parameter:
 class Graph:
     """In `lines`, a `$` stands before each name that Python takes from `npu`."""
 
-    def __init__(self, seed: int, tiled: int) -> None:
+    def __init__(self, seed: int, tiled: int, kind: str = "plain") -> None:
+        self.kind = kind
         self.random = random.Random(seed)
         self.data = np.random.default_rng(seed)
         self.tiles = {dim: self.random.choice([2, 3, 8, 16, 24, 64, 200]) for dim in DIMS[:tiled]}
         self.runs = [{dim: self._dim_size(dim) for dim in DIMS} for _ in range(RUNS - 1)]
+        if kind == "empty":
+            self.random.choice(self.runs)[self.random.choice(DIMS)] = 0
         self.runs.append(self.runs[-1])
         self.max_elements = MAX_ELEMENTS[self.random.random() < 0.1]
         self.samples = [sample for run in range(RUNS) for sample in self._samples(run)]
@@ -94,6 +99,8 @@ class Graph:
 
     def size(self) -> Size:
         free = [dim for dim in DIMS if dim not in self.tiles]
+        if self.kind == "empty" and self.random.random() < 0.05:
+            return 0
         return self.random.choice(free) if self.random.random() < 0.4 else self.static_size()
 
     def float_type(self) -> str:
@@ -124,7 +131,10 @@ class Graph:
 
     def index(self, highest: Callable[[Sample], int]) -> Value:
         """A new `Index` argument, from 0 to what each sample of its call allows."""
-        limits = [min(highest(s) for s in self.samples if s.run == run) for run in range(RUNS)]
+        limits = [
+            min((highest(s) for s in self.samples if s.run == run), default=0)
+            for run in range(RUNS)
+        ]
         name, numbers = f"a{len(self.parameters)}", [self.random.randint(0, n) for n in limits]
         self.parameters.append(Parameter(name, (), INDEX, numbers))
         return Value(name, (), INDEX, [Estimate.exact(numbers[s.run]) for s in self.samples])
@@ -132,12 +142,27 @@ class Graph:
     def _draw(
         self, shape: tuple[int, ...], dtype: str, span: tuple[int, int] | None
     ) -> NDArray[np.generic]:
+        if dtype in FORMATS:
+            return self._draw_blocks(shape, dtype)
         if dtype in FLOATS:
-            return np.asarray(self.data.standard_normal(shape)).astype(NUMPY[dtype])
+            values = self.data.standard_normal(shape)
+            if self.kind == "fast":
+                values = np.trunc(np.fmod(values, GRID_LIMIT) * GRID) / GRID
+            return np.asarray(values).astype(NUMPY[dtype])
         low, high = span or (
             (0, 2) if dtype == "bool" else self.random.choice([(-4, 5), (-128, 128)])
         )
         return np.asarray(self.data.integers(low, high, shape)).astype(NUMPY[dtype])
+
+    def _draw_blocks(self, shape: tuple[int, ...], format: str) -> NDArray[np.generic]:
+        """Values that the format holds exactly."""
+        block, span, first = FORMATS[format]
+        codes = self.data.integers(span.start, span.stop, shape)
+        codes[..., ::block] = first
+        exponents = self.data.uniform(0, 2, codes[..., ::block].shape)
+        scales = 2 ** (exponents.round() if format == "bfloat8_b" else exponents) / span.stop
+        spread = scales.astype(np.float16).repeat(block, -1)[..., : shape[-1]]
+        return (codes * spread.astype(np.float64)).astype(np.float32)
 
     def extent(self, size: Size) -> Size:
         """How the body names a size."""
@@ -169,14 +194,17 @@ class Graph:
             limit = MAX_MAGNITUDE if dtype in FLOATS else 2**23
             if not (np.abs(value) + error < limit).all():
                 raise Unsuitable
-            if error.mean() > 0.1 * np.abs(value).mean() + 1e-6:  # Zeros must not pass.
+            if (
+                value.size and error.mean() > 0.1 * np.abs(value).mean() + 1e-6
+            ):  # Zeros must not pass.
                 raise Unsuitable
         return self._record(code, tuple(shape), dtype, estimates)
 
     def _check_size(self, shape: Sequence[Size], samples: list[Sample]) -> None:
         if len(shape) > MAX_RANK or any(shape.count(dim) > 1 for dim in self.tiles):
             raise Unsuitable
-        if not all(0 < math.prod(sample.shape(shape)) <= self.max_elements for sample in samples):
+        counts = [math.prod(sample.shape(shape)) for sample in samples]
+        if not all((self.kind != "empty") <= count <= self.max_elements for count in counts):
             raise Unsuitable
 
     def _record(self, code: str, shape: Shape, dtype: str, estimates: list[Estimate]) -> Value:
@@ -189,9 +217,10 @@ class Graph:
         """The step's value; or None, and no trace of it, if it is unsuitable."""
         lists = (self.parameters, self.values, self.lines)
         lengths = list(map(len, lists))
+        refusals = (Unsuitable, *UNDEFINED_IF_EMPTY) if self.kind == "empty" else Unsuitable
         try:
             return step()
-        except Unsuitable:
+        except refusals:
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
             return None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import npuc as npu
-from random_programs.estimates import NUMPY
+from random_programs.estimates import FORMATS, NUMPY
 from random_programs.programs import Call, Program
 
 TARGETS = ("npu1", "npu2")
@@ -24,20 +24,29 @@ def load(program: Program, folder: Path) -> Any:
 
 
 def target_of(program: Program) -> str:
-    return TARGETS[program.seed % len(TARGETS)]
+    return "npu2" if program.kind == "fast" else TARGETS[program.seed % len(TARGETS)]
 
 
 def judge(program: Program, folder: Path) -> None:
     """Raise if anything is wrong. The first call is checked step by step as well."""
     kernel = load(program, folder)
     for call in program.calls:
-        compare("interpreter", kernel.reference, call)
+        compare("interpreter", _packing(kernel.reference, program), call)
     run = _OnDevice(kernel) if program.seed % 3 == 0 else kernel
-    with npu.profile() as profile:
+    precision = "fast" if program.kind == "fast" else "exact"
+    with npu.options(precision=precision), npu.profile() as profile:
         for number, call in enumerate(program.calls):
             with npu.options(target=target_of(program), device="sim", check=number == 0):
-                compare("simulator", run, call)
+                compare("simulator", _packing(run, program), call)
     assert profile.compilations <= 1, "a dynamic size caused a compilation"
+
+
+def _packing(run: Callable[..., Any], program: Program) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        pairs = zip(program.parameters, arguments, strict=True)
+        return run(*(npu.quantize(x, p.dtype) if p.dtype in FORMATS else x for p, x in pairs))
+
+    return call
 
 
 class _OnDevice:

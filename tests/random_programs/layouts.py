@@ -50,6 +50,8 @@ def cut(graph: Graph, x: Value) -> Value:
     elif isinstance(size, int):
         part = slice(start, stop, step)
         text, sizes = f"{start}:{stop}:{step}", [len(range(start, stop, step))]
+        if sizes == [1] and any(" : " in line for line in graph.lines):
+            text = f"{start}, None"  # A window's size is dynamic, and only a static 1 broadcasts.
     else:
         part = slice(start, None)
         text, sizes = f"{start}:", [_combined(size, "-", start) if start else size]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from random_programs import arithmetic, layouts
 from random_programs.endings import Expected, finish
-from random_programs.estimates import INTEGERS
+from random_programs.estimates import FORMATS, INTEGERS, NUMPY
 from random_programs.graph import DIMS, INDEX, RUNS, Graph, Parameter, Value, listed
 
 OPERATIONS = {
@@ -40,6 +40,11 @@ OPERATIONS = {
     layouts.take: 2,
     layouts.attend: 5,
 }
+ON_FORMATS = {
+    arithmetic.unpack: 8,
+    **dict.fromkeys((layouts.cut, layouts.window, layouts.transpose, layouts.reshape), 3),
+    **dict.fromkeys((layouts.new_axis, layouts.repeat, layouts.take), 1),
+}
 MAX_OPERATIONS = 7
 
 
@@ -57,6 +62,7 @@ class Program:
     parameters: list[Parameter]
     body: list[str]
     calls: list[Call]
+    kind: str = "plain"
 
     def text(self) -> str:
         """As a .npu file."""
@@ -79,13 +85,13 @@ class Program:
         return "\n".join(lines).replace("$", "npu.") + "\n"
 
 
-def generate(seed: int) -> Program:
+def generate(seed: int, kind: str = "plain") -> Program:
     """The program of a seed. A draw whose sizes do not work out is drawn again."""
     choose = random.Random(seed)
     tiled = choose.choice([0, 0, 0, 0, 1, 1, 2])
     while True:
-        graph = Graph(choose.getrandbits(48), tiled)
-        if (result := _grow(graph)) is None:
+        graph = Graph(choose.getrandbits(48), tiled, kind)
+        if (result := _grow(graph)) is None or not _shows_its_kind(graph, result):
             continue
         body, expected = finish(graph, result)
         calls = [
@@ -95,8 +101,18 @@ def generate(seed: int) -> Program:
         used = [dim for dim in DIMS if re.search(rf"\b{dim}\b", " ".join(body))]
         if all(dim in sizes for dim in used):
             return Program(
-                seed, graph.parameters, [f"{d} = {sizes[d]}" for d in used] + body, calls
+                seed, graph.parameters, [f"{d} = {sizes[d]}" for d in used] + body, calls, kind
             )
+
+
+def _shows_its_kind(graph: Graph, result: Value) -> bool:
+    arrays = [array for parameter in graph.parameters for array in parameter.arrays]
+    return {
+        "plain": True,
+        "formats": result.dtype in NUMPY and any(p.dtype in FORMATS for p in graph.parameters),
+        "fast": any(" @ " in line or "$matmul" in line for line in graph.lines),
+        "empty": 0 in map(np.size, arrays),
+    }[graph.kind]
 
 
 def _grow(graph: Graph) -> Value | None:
@@ -108,6 +124,8 @@ def _grow(graph: Graph) -> Value | None:
     if choose.random() < 0.3:
         choose.shuffle(shape)
     dtype = graph.float_type() if choose.random() < 0.85 else choose.choice(INTEGERS)
+    if graph.kind == "formats" and choose.random() < 0.5:
+        dtype = choose.choice(list(FORMATS))
     first = last = graph.attempt(lambda: graph.input(tuple(shape), dtype))
     if last is None:
         return None
@@ -116,7 +134,8 @@ def _grow(graph: Graph) -> Value | None:
         graph.lines.append(f"$tile_hint(vector={vector}, matrix={matrix})")
     remaining = choose.randint(1, MAX_OPERATIONS)
     for _ in range(10 * remaining):
-        (operation,) = choose.choices(list(OPERATIONS), list(OPERATIONS.values()))
+        operations = ON_FORMATS if last.dtype in FORMATS else OPERATIONS
+        (operation,) = choose.choices(list(operations), list(operations.values()))
         if (value := graph.attempt(functools.partial(operation, graph, last))) is not None:
             last, remaining = value, remaining - 1
         if remaining == 0:
