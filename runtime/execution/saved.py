@@ -11,6 +11,8 @@ from npuc.runtime.arguments.signature import Signature
 from npuc.runtime.cache import digest
 from npuc.runtime.options import Options
 
+# The format covers what the planner assumes of a stored module: `dialect.isa`, `dialect.skeleton`
+# and the routines' ops. Adding to those keeps it. Changing them needs a new one, and a migration.
 VERSION = 1
 MANIFEST, MODULE = "executable.json", "executable.mlir"
 
@@ -41,11 +43,10 @@ def files_of(saved: Saved) -> dict[str, bytes]:
 def read_saved(folder: Path) -> Saved:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        theirs = manifest["version"], manifest["npuc"]
-        if theirs != (ours := (VERSION, importlib.metadata.version("npuc"))):
+        if manifest["version"] != VERSION:
             raise NpuError(
-                f"it is in format {theirs[0]} of npuc {theirs[1]}, and this is format {ours[0]} of "
-                f"npuc {ours[1]}; compile it again"
+                f"it is in format {manifest['version']} of npuc {manifest['npuc']}, and this npuc "
+                f"reads format {VERSION}; upgrade npuc, or compile it again"
             )
         text = (folder / MODULE).read_bytes().decode()
         if digest([text]) != manifest["module"]:

@@ -1,6 +1,8 @@
 """What compiles again and what does not, within a process and between processes."""
 
+import gzip
 import json
+import shutil
 import os
 import subprocess
 import sys
@@ -91,7 +93,6 @@ def edit_manifest(**changes: object) -> Callable[[Path], object]:
         (lambda folder: (folder / "executable.json").write_text("[]"), "it is damaged"),
         (lambda folder: (folder / "executable.mlir").write_text("module {}"), "has changed"),
         (edit_manifest(version=2), "in format 2 .* compile it again"),
-        (edit_manifest(npuc="0.0.1"), "of npuc 0.0.1"),
         (edit_manifest(signature={"version": 1}), "signature is damaged"),
     ],
 )
@@ -102,6 +103,23 @@ def test_a_damaged_executable_is_refused(
     damage(tmp_path)
     with pytest.raises(npu.NpuError, match=f"cannot load an executable from .*{message}"):
         npu.load_executable(tmp_path)
+
+
+@pytest.mark.parametrize("rows", [3, 600])
+def test_an_executable_in_the_first_format_still_runs(tmp_path: Path, rows: int) -> None:
+    """The stored kernel is `softmax(x @ (x @ w.T).T) @ x`. It must never be saved anew."""
+    stored = Path(__file__).with_name("saved_format_1")
+    shutil.copy(stored / "executable.json", tmp_path)
+    module = gzip.decompress((stored / "executable.mlir.gz").read_bytes())
+    (tmp_path / "executable.mlir").write_bytes(module)
+    edit_manifest(npuc="0.0.1")(tmp_path)
+
+    x = np.random.default_rng(0).normal(size=(rows, 64)).astype(npu.bf16)
+    got = npu.load_executable(tmp_path, check=True)(x, (np.eye(64) / 16).astype(npu.bf16))
+    wide = x.astype(np.float64)
+    weights = np.exp(wide @ wide.T / 16)
+    expected = weights @ wide / weights.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(got.astype(np.float64), expected, atol=0.03)
 
 
 def test_a_saved_executable_keeps_its_target_and_checks_its_arguments(tmp_path: Path) -> None:
