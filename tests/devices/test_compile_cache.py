@@ -2,8 +2,8 @@
 
 import gzip
 import json
-import shutil
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable

@@ -52,3 +52,10 @@ def test_attention(target, size, queries, steps, edge, window):
         got = npu.kernels.attention(q, k, v, causal=True, window=window)
     expected = npu.kernels.attention.reference(q, k, v, causal=True, window=window)
     np.testing.assert_allclose(got.astype(np.float32), expected.astype(np.float32), atol=0.04)
+
+
+def test_cores_without_a_tile_compute_nothing(target):
+    x = np.arange(16, dtype=np.float32)
+    with npu.options(target=target), npu.profile() as profile:
+        assert np.array_equal(npu.kernels.matmul(x[None], x[:, None]), [[x @ x]])
+    assert profile.cores == 1

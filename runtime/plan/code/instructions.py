@@ -94,6 +94,17 @@ def ending_with(body: Code, more: Code) -> Code:
     return [*body[:end], *more, *body[end:]]
 
 
+def only_requests(code: Sequence[Instruction | Repeat]) -> Code:
+    """Takes and gives the same slots in the same order, and computes nothing."""
+    kept: Code = []
+    for item in code:
+        if isinstance(item, Instruction):
+            kept += [item] * bool(item.requests)
+        elif body := only_requests(item.body):
+            kept.append(item._replace(body=body))
+    return kept
+
+
 class Assembler:
     """Lays out one wave's routine for a configuration with these tile functions."""
 
@@ -126,9 +137,9 @@ class Assembler:
             Instruction(Control.REPEAT, (loop.register,), (start,), requests=sum(first + last))
         )
 
-    def branch_from_column(self, column: int) -> int:
-        """Starts a jump that the cores of this column and beyond take. `land` ends it."""
-        self._add(set_register(STEP_COUNTER, 2 - column, per_column=1))
+    def branch_from(self, column: int = 0, row: int = 0) -> int:
+        """Starts a jump that the cores of this column, or row, and beyond take. `land` ends it."""
+        self._add(set_register(STEP_COUNTER, 2 - column - row, int(column > 0), int(row > 0)))
         self._add(Instruction(Control.REPEAT, (STEP_COUNTER,), (0,)))
         return len(self._fields) - 1
 

@@ -128,6 +128,12 @@ class WaveTransfers:
         tiles = ceil_div(self.rounds.valid[across], self.tiling.tiles[across])
         return ceil_div(tiles, CORE_ROWS) if across == self.tiling.down else tiles
 
+    @property
+    def rows(self) -> int:
+        """How many rows of cores have work."""
+        down = self.tiling.down
+        return min(ceil_div(self.rounds.valid[down], self.tiling.tiles[down]), CORE_ROWS)
+
     def region(self, column: int, row: int | None = None) -> Region | None:
         """What one core works on, or with no `row` the whole column. None if it has nothing."""
         across, down, tiles = self.tiling.across, self.tiling.down, self.tiling.tiles

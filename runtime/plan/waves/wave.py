@@ -15,6 +15,7 @@ from npuc.runtime.plan.code.instructions import (
     acquire,
     add_to_register,
     ending_with,
+    only_requests,
     release,
     set_register,
 )
@@ -78,7 +79,7 @@ class Wave:
                 raise DoesNotFit("a task has too many runs")
         images = self.tiling.images
         slots = sum(task.count * images[use.index].strips for task in row for use in task.uses)
-        assembler = self._assemble(wave.columns, self.rounds.count * slots)
+        assembler = self._assemble(wave.columns, wave.rows, self.rounds.count * slots)
         kept = self.resident and Task((self.resident.use,), self.resident.slots)
         add_row_stream(wave, assembler.finish(), row, kept, self.fills_resident)
         add_column_stream(wave, column, kept, self.fills_resident)
@@ -113,9 +114,10 @@ class Wave:
             return [task]
         return [Task(task.uses, tail.first), Task((tail,), slots)]
 
-    def _assemble(self, columns: int, row_slots: int) -> Assembler:
+    def _assemble(self, columns: int, rows: int, row_slots: int) -> Assembler:
         tiling, assembler = self.tiling, Assembler(self.functions)
-        idle = assembler.branch_from_column(columns) if columns < tiling.target.columns else None
+        idle = assembler.branch_from(column=columns) if columns < tiling.target.columns else None
+        spare = assembler.branch_from(row=rows) if rows < CORE_ROWS else None
         body: Code = []
         for piece in self.slices:
             segment, first, count = piece.segment, piece.first, piece.count
@@ -135,6 +137,10 @@ class Wave:
                 body.append(add_to_register(register, tile * tiling.spread(loop)))
         assembler.add([Repeat(ROUND_COUNTER, self.rounds.count, body)])
         assembler.end()
+        if spare is not None:  # These cores have no tile, but must keep step with their column.
+            assembler.land(spare)
+            assembler.add(only_requests([Repeat(ROUND_COUNTER, self.rounds.count, body)]))
+            assembler.end()
         if idle is not None:  # Cores with no work still get their row's slots.
             assembler.land(idle)
             assembler.add([Repeat(STEP_COUNTER, row_slots, [acquire(ROW_RING), release(ROW_RING)])])
