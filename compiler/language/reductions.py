@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from npuc.compiler import limits
 from npuc.compiler.elaborate import arithmetic, scalars
 from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.elaborate.integers import product
@@ -70,7 +71,7 @@ def topk(b: Builder, x: Any, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     axis = scalars.axis(axis, x.rank)
     if arithmetic.dtype_of(x) == bool_:
         raise NpuError("topk needs a float or integer tensor, not a bool one")
-    b.require(0 < k < 2**31, "k must be a positive i32, not {}", k)
+    b.require(0 < k <= limits.MAX_TOP, "k must be from 1 to {}, not {}", limits.MAX_TOP, k)
     b.require(b.le(k, x.valid[axis]), "cannot take the top {} of {} elements", k, x.valid[axis])
     valid, shape = with_size(x.valid, axis, k), with_size(x.shape, axis, k)
     values, indices = tensors.topk(load(b, x), k, axis)

@@ -7,6 +7,7 @@ import pytest
 from written_kernels import python_kernel, ramp, run_cell
 
 import npuc as npu
+from npuc.compiler import limits
 
 PARAMETERS = "x: npu.Tensor[[B, 4]], w, ids, n: npu.Index"
 LOOP = "for i in npu.loop(n):\n    "
@@ -82,6 +83,11 @@ AT_COMPILE_TIME = {
     "return ‸x[None, None, None, None, None, None, None]": "at most 8 axes",
     "for i in ‸range(10**12):\n    pass": "cannot unroll more than 65536",
     "for i in range(999):\n    for j in ‸range(999):\n        pass": "counting those of the loops",
+    "return ‸npu.topk(x, 20000)": "k must be from 1 to 1024",
+    f"s = [w * j for j in range(33)]\n‸{LOOP}s = [t + 1 for t in s]": "carries at most 32 values",
+    "".join(f"{' ' * d}{'‸' * (d == 8)}for i in npu.loop(n):\n" for d in range(9))
+    + " " * 9
+    + "pass": "nest at most 8 deep",
     "return ‸10**10**10": "at most 4096 bits",
     "return ‸[0] * 10**10": "at most 65536 items",
     "return ‸npu.zeros([2**40, 2**40])": "elements",
@@ -186,3 +192,15 @@ def test_a_function_of_a_compile_time_number_is_a_number() -> None:
     for t in (0, -1):
         with pytest.raises(npu.NpuError, match=rf"rsqrt\({4 * t}\) has no finite value"):
             kernel.reference(t)
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [("MAX_TENSORS", "tensor operations"), ("MAX_STEPS", "expressions")]
+)
+def test_unrolling_stops_at_its_limits(
+    limit: str, message: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(limits, limit, 100)
+    kernel = python_kernel("x", "for i in range(200):\n    x = x + 1\nreturn x")
+    with pytest.raises(npu.NpuError, match=f"unrolls to more than 100 {message}; use npu.loop"):
+        kernel.ir(ramp(2))
