@@ -1,12 +1,13 @@
 """Gathers the routines' tile functions into as few configurations as fit program memory."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 from npuc.dialect.configurations import build_configuration, configurations_of
 from npuc.dialect.context import error_at
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.steps import LaunchOp
-from npuc.dialect.routine import Routine
+from npuc.dialect.routine import Node, Routine
 from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_name, routine_ops
 from npuc.dialect.target import PROGRAM_BYTES
 from npuc.passes.base import Pass, target_of
@@ -16,6 +17,13 @@ from npuc.passes.rewriting import walk
 
 # Every configuration can copy, mask the edge of a tile and make a constant.
 BASE_FUNCTIONS = frozenset(("move.1", "move.2", "move.4", "fill.word", "unary.copy"))
+
+# Quicker functions, and the general ones that serve for them where room is short.
+STAND_INS = {
+    "binary.peak_f32": "binary.maximum_f32",
+    "across.peak_f32": "across.maximum_f32",
+    "binary.mul_bf16": "binary.mul_rough",
+}
 
 
 class Configure(Pass):
@@ -42,21 +50,37 @@ class Configure(Pass):
                 raise error_at(launch, "this step has no routine; run npu-tile first")
             members = [name, *routines[name].split]
             needed = BASE_FUNCTIONS.union(*(_functions(routines[member]) for member in members))
-            if (size := program_bytes(needed, target)) > PROGRAM_BYTES:
+            if (size := program_bytes(_fewest(needed), target)) > PROGRAM_BYTES:
                 raise error_at(launch, f"this step needs {size} bytes of a core's {PROGRAM_BYTES}")
-            if placed and needed - groups[-1] and not fits(groups[-1] | needed, target, self._room):
+            joined = _fewest(groups[-1] | needed)
+            if placed and needed - groups[-1] and not fits(joined, target, self._room):
                 groups.append(set())
             groups[-1] |= needed
             placed |= dict.fromkeys(members, len(groups) - 1)
 
+        groups = [each if fits(each, target, self._room) else _fewest(each) for each in groups]
+
         def assigned(routine: Routine) -> list[Routine]:
-            used = routine.name in placed
-            return [replace(routine, configuration=_name(placed[routine.name]))] if used else []
+            if (number := placed.get(routine.name)) is None:
+                return []
+            return [replace(_calling(routine, groups[number]), configuration=_name(number))]
 
         rewrite_routines(module, assigned)
         with ir.InsertionPoint(module.body):
             for number, functions in enumerate(groups):
                 build_configuration(_name(number), sorted(functions))
+
+
+def _fewest(functions: Set[str]) -> set[str]:
+    return {function for function in functions if STAND_INS.get(function) not in functions}
+
+
+def _calling(routine: Routine, available: Set[str]) -> Routine:
+    def rewrite(old: Node, node: Node) -> Node:
+        functions = (name if name in available else STAND_INS[name] for name in node.functions)
+        return replace(node, functions=tuple(functions))
+
+    return routine.rewritten(rewrite)
 
 
 def _name(number: int) -> str:
