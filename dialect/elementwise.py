@@ -97,7 +97,7 @@ _GELU = Accuracy(12 * HALF_ULP, 2.0**-28)
 _TABLE = (
     Function("add", 2, NUMBERS, np.add, Accuracy(HALF_ULP), "monotonic"),
     Function("sub", 2, NUMBERS, np.subtract, Accuracy(HALF_ULP), "monotonic"),
-    Function("mul", 2, NUMBERS, np.multiply, Accuracy(1.125 * HALF_ULP), rough=Accuracy(2.0**-14)),
+    Function("mul", 2, NUMBERS, np.multiply, Accuracy(1.125 * HALF_ULP), rough=Accuracy(2.0**-20)),
     Function("div", 2, FLOATS, np.divide, Accuracy(1.25 * HALF_ULP)),
     Function("pow", 2, FLOATS, np.power, Accuracy(10 * HALF_ULP), large=True),
     Function("maximum", 2, NUMBERS, np.maximum, EXACT, "monotonic"),
@@ -179,6 +179,8 @@ FUNCTIONS = {function.name: function for function in _TABLE}
 FULL = {f.name: f.accuracy for f in _TABLE if f.accuracy} | {
     "reciprocal": Accuracy(1.25 * HALF_ULP)
 }
+# Near 0 the rough `exp` is better: its error is at most the full one's, and this times abs(x).
+ROUGH_EXP_SLOPE = 2.0**-11
 ROUGH = {f.name: f.rough for f in _TABLE if f.rough} | {"reciprocal": Accuracy(2.0**-13)}
 
 

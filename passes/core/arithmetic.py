@@ -69,9 +69,9 @@ def multiply(a: Floats, b: Floats) -> Floats:
 
 
 def multiply_rough(a: Floats, b: Floats) -> Floats:
-    """Takes only the leading 16 bits of `b`. If bf16 holds `b`, this is rounded only once."""
-    (a0, a1, a2), (b0, b1) = a.parts(3), b.parts(2)
-    return _guard_product(a1 * b1 + a0 * b1 + a2 * b0 + a1 * b0 + a0 * b0, a, b)
+    """Six of the nine products of parts. If bf16 holds `b`, this is rounded only once."""
+    (a0, a1, a2), (b0, b1, b2) = a.parts(3), b.parts(3)
+    return _guard_product(a1 * b1 + a0 * b1 + a0 * b2 + a2 * b0 + a1 * b0 + a0 * b0, a, b)
 
 
 def multiply_bf16(a: Floats, b: Floats) -> Floats:

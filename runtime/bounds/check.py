@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npuc.dialect.dtypes import Array, DType, bf16, f16
-from npuc.dialect.elementwise import accuracy_of
+from npuc.dialect.elementwise import ROUGH_EXP_SLOPE, accuracy_of
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.isa import LANES
 from npuc.dialect.mlir import func
@@ -19,7 +19,6 @@ from npuc.runtime.interpreter.layout import LAYOUTS, Shape
 from npuc.runtime.interpreter.program import Block, Node, Slot, read_function
 
 _F16_UNDERFLOW = float(np.finfo(np.float16).smallest_subnormal)
-_KEEPING_WEIGHTS = (*LAYOUTS, "npu.cast")  # After these, a softmax's weights are still those.
 
 
 class CheckError(NpuError):
@@ -78,7 +77,6 @@ class _IntervalEvaluator(Evaluator):
 
     def __init__(self, block: Block, precision: str) -> None:
         super().__init__()
-        self.nodes = block.nodes
         self.types: dict[Slot, Any] = dict(zip(block.arguments, block.argument_types, strict=True))
         self.types |= {node.results[0]: node.dtype for node in block.nodes if node.results}
         self.rough = any(self.types[slot] == bf16 for slot in block.results)
@@ -87,7 +85,7 @@ class _IntervalEvaluator(Evaluator):
         self.weights: dict[Slot, list[DType]] = {}
 
     def apply(self, node: Node, shape: Shape, inputs: list[Any]) -> Any:
-        if node.inputs and node.inputs[0] in self.weights and node.name in _KEEPING_WEIGHTS:
+        if node.inputs and node.inputs[0] in self.weights and node.name in (*LAYOUTS, "npu.cast"):
             self.weights[node.results[0]] = [*self.weights[node.inputs[0]], node.type]
         if node.name in LAYOUTS and isinstance(inputs[0], Interval):
             return inputs[0].map(lambda x: LAYOUTS[node.name](node, shape, x, *inputs[1:]))
@@ -152,19 +150,6 @@ class _IntervalEvaluator(Evaluator):
         steps = [("exp", self.rough, 2), ("reciprocal", self.rough, 1), ("mul", self.rough, 1)]
         steps += [("exp", False, 2 * rescalings), ("mul", False, 2 * rescalings)]
         relative = math.expm1(sum(n * accuracy_of(fn, rough).relative for fn, rough, n in steps))
-        drift: Array | float = 0.0
-        if self._rescales_roughly(node):  # Only where the maximum grows: exp(0) is exactly 1.
-            each = -math.log1p(-accuracy_of("exp", rough=True).relative)
-            drift = each * np.minimum(reductions.later_maxima(x, axis), rescalings)
         self.weights[node.results[0]] = [node.type]
-        return reductions.softmax(x, axis, relative, drift).perhaps_rounded(node.type)
-
-    def _rescales_roughly(self, softmax: Node) -> bool:
-        """Whether the weights reach a product as bf16. The softmax is then online, and rough."""
-        weights = set(softmax.results)
-        for node in self.nodes:
-            if node.inputs and node.inputs[0] in weights:
-                if node.name == "npu.matmul" and self.types[node.inputs[0]] == bf16:
-                    return True
-                weights.update(node.results if node.name in _KEEPING_WEIGHTS else ())
-        return False
+        slope = ROUGH_EXP_SLOPE if bf16 in self.types.values() else 0.0
+        return reductions.softmax(x, axis, relative, slope).perhaps_rounded(node.type)

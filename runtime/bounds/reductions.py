@@ -36,33 +36,17 @@ def extreme(kind: str, x: Interval, axis: int) -> Interval:
     return Interval(low, high, np.asarray(x.nan.any(axis, keepdims=True)))
 
 
-def later_maxima(x: Interval, axis: int) -> Array:
-    """For each element, the most times that a running maximum can grow after it.
-
-    That holds wherever the run starts. An element `reach` or more places on is a new maximum only
-    if it exceeds the `reach` before it, and such are counted for a reach of 1, 2, 4 and so on.
-    """
-    before, high = (np.moveaxis(end, axis, -1) for end in (x.low, x.high))
-    counts, reach, length = np.zeros(high.shape, np.int32), 1, high.shape[-1]
-    while reach < length:  # before[i] is the largest of `reach` elements from i on.
-        grows = np.cumsum(high[..., reach:] > before[..., :-1], -1, np.int32)
-        counts[..., :-reach] += grows[..., np.minimum(np.arange(reach, length), length - reach) - 1]
-        counts[..., 1:-reach] -= grows[..., :-1]
-        before, reach = np.maximum(before[..., :-reach], before[..., reach:]), 2 * reach
-    return np.moveaxis(counts, -1, axis)
-
-
-def softmax(x: Interval, axis: int, relative: float, drift: Array | float = 0.0) -> Interval:
+def softmax(x: Interval, axis: int, relative: float, slope: float) -> Interval:
     """`relative` is the device's error in one weight, apart from that of its argument.
 
-    `drift` is the logarithm of a further factor by which each may be off before they are summed.
+    Rescaling adds `slope` for each unit by which the running maximum grows.
     """
     peak = extreme("max", x, axis)
     shift = np.where(np.isfinite(peak.high), peak.high, 0)
     # An argument is rounded as the running maximum is taken off, and as that maximum grows.
-    slack = 2 * roundoff(f32)
-    least = np.exp((x.low - shift) * (1 + slack) - drift)
-    most = np.exp((x.high - shift) * (1 - slack) + drift)
+    slack = 2 * roundoff(f32) + slope
+    least = np.exp((x.low - shift) * (1 + slack))
+    most = np.exp((x.high - shift) * (1 - slack))
     low = np.nan_to_num(least / most.sum(axis, keepdims=True))
     high = np.where(x.high == -np.inf, 0, np.fmin(most / least.sum(axis, keepdims=True), 1))
     nan = np.broadcast_to(peak.nan | (peak.high == np.inf), low.shape)

@@ -10,13 +10,10 @@ from hypothesis import strategies as st
 from npuc.dialect import tensors
 from npuc.dialect.context import new_context, verify
 from npuc.dialect.dtypes import DTYPES, Array, DType, bf16, f16, f32, i8, i32
-from npuc.dialect.elementwise import FUNCTIONS, accuracy_of
-from npuc.dialect.isa import LANES
+from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.mlir import func, ir
 from npuc.dialect.types import tensor_type
 from npuc.runtime.bounds import CheckError, check_step
-from npuc.runtime.bounds.interval import Interval
-from npuc.runtime.bounds.reductions import later_maxima
 from npuc.runtime.interpreter.evaluator import Evaluator
 from npuc.runtime.interpreter.program import Block, read_function
 
@@ -197,35 +194,6 @@ def test_an_online_softmax_may_round_its_weights_and_skip_masked_keys() -> None:
     check_step(block, [scores, values], attend(33))
     with pytest.raises(CheckError):
         check_step(block, [scores, values], attend(32))
-
-
-@pytest.mark.parametrize("length", [1, 2, 3, 8, 37, 64])
-def test_later_maxima_cover_every_start_of_a_run(length: int) -> None:
-    rows = np.random.default_rng(length).integers(0, 20, (50, length)).astype(float)
-    rows[0], rows[1] = np.arange(length), 0
-    counts = later_maxima(Interval.of(rows.T), 0).T
-    for start in range(length):
-        grown = np.diff(np.maximum.accumulate(rows[:, start:], 1)) > 0
-        assert (counts[:, start] >= grown.sum(1)).all()
-    assert counts[:2].tolist() == [list(range(length))[::-1], [0] * length]
-
-
-def test_rough_rescaling_is_allowed_only_where_the_maximum_grows() -> None:
-    length, values = 4096, np.zeros((4096, 1), bf16.numpy)
-    values[:64] = 1
-
-    def check_off_by(error: float, scores: Array) -> None:
-        weights = np.exp(scores) / np.exp(scores).sum()
-        block = step(
-            lambda s, v: tensors.matmul(tensors.softmax(s, 1, bf16), v, f32), scores, values
-        )
-        check_step(block, [scores, values], [weights[:, :64].sum(1) * (1 + error)])
-
-    rising = np.linspace(0, 8, length, dtype=np.float32)[None]
-    check_off_by(length / LANES * accuracy_of("exp", rough=True).relative, rising)
-    for scores in (rising[:, ::-1], normal(f32, 1, length)):
-        with pytest.raises(CheckError):
-            check_off_by(2.0**-6, scores)
 
 
 def test_a_computed_f16_operand_may_be_cut_to_two_parts() -> None:

@@ -9,7 +9,7 @@ from core_code.lane_cases import CASES, apply, errors_of, evaluate, measure
 from ml_dtypes import bfloat16
 
 from npuc.dialect.dtypes import Array
-from npuc.dialect.elementwise import FULL, ROUGH, accuracy_of
+from npuc.dialect.elementwise import FULL, ROUGH, ROUGH_EXP_SLOPE, accuracy_of
 from npuc.passes.core.library import elementwise_function
 
 SAMPLES = 3840 * 2
@@ -68,10 +68,12 @@ def test_special_values_follow_numpy(target: str, fn: str, rough: bool) -> None:
         assert_same_floats(got[ends], exact[ends])
 
 
-def test_the_rough_exp_of_zero_is_exactly_one(target: str) -> None:
-    """So an online softmax loses nothing while its maximum stays, as `check=True` assumes."""
-    got = apply(target, elementwise_function("exp", "f32", True), np.array([0.0, -0.0], np.float32))
-    assert got.view(np.float32).tolist() == [1, 1]
+def test_the_rough_exp_errs_less_near_zero(target: str) -> None:
+    """So the many small rescalings of an online softmax lose no more than one large one."""
+    x = np.append(-(2.0 ** np.random.default_rng(0).uniform(-20, 2, 7000)), 0).astype(np.float32)
+    got, exact = evaluate(target, "exp", True, [x])
+    assert np.all(np.abs(got / exact - 1) <= FULL["exp"].relative + ROUGH_EXP_SLOPE * np.abs(x))
+    assert got[-1] == 1
 
 
 @pytest.mark.parametrize("fn", ["sin", "cos"])

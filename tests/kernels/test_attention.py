@@ -266,3 +266,14 @@ def test_a_score_that_is_nan_or_infinite_spoils_its_row_alone(bits):
     bias.view(np.uint16)[1, 200] = bits
     for got in (npu.kernels.attention(q, k, k + 1, bias=bias)[0, 0], npu.kernels.softmax(bias)):
         assert np.isnan(got[1]).all() and not np.isnan(got[::2]).any()
+
+
+def test_a_long_row_of_rising_scores_does_not_drift():
+    keys = 16384
+    q, k = np.zeros((1, 8, 8, 256), npu.bf16), np.zeros((1, 8, keys, 256), npu.bf16)
+    bias, v = np.linspace(0, 30, keys, dtype=np.float32), np.zeros_like(k)
+    v[:, :, : keys // 16] = 1
+    weights = np.exp(bias.astype(np.float64))
+    with npu.options(target="npu1", check=True):
+        got = attention(q, k, v, bias=bias).astype(np.float64)
+    np.testing.assert_allclose(got, weights[: keys // 16].sum() / weights.sum(), rtol=2**-8)
