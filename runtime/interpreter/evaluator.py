@@ -26,6 +26,8 @@ _INTEGER_OPS: dict[str, Callable[..., int]] = {
 }
 _PREDICATES = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 
+MAX_LOOP_ITERATIONS = 1 << 24  # The host walks each, so this many take hours already.
+
 
 class DeviceTensor(Protocol):
     def numpy(self) -> Array: ...
@@ -163,11 +165,20 @@ class Evaluator:
 
     def _loop(self, node: Node, start: int, stop: int, step: int, carried: list[Any]) -> Any:
         assert node.body is not None
-        if step <= 0:
-            raise node.error(f"a loop's step must be positive, not {step}")
-        for induction in range(start, stop, step):
+        for induction in iterations_of(node, start, stop, step):
             carried = self.run(node.body, [induction, *carried])
         return tuple(carried)
+
+
+def iterations_of(loop: Node, start: int, stop: int, step: int) -> range:
+    if step <= 0:
+        raise loop.error(f"a loop's step must be positive, not {step}")
+    if (count := -((start - stop) // step)) > MAX_LOOP_ITERATIONS:
+        raise loop.error(
+            f"this loop has {count:,} iterations, and the limit is {MAX_LOOP_ITERATIONS:,}; "
+            "work on larger tiles, or on whole tensors"
+        )
+    return range(start, stop, step)
 
 
 def _fail(node: Node, values: list[int]) -> None:

@@ -153,3 +153,16 @@ def test_elements_serve_as_bounds_offsets_and_extents() -> None:
         kernel.reference(ramp(9), np.array([[2, 0], [1, -1], [3, 2]]))
     with pytest.raises(npu.NpuError, match="index 2 is out of range for axis 1, of size 2"):
         kernel.reference(ramp(9), np.array([[3, 0], [1, 6], [3, 2]]))
+
+
+def test_an_endless_loop_is_refused_at_once():
+    @npu.jit
+    def count(x, times: npu.Index):
+        for _ in npu.loop(times):
+            x = x + 1
+        return x
+
+    for run in (count, count.reference):
+        with pytest.raises(npu.NpuError, match="2,000,000,000 iterations, and the limit is"):
+            run(np.zeros(4, np.int32), 2 * 10**9)
+        assert run(np.zeros(4, np.int32), 3).tolist() == [3] * 4
