@@ -132,7 +132,7 @@ FAMILIES = {
 
 # A loop that loads and stores waits out every latency, so these families also come in versions,
 # `<name>.x2` and `<name>.x4`, that work on several vectors at once. A configuration has whichever
-# fits, so their callers keep `vectors` and `count` at most WIDEST, or a multiple of it.
+# fits, so their callers keep `vectors` and `count` 1, 2, or a multiple of WIDEST.
 # The functions of products take any count.
 WIDE_FAMILIES = ("unary", "binary", "ternary", "across", "panels", "arrange", "mma")
 WIDEST = 4

@@ -1,11 +1,15 @@
 """Products and attention at drawn sizes, which reach every way of feeding the cores."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuc as npu
+from npuc.dialect.isa import VECTOR_BYTES, WIDEST
 from npuc.dialect.target import TARGETS
+from npuc.runtime.plan.code.instructions import Pointer
+from npuc.runtime.plan.code.workspace import COPY, Tile, Workspace
 
 M, K, N = (npu.Dim(name) for name in "MKN")
 targets = st.sampled_from(list(TARGETS))
@@ -59,3 +63,19 @@ def test_cores_without_a_tile_compute_nothing(target):
     with npu.options(target=target), npu.profile() as profile:
         assert np.array_equal(npu.kernels.matmul(x[None], x[:, None]), [[x @ x]])
     assert profile.cores == 1
+
+
+@pytest.mark.parametrize("vectors", range(1, 12))
+def test_elementwise_calls_suit_a_function_of_any_width(vectors):
+    """A wide function repeats the last vector only within its first group."""
+    work, tile = Workspace(), Tile(Pointer(0), 1, vectors, 0, VECTOR_BYTES)
+    work.apply(COPY, tile, tile)
+    runs = [(call.fields[0] // VECTOR_BYTES, call.fields[3]) for call in work.code]
+    for width in (1, 2, WIDEST):
+        written = [
+            first + start + min(lane, count - 1)
+            for first, count in runs
+            for start in range(0, count, width)
+            for lane in range(width)
+        ]
+        assert set(written) == set(range(vectors))

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from npuc.dialect.dtypes import DType
@@ -48,7 +49,10 @@ class _Axis:
 def _in_groups(count: int) -> list[tuple[int, int]]:
     """Starts and counts that a function of any width can take."""
     whole = count // WIDEST * WIDEST
-    return [(start, n) for start, n in ((0, whole), (whole, count - whole)) if n]
+    paired = count // 2 * 2  # Of three vectors, a function that is two wide would write four.
+    return [
+        (start, end - start) for start, end in pairwise((0, whole, paired, count)) if end > start
+    ]
 
 
 def bits_of(value: float, dtype: DType) -> int:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
-from npuc.runtime.cache import DiskCodeCache, default_cache
+from npuc.runtime.cache import DiskCodeCache, build_identity, default_cache
 from npuc.runtime.device import Configuration
 from npuc.runtime.plan.stream import Place, Stream, Work
 from npuc.runtime.plan.trace.launch import Launch, Scalar
@@ -35,7 +35,7 @@ def modelled_seconds(schedule: Schedule, configuration: Configuration) -> float:
         return struct.pack("<d", sum(step.seconds for step in steps))
 
     (seconds,) = struct.unpack(
-        "<d", default_cache().fetch("timing", (configuration.text, stream), model)
+        "<d", default_cache().fetch("timing", (build_identity(), configuration.text, stream), model)
     )
     return float(seconds) * _tiles(waves) / _tiles(sample)
 
