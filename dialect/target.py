@@ -5,7 +5,7 @@ The limits are those of mlir-aie's target model and of aie-rt's register tables.
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from npuc.dialect.errors import NpuError
 
@@ -59,6 +59,18 @@ CORE = TileKind("core", 64 * 1024, 2, 16, 16, 3, 255, 2**13, 2**14 - 1)
 
 def tile_kind(row: int) -> TileKind:
     return SHIM if row == SHIM_ROW else MEMTILE if row == MEMTILE_ROW else CORE
+
+
+class Tile(NamedTuple):
+    column: int
+    row: int
+
+    @property
+    def kind(self) -> TileKind:
+        return tile_kind(self.row)
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} ({self.column}, {self.row})"
 
 
 AIE2, AIE2P = "aie2", "aie2p"  # The kinds of core, as in the names of intrinsics.

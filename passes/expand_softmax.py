@@ -1,8 +1,8 @@
 """Writes softmax as reductions, or as a running maximum and sum where a product consumes it.
 
 Two functions appear only here. `peak` is a maximum that may drop a NaN, which still reaches the sum
-through its own weight. `rescale` is a product with a decay, and is rough if the exponential that gave
-that is.
+through its own weight. `rescale` is a product with a decay, and is rough if the exponential that
+gave that is.
 """
 
 import math

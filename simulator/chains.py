@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from npuc.dialect.target import MEMTILE_ROW, WORD, Direction
+from npuc.dialect.target import MEMTILE_ROW, WORD, Direction, Tile
 from npuc.simulator.design import (
     ACQUIRE_AT_LEAST,
     RELEASE,
@@ -14,7 +14,6 @@ from npuc.simulator.design import (
     Lock,
     Port,
     Task,
-    Tile,
 )
 from npuc.simulator.errors import DesignError
 from npuc.simulator.registers import LAYOUTS, pack_descriptor

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from npuc.dialect.target import CORE, WORD
+from npuc.dialect.target import CORE, WORD, Tile
 from npuc.simulator.arena import Arena
 from npuc.simulator.cores.program import Program
-from npuc.simulator.design import Buffer, Lock, Port, Tile
+from npuc.simulator.design import Buffer, Lock, Port
 from npuc.simulator.engine import state
 from npuc.simulator.native.primitives import MERGE_WORDS
 from npuc.simulator.native.records import U32

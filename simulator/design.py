@@ -3,23 +3,11 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npuc.dialect.target import Direction, Target, TileKind, tile_kind
+from npuc.dialect.target import Direction, Target, Tile
 from npuc.simulator.text.tree import Operation, Type, Value
 
 ACQUIRE_EQUAL, RELEASE, ACQUIRE_AT_LEAST = 0, 1, 2  # The actions of `aie.use_lock`.
 CORE_REACH = ((0, 0), (0, 1), (0, -1), (-1, 0))  # A core's own tile, north, south and west.
-
-
-class Tile(NamedTuple):
-    column: int
-    row: int
-
-    @property
-    def kind(self) -> TileKind:
-        return tile_kind(self.row)
-
-    def __str__(self) -> str:
-        return f"{self.kind.name} ({self.column}, {self.row})"
 
 
 class Port(NamedTuple):

@@ -15,12 +15,13 @@ from npuc.dialect.target import (
     SHIM_ROW,
     WORD,
     Direction,
+    Tile,
     TileKind,
 )
 from npuc.simulator.arena import Arena
 from npuc.simulator.clock_layout import CORE_LANE, IDLE_LANE, ClockLayout
 from npuc.simulator.cores.program import CoreCode, Program
-from npuc.simulator.design import Buffer, Core, Design, Lock, Port, Tile
+from npuc.simulator.design import Buffer, Core, Design, Lock, Port
 from npuc.simulator.engine import state
 from npuc.simulator.engine.descriptors import FIELDS
 from npuc.simulator.host import mark_bits

@@ -3,8 +3,8 @@
 from functools import cached_property
 from itertools import islice
 
-from npuc.dialect.target import MEMTILE_ROW
-from npuc.simulator.design import Buffer, Tile
+from npuc.dialect.target import MEMTILE_ROW, Tile
+from npuc.simulator.design import Buffer
 from npuc.simulator.engine import state
 from npuc.simulator.image import Image
 

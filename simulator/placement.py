@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from npuc.dialect.target import MEMTILE_ROW
-from npuc.simulator.design import Buffer, Design, Tile
+from npuc.dialect.target import MEMTILE_ROW, Tile
+from npuc.simulator.design import Buffer, Design
 from npuc.simulator.errors import DesignError
 
 UNPLACED = -1

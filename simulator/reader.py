@@ -10,9 +10,10 @@ from npuc.dialect.target import (
     SHIM_ROW,
     TARGETS,
     Direction,
+    Tile,
 )
 from npuc.simulator.chains import read_dma_programs
-from npuc.simulator.design import Buffer, Core, Design, Flow, Lock, Port, Tile
+from npuc.simulator.design import Buffer, Core, Design, Flow, Lock, Port
 from npuc.simulator.errors import DesignError, UnloweredError
 from npuc.simulator.foreign.fifos import lower_fifos
 from npuc.simulator.placement import UNPLACED, number_locks, place_buffers

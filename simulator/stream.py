@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from npuc.dialect.target import MAX_HOST_BUFFERS, WORD, Direction, Target
-from npuc.simulator.design import Port, Tile
+from npuc.dialect.target import MAX_HOST_BUFFERS, WORD, Direction, Target, Tile
+from npuc.simulator.design import Port
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.registers import (
     CHANNEL_PITCH,

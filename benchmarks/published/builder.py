@@ -17,6 +17,7 @@ from npuc.dialect.target import (
     WORD,
     Direction,
     Target,
+    Tile,
 )
 from npuc.runtime.stream import encoder
 from npuc.runtime.stream.commands import (
@@ -27,7 +28,7 @@ from npuc.runtime.stream.commands import (
     Sync,
     WriteDescriptor,
 )
-from npuc.simulator.design import Port, Tile
+from npuc.simulator.design import Port
 
 _ALIGNMENT = 64
 

@@ -5,8 +5,8 @@ from itertools import product
 
 from npuc.dialect.aie import ops
 from npuc.dialect.machines import Generation
-from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, MEMTILE_ROW, QUEUE_DEPTH, Direction
-from npuc.simulator.design import Port, Tile
+from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, MEMTILE_ROW, QUEUE_DEPTH, Direction, Tile
+from npuc.simulator.design import Port
 from published.builder import Builder, Rebuilt, Ring, building, holding, repeat
 
 _A, _B, _C = range(3)  # The host buffers.

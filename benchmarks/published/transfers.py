@@ -3,8 +3,7 @@
 from npuc.dialect.aie import ops
 from npuc.dialect.machines import Generation
 from npuc.dialect.mlir import arith, ir, memref, vector
-from npuc.dialect.target import FIRST_CORE_ROW, MEMTILE_ROW, Direction
-from npuc.simulator.design import Tile
+from npuc.dialect.target import FIRST_CORE_ROW, MEMTILE_ROW, Direction, Tile
 from published.builder import Rebuilt, building, holding, index, repeat
 
 PROBE_BYTES = 4 * 2**20  # For each channel.

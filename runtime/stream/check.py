@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from npuc.dialect import skeleton
 from npuc.dialect.aie import DesignError
 from npuc.dialect.aie.verify.descriptors import usable_descriptors
-from npuc.dialect.aie.verify.design import Port, Tile
+from npuc.dialect.aie.verify.design import Port
 from npuc.dialect.target import (
     CORE_ROWS,
     MAX_HOST_BUFFERS,
@@ -24,6 +24,7 @@ from npuc.dialect.target import (
     WORD,
     Direction,
     Target,
+    Tile,
 )
 from npuc.runtime.stream.commands import Command, PatchAddress, PushTask, Sync, WriteDescriptor
 from npuc.runtime.stream.encoder import HEADER_WORDS, encode

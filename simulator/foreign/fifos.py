@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from itertools import count, pairwise
 from typing import Any
 
-from npuc.dialect.target import FIRST_CORE_ROW, MEMTILE_ROW, SHIM_ROW, Direction
-from npuc.simulator.design import ACQUIRE_AT_LEAST, CORE_REACH, RELEASE, Tile
+from npuc.dialect.target import FIRST_CORE_ROW, MEMTILE_ROW, SHIM_ROW, Direction, Tile
+from npuc.simulator.design import ACQUIRE_AT_LEAST, CORE_REACH, RELEASE
 from npuc.simulator.errors import DesignError
 from npuc.simulator.text.attributes import Dense
 from npuc.simulator.text.building import Builder

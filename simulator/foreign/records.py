@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Sequence
 
-from npuc.dialect.target import MAX_HOST_BUFFERS, MAX_RUNS, WORD, Direction, Target
-from npuc.simulator.design import Port, Tile
+from npuc.dialect.target import MAX_HOST_BUFFERS, MAX_RUNS, WORD, Direction, Target, Tile
+from npuc.simulator.design import Port
 from npuc.simulator.registers import (
     CHANNEL_PITCH,
     COLUMN_SHIFT,

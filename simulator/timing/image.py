@@ -8,9 +8,9 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.machines import DDR_CHANNEL_SHARE, DDR_CHANNELS, Machine
-from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, WORD, Direction
+from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, WORD, Direction, Tile
 from npuc.simulator.arena import Arena, R
-from npuc.simulator.design import Buffer, Design, Port, Tile
+from npuc.simulator.design import Buffer, Design, Port
 from npuc.simulator.engine.state import FIFO_WORDS
 from npuc.simulator.image import lay_layout
 from npuc.simulator.native.records import FIELD_BYTES, I64, U8, U32, Table

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import SourceLocation
 from npuc.dialect.machines import Machine
-from npuc.simulator.design import Design, Port, Tile
+from npuc.dialect.target import Tile
+from npuc.simulator.design import Design, Port
 
 CORES, DDR, STREAMS, COMMANDS = "cores", "DDR", "streams", "commands"
 RESOURCES = (CORES, DDR, STREAMS, COMMANDS)

@@ -7,9 +7,10 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.machines import Machine
+from npuc.dialect.target import Tile
 from npuc.simulator import stream as commands
 from npuc.simulator.arena import R
-from npuc.simulator.design import Port, Tile
+from npuc.simulator.design import Port
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.native.jit import CodeCache
 from npuc.simulator.native.records import U8, Table

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from npuc.simulator.design import Port, Tile
+from npuc.dialect.target import Tile
+from npuc.simulator.design import Port
 from npuc.simulator.timing.events.state import SECOND
 from npuc.simulator.timing.files import write_text
 from npuc.simulator.timing.result import KNOWN_ERROR, DispatchTiming, Timing

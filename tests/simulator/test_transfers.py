@@ -12,9 +12,9 @@ from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import CORE as CORE_KIND
 from npuc.dialect.target import MEMTILE as MEMTILE_KIND
-from npuc.dialect.target import NPU1, WORD, Direction
+from npuc.dialect.target import NPU1, WORD, Direction, Tile
 from npuc.simulator.array import Array as SimulatedArray
-from npuc.simulator.design import Descriptor, Port, Tile
+from npuc.simulator.design import Descriptor, Port
 from npuc.simulator.engine.state import POISON
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.foreign.records import Records, descriptor_address

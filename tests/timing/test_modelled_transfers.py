@@ -12,11 +12,11 @@ from simulator.handmade import MM2S, S2MM, acquire, packet, release
 import npuc as npu
 from npuc.dialect.aie import ops
 from npuc.dialect.machines import DDR_CHANNEL_SHARE, MACHINES, NPU1_GENERATION, NPU2_GENERATION
-from npuc.dialect.target import NPU1, NPU2, Direction
+from npuc.dialect.target import NPU1, NPU2, Direction, Tile
 from npuc.runtime.execution.simulation import Simulation
 from npuc.runtime.stream import encoder
 from npuc.runtime.stream.commands import WriteMemory
-from npuc.simulator.design import Port, Tile
+from npuc.simulator.design import Port
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.timing import Step, Timing, TimingModel
 from simulator import handmade

@@ -5,14 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from npuc.dialect.aie.verify.design import (
-    Design,
-    Port,
-    Tile,
-    element_bits,
-    integer,
-    optional_integer,
-)
+from npuc.dialect.aie.verify.design import Design, Port, element_bits, integer, optional_integer
 from npuc.dialect.aie.verify.layout import routed_ports
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import (
@@ -22,6 +15,7 @@ from npuc.dialect.target import (
     MEMTILE,
     WORD,
     Direction,
+    Tile,
     TileKind,
 )
 

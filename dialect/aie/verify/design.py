@@ -6,21 +6,9 @@ from typing import NamedTuple
 
 from npuc.dialect.aie import ops
 from npuc.dialect.mlir import ir
-from npuc.dialect.target import DEFAULT_STACK_BYTES, Direction, Target, TileKind, tile_kind
+from npuc.dialect.target import DEFAULT_STACK_BYTES, Direction, Target, Tile
 
 DMA_OPS = ("aie.mem", "aie.memtile_dma", "aie.shim_dma")
-
-
-class Tile(NamedTuple):
-    column: int
-    row: int
-
-    @property
-    def kind(self) -> TileKind:
-        return tile_kind(self.row)
-
-    def __str__(self) -> str:
-        return f"{self.kind.name} ({self.column}, {self.row})"
 
 
 class Port(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from npuc.dialect.aie import ops
-from npuc.dialect.aie.verify.design import Buffer, Design, Port, Tile, integer
+from npuc.dialect.aie.verify.design import Buffer, Design, Port, integer
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import (
     CORE,
@@ -17,6 +17,7 @@ from npuc.dialect.target import (
     STREAMS_UP,
     WORD,
     Direction,
+    Tile,
 )
 
 ROWS = FIRST_CORE_ROW + CORE_ROWS

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from npuc.dialect.aie import ops
 from npuc.dialect.aie.ops import LockAction
 from npuc.dialect.aie.verify.descriptors import dma_reaches
-from npuc.dialect.aie.verify.design import Design, Lock, Tile, integer
+from npuc.dialect.aie.verify.design import Design, Lock, integer
 from npuc.dialect.mlir import ir
-from npuc.dialect.target import CORE, MAX_LOCK_VALUE
+from npuc.dialect.target import CORE, MAX_LOCK_VALUE, Tile
 
 _LOOPS = ("scf.for", "scf.while")
 _BRANCHES = ("scf.if", "scf.index_switch")
