@@ -2,7 +2,7 @@
 
 from npuc.dialect import ops
 from npuc.dialect.context import error_at
-from npuc.dialect.dtypes import DType, f32, i8, i32
+from npuc.dialect.dtypes import DType, bf16, f32, i8, i32
 from npuc.dialect.mlir import func, ir
 from npuc.dialect.routine import NO_LOOP, Loop, Node, Routine, ancestry
 from npuc.dialect.routine_ir import build_routine, routine_name, routine_ops
@@ -12,6 +12,7 @@ from npuc.passes.outline import HINT_ATTRIBUTE, step_functions
 from npuc.passes.step_space import COMPUTED, Request, StepSpace, is_layout, is_one
 
 FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
+MOST_ROWS = 64  # Of a work tile that spans a whole loop. Each row takes two vectors at least.
 
 
 class Tile(Pass):
@@ -139,7 +140,7 @@ class _Tiler:
         return Node("softmax" if isinstance(op, ops.SoftmaxOp) else "cast", type_, frame, operands)
 
     def _product(self, op: ops.MatmulOp, request: Request, frame: str) -> Node:
-        """Each operand's tile lies as it does in memory."""
+        """Each operand's tile lies as it does in memory, unless it would then be too tall."""
         summed = self._space.summed(op)
         depth = "k" if summed == self._space.sequential else "d"
         operands = []
@@ -151,7 +152,12 @@ class _Tiler:
                 isinstance(m, ops.SoftmaxOp) for m in self._space.members
             ):
                 along_depth = True
-            operands.append(self._node(value, asked, role + depth if along_depth else depth + role))
+            operand = self._node(value, asked, role + depth if along_depth else depth + role)
+            in_panels = operand.op == "load" and role == "k" and dtype(op.operands[0]) == bf16 == operand.dtype
+            size = self._space.loops[summed].size if depth == "d" else 0
+            if isinstance(size, int) and size > MOST_ROWS and not in_panels:
+                operand = self._node(value, asked, role + depth)
+            operands.append(operand)
         type_ = dtype(op.output)
         exact = all(operand.dtype.kind in ("int", "bool") for operand in operands)
         natural = i32 if exact else type_ if type_.kind == "float" else f32
