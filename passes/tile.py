@@ -153,7 +153,11 @@ class _Tiler:
             ):
                 along_depth = True
             operand = self._node(value, asked, role + depth if along_depth else depth + role)
-            in_panels = operand.op == "load" and role == "k" and dtype(op.operands[0]) == bf16 == operand.dtype
+            in_panels = (
+                operand.op == "load"
+                and role == "k"
+                and dtype(op.operands[0]) == bf16 == operand.dtype
+            )
             size = self._space.loops[summed].size if depth == "d" else 0
             if isinstance(size, int) and size > MOST_ROWS and not in_panels:
                 operand = self._node(value, asked, role + depth)

@@ -79,3 +79,28 @@ def test_elementwise_calls_suit_a_function_of_any_width(vectors):
             for lane in range(width)
         ]
         assert set(written) == set(range(vectors))
+
+
+def test_a_ragged_round_does_not_pass_for_a_whole_one_that_starts_there():
+    @npu.jit(target="npu1")
+    def windows(x, w):
+        out = npu.empty([7, 192, 2048], npu.bf16)
+        for b in npu.loop(7):
+            out[b] = npu.view(x, [192, 256], [16 * b, 0]) @ w.T
+        return out
+
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-1, 2, (n, 256)).astype(npu.bf16) for n in (288, 2048))
+    assert np.array_equal(windows(x, w), windows.reference(x, w))
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(npu.f32, 128), (npu.f16, 256), (npu.bf16, 256)])
+def test_attention_on_operands_whose_positions_are_adjacent(dtype, size):
+    @npu.jit(check=True)
+    def attend(q, k, v):
+        return npu.softmax(q.T @ k) @ v.T
+
+    random = np.random.default_rng(0)
+    arguments = [random.normal(0, 0.3, (size, n)).astype(dtype) for n in (8, 70, 70)]
+    got, expected = (run(*arguments).astype(np.float32) for run in (attend, attend.reference))
+    np.testing.assert_allclose(got, expected, atol=2e-3)

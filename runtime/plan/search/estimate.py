@@ -115,7 +115,7 @@ def _band_share(tiling: Tiling) -> float:
         tiling.tiles[loop] * tiling.spread(loop) / nest.extents[loop]
         for band in nest.routine.bands
         for loop in nest.parallel
-        if loop < len(band.loops) and band.loops[loop]
+        if loop < len(band.loops) and band.loops[loop] and nest.routine.loops[loop].kind != "split"
     ]
     return min(1.0, (1 + max(reach)) / 2) if reach else 1.0
 

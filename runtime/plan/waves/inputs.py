@@ -19,6 +19,7 @@ RING_SLOTS = 4  # The fewest.
 PREFETCH_SLOTS = 16  # For a long task on the column stream, where small results leave the room.
 TALL_TILES = 8  # In the ring of an operand that arrives in strips,
 TALL_TILES_RESULT_STRIPS = 8  # unless a larger result would then take the wave over half a memtile.
+DEEPEST_RING = max(2 * max(CHUNKS), PREFETCH_SLOTS, TALL_TILES)
 
 
 class _Entry(NamedTuple):

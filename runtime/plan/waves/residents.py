@@ -10,14 +10,15 @@ from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING
 from npuc.dialect.target import CORE_ROWS, MAX_ITERATIONS
 from npuc.runtime.plan.code.segments import Segment
 from npuc.runtime.plan.tiles.tiling import Tiling
+from npuc.runtime.plan.waves.inputs import DEEPEST_RING
 from npuc.runtime.plan.waves.resources import Middle
 from npuc.runtime.plan.waves.transfers import Use, use_of
 
 WHOLE_BYTES = 132 * 1024
 TAIL_TILES = 14  # What the rings of two waves leave room for.
-# So many tiles go before a tail. That is more than the rings hold, so a new tail arrives only when
+# So many tiles go before a tail. That is more than a ring holds, so a new tail arrives only when
 # the wave before has sent the old one.
-HEAD_TILES = 18
+HEAD_TILES = DEEPEST_RING + 2
 TAIL_ROUNDS = 3  # In fewer, a tail saves less than its further commands cost.
 
 
@@ -30,7 +31,7 @@ class Resident(NamedTuple):
 
 
 def resident_of(tiling: Tiling, segment: Segment) -> Resident | None:
-    if not segment.size or segment.count == 1 or tiling.nest.routine.bands:
+    if segment.count == 1 or tiling.nest.routine.bands:
         return None
     on_row, on_column = (
         [index for index in segment.transfers if tiling.ring(index) is ring]
@@ -41,7 +42,7 @@ def resident_of(tiling: Tiling, segment: Segment) -> Resident | None:
     if tiling.images[on_row[0]].strips == 1:
         index, slots = on_row[0], tiling.slots(on_row[0])
         fits = 1 < slots <= min(MAX_ITERATIONS, WHOLE_BYTES // tiling.images[index].size)
-    elif len(on_column) == 1:
+    elif len(on_column) == 1 and not tiling.steps[1]:  # With a third task, waves cannot overlap.
         index, slots = on_column[0], TAIL_TILES
         often = any(tiling.rounds(loop) >= TAIL_ROUNDS for loop in tiling.loops_reusing(index))
         fits = often and segment.count >= HEAD_TILES + slots and tiling.share(index) == "whole"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import product
+from itertools import compress, product
 from typing import NamedTuple
 
 from npuc.dialect.routine import NO_LOOP
@@ -40,7 +40,9 @@ class Schedule:
     ) -> None:
         self.tiling, self.code, self.functions = tiling, code, functions
         nest = tiling.nest
-        found = [resident_of(tiling, segment) for segment in code.segments if replay]
+        # What stays has to be read by one task.
+        whole = [s for s in code.segments if s.size and self._longest(s, s.count) >= s.count]
+        found = [resident_of(tiling, segment) for segment in whole if replay]
         self.resident = next(filter(None, found), None)
         repeated = [loop for loop in nest.parallel if tiling.rounds(loop) > 1]
         # Rounds follow each other along one loop, and can share a wave only along that.
@@ -119,8 +121,8 @@ class Schedule:
                 alike = next((i for i in range(alike) if spans[number + i] != span), alike)
             offsets = tuple(sum(a * b for a, b in zip(start, row, strict=True)) for row in strides)
             valid = self._valid(start)
-            wanted = self.resident and offsets[self.resident.use.index]
-            fills = self.resident is not None and wanted != in_memtile
+            wanted = self._resident_part(offsets, valid)
+            fills = wanted != in_memtile
             in_memtile = wanted
             indices = tuple(
                 Index(register, loop, self._ramp(loop)[0] + start[loop], self._ramp(loop)[1])
@@ -132,6 +134,15 @@ class Schedule:
                 placed.append(PlacedWave(self._wave(wave, indices), offsets, fresh))
             number += waves[0].rounds.count
         return placed
+
+    def _resident_part(
+        self, offsets: Sequence[int], valid: Sequence[int]
+    ) -> tuple[int, ...] | None:
+        """What a round needs of it. With overlapping views, a ragged one starts where others do."""
+        if self.resident is None:
+            return None
+        index = self.resident.use.index
+        return offsets[index], *compress(valid, self.tiling.nest.strides[index])
 
     @staticmethod
     def _wave_uncached(wave: Wave, indices: tuple[Index, ...]) -> Wave:
