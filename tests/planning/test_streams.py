@@ -151,18 +151,19 @@ def test_one_row_slot_serves_several_steps_of_a_short_product(rows, depth, targe
     assert np.array_equal(gated(x, w, u), wide[0] @ (wide[1] - wide[2]).T)
 
 
-@pytest.mark.parametrize(("dtype", "depth"), [(npu.bf16, 2048), (npu.i8, 4096)])
-def test_a_large_product_keeps_the_tail_of_its_right_operand(dtype, depth):
+@pytest.mark.parametrize(("dtype", "steps"), [(npu.bf16, 64), (npu.i8, 32)])
+def test_a_large_product_keeps_the_tail_of_its_right_operand(dtype, steps):
     @npu.jit(target="npu1")
     def linear(x, w):
         return x @ w.T
 
     random = np.random.default_rng(0)
-    x, w = (random.integers(-1, 2, (n, depth)).astype(dtype) for n in (1536, 500))
+    x, w = (random.integers(-1, 2, (n, 4096)).astype(dtype) for n in (1536, 500))
     expected = x.astype(np.float32) @ w.astype(np.float32).T
     for seed in (None, 1, 2):
         with use_device(SimDevice(seed)), npu.profile() as profile:
             got = linear(x, w)
         assert np.array_equal(got, expected.astype(got.dtype))
     # The array covers 512 by 256 results, so x is read twice, and w thrice but for its tail.
-    assert profile.ddr_bytes < 2 * x.nbytes + 2.2 * w.nbytes + got.nbytes
+    expected_bytes = 2 * x.nbytes + (3 - 2 * 14 / steps) * w.nbytes + got.nbytes
+    assert profile.ddr_bytes == pytest.approx(expected_bytes, rel=1e-3)
