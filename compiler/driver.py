@@ -2,9 +2,11 @@
 
 from npuc.dialect.configurations import configurations_of
 from npuc.dialect.mlir import ir
-from npuc.passes.base import set_options
+from npuc.dialect.routine_ir import routine_ops
+from npuc.passes.base import Pass, set_options
 from npuc.passes.configure import Configure
 from npuc.passes.pipeline import PIPELINE, run_passes
+from npuc.passes.tile import Tile
 from npuc.passes.widen_functions import WidenFunctions
 
 
@@ -15,11 +17,22 @@ def compile_module(module: ir.Module, target: str, precision: str) -> ir.Module:
     return module
 
 
+def lower_again(module: ir.Module) -> ir.Module:
+    """Replaces a lowered module's routines and configurations by new ones for its steps."""
+    for op in (*routine_ops(module), *configurations_of(module)):
+        op.erase()
+    run_passes(module, PIPELINE[_position(Tile) :], verify=False)
+    return module
+
+
 def reconfigure(module: ir.Module, room: int) -> ir.Module:
     """Groups a lowered module's steps again, in configurations of at most `room` bytes."""
     for configuration in configurations_of(module):
         configuration.erase()
-    position = next(n for n, pass_ in enumerate(PIPELINE) if isinstance(pass_, Configure))
-    passes = [Configure(room), WidenFunctions(room), *PIPELINE[position + 2 :]]
+    passes = [Configure(room), WidenFunctions(room), *PIPELINE[_position(WidenFunctions) + 1 :]]
     run_passes(module, passes, verify=False)
     return module
+
+
+def _position(kind: type[Pass]) -> int:
+    return next(n for n, pass_ in enumerate(PIPELINE) if isinstance(pass_, kind))

@@ -63,12 +63,21 @@ def fitted(made: Executable, build: Build) -> Executable:
 
 def load_executable(folder: str | os.PathLike[str], /, **options: Any) -> Executable:
     """What `Executable.save` or `npuc compile` wrote. The options `device` and `check` apply."""
-    text, signature, saved = read_saved(Path(folder))
+    text, signature, saved, stale = read_saved(Path(folder))
     chosen = replace(saved, **validate(options))
     for name in ("target", "precision"):
         if getattr(chosen, name) != getattr(saved, name):
             raise NpuError(f"{folder} was compiled with the {name} {getattr(saved, name)}")
-    return executable(text, signature, chosen)
+    return executable(_lowered_again(text) if stale else text, signature, chosen)
+
+
+def _lowered_again(text: str) -> str:
+    def compile_it() -> str:
+        from npuc.compiler.driver import lower_again
+
+        return print_module(lower_again(parse_module(text)))
+
+    return _cached((text, "again"), compile_it)
 
 
 def _split_again(text: str, room: int) -> str:

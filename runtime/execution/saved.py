@@ -8,12 +8,12 @@ from typing import NamedTuple
 from npuc.dialect.errors import NpuError
 from npuc.runtime.arguments import signature_json
 from npuc.runtime.arguments.signature import Signature
-from npuc.runtime.cache import digest
+from npuc.runtime.cache import build_identity, digest
 from npuc.runtime.options import Options
 
-# The format covers what the planner assumes of a stored module: `dialect.isa`, `dialect.skeleton`
-# and the routines' ops. Adding to those keeps it. Changing them needs a new one, and a migration.
-VERSION = 1
+# What lasts is the signature, the stream program and the steps' tensor ops. Routines and
+# configurations serve only the build that made them, which format 1 does not name.
+VERSION = 2
 MANIFEST, MODULE = "executable.json", "executable.mlir"
 
 
@@ -21,6 +21,7 @@ class Saved(NamedTuple):
     text: str  # The lowered module.
     signature: Signature
     options: Options
+    stale: bool = False  # Another build of npuc lowered the steps.
 
 
 def files_of(saved: Saved) -> dict[str, bytes]:
@@ -28,6 +29,7 @@ def files_of(saved: Saved) -> dict[str, bytes]:
     manifest = {
         "version": VERSION,
         "npuc": importlib.metadata.version("npuc"),
+        "build": build_identity(),
         "target": saved.options.target,
         "precision": saved.options.precision,
         "signature": signature_json.to_json(saved.signature),
@@ -43,16 +45,17 @@ def files_of(saved: Saved) -> dict[str, bytes]:
 def read_saved(folder: Path) -> Saved:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["version"] != VERSION:
+        if manifest["version"] not in range(1, VERSION + 1):
             raise NpuError(
                 f"it is in format {manifest['version']} of npuc {manifest['npuc']}, and this npuc "
-                f"reads format {VERSION}; upgrade npuc, or compile it again"
+                f"reads formats up to {VERSION}; upgrade npuc, or compile it again"
             )
         text = (folder / MODULE).read_bytes().decode()
         if digest([text]) != manifest["module"]:
             raise NpuError(f"{MODULE} has changed since it was saved")
         options = Options(target=manifest["target"], precision=manifest["precision"])
-        return Saved(text, signature_json.from_json(manifest["signature"]), options)
+        signature = signature_json.from_json(manifest["signature"])
+        return Saved(text, signature, options, manifest.get("build") != build_identity())
     except OSError as error:
         reason = f"{error.filename}: {error.strerror}"
     except NpuError as error:

@@ -92,7 +92,7 @@ def edit_manifest(**changes: object) -> Callable[[Path], object]:
         (lambda folder: (folder / "executable.json").unlink(), "executable.json: No such file"),
         (lambda folder: (folder / "executable.json").write_text("[]"), "it is damaged"),
         (lambda folder: (folder / "executable.mlir").write_text("module {}"), "has changed"),
-        (edit_manifest(version=2), "in format 2 .* compile it again"),
+        (edit_manifest(version=3), "in format 3 .* compile it again"),
         (edit_manifest(signature={"version": 1}), "signature is damaged"),
     ],
 )
@@ -120,6 +120,21 @@ def test_an_executable_in_the_first_format_still_runs(tmp_path: Path, rows: int)
     weights = np.exp(wide @ wide.T / 16)
     expected = weights @ wide / weights.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(got.astype(np.float64), expected, atol=0.03)
+
+
+def test_only_another_build_lowers_a_saved_executable_again(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    made = double.compile(X)
+    made.save(tmp_path / "saved", X)
+    monkeypatch.setenv("NPUC_CACHE_DIR", str(tmp_path / "cache"))
+    for edit, compilations in ((edit_manifest(), 0), (edit_manifest(build="another"), 1)):
+        edit(tmp_path / "saved")
+        with npu.profile() as counts:
+            loaded = npu.load_executable(tmp_path / "saved")
+        assert counts.compilations == compilations
+        assert loaded.configurations == made.configurations
+        np.testing.assert_array_equal(loaded(X), X + X)
 
 
 def test_a_saved_executable_keeps_its_target_and_checks_its_arguments(tmp_path: Path) -> None:
