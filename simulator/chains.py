@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from npuc.dialect.generic.tree import Block, Operation, Value
 from npuc.dialect.target import MEMTILE_ROW, WORD, Direction, Tile
 from npuc.simulator.design import (
     ACQUIRE_AT_LEAST,
@@ -17,7 +18,6 @@ from npuc.simulator.design import (
 )
 from npuc.simulator.errors import DesignError
 from npuc.simulator.registers import LAYOUTS, pack_descriptor
-from npuc.simulator.text.tree import Block, Operation, Value
 from npuc.simulator.transfers import Transfer
 
 _IN_A_DESCRIPTOR = (

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from npuc.dialect.generic.tree import Operation, Type, Value
 from npuc.dialect.target import Direction, Target, Tile
-from npuc.simulator.text.tree import Operation, Type, Value
 
 ACQUIRE_EQUAL, RELEASE, ACQUIRE_AT_LEAST = 0, 1, 2  # The actions of `aie.use_lock`.
 CORE_REACH = ((0, 0), (0, 1), (0, -1), (-1, 0))  # A core's own tile, north, south and west.

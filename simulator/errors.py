@@ -1,17 +1,9 @@
 """What the simulator raises."""
 
 from npuc.dialect.errors import NpuError
+from npuc.dialect.generic.errors import DesignError, UnloweredError
 
-
-class DesignError(NpuError):
-    """The design's text is malformed, breaks a limit, or uses what the simulator lacks."""
-
-    def __init__(self, message: str, line: int | None = None) -> None:
-        super().__init__(message if line is None else f"aie.mlir line {line}: {message}")
-
-
-class UnloweredError(DesignError):
-    """The text needs `aie-opt` first: it is in custom syntax, or its tiles are not placed."""
+__all__ = ["DesignError", "SimulatorFault", "UnloweredError"]
 
 
 class SimulatorFault(NpuError):

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from npuc.dialect.generic.attributes import Dense
+from npuc.dialect.generic.parser import parse
+from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.target import (
     CORE_ROWS,
     FIRST_CORE_ROW,
@@ -17,9 +20,6 @@ from npuc.simulator.design import Buffer, Core, Design, Flow, Lock, Port
 from npuc.simulator.errors import DesignError, UnloweredError
 from npuc.simulator.foreign.fifos import lower_fifos
 from npuc.simulator.placement import UNPLACED, number_locks, place_buffers
-from npuc.simulator.text.attributes import Dense
-from npuc.simulator.text.parser import parse
-from npuc.simulator.text.tree import Operation, Value
 
 DEFAULT_STACK_BYTES = 1024
 _BUNDLES = ("Core", "DMA", "FIFO", "South", "West", "North", "East", "PLIO", "NOC", "Trace")

@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from npuc.dialect.generic.tree import parse_type
 from npuc.dialect.target import MAX_LOCK_VALUE, QUEUE_DEPTH, SHIM_ROW, WORD
 from npuc.simulator import stream
 from npuc.simulator.cores.control import MAX_TRIPS
@@ -12,7 +13,6 @@ from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.image import Image
 from npuc.simulator.names import Names
 from npuc.simulator.registers import Field
-from npuc.simulator.text.tree import parse_type
 
 
 def explain(image: Image, instructions: bytes) -> SimulatorFault:

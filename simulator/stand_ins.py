@@ -12,13 +12,13 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.generic.tree import Type
 from npuc.dialect.target import WORD
 from npuc.simulator.cores.modules import function_type, stand_in_offsets
 from npuc.simulator.engine import state
 from npuc.simulator.host import mark_bits
 from npuc.simulator.image import Image
 from npuc.simulator.native.records import I64
-from npuc.simulator.text.tree import Type
 
 StandIn = Callable[..., Any]
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 3)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from npuc.dialect.generic.tree import DYNAMIC, Operation, Type, Value
 from npuc.dialect.target import WORD, TileKind
 from npuc.simulator.design import Descriptor
 from npuc.simulator.errors import DesignError
-from npuc.simulator.text.tree import DYNAMIC, Operation, Type, Value
 
 
 def number_pairs(attribute: str | None) -> list[tuple[int, int]]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.generic.tree import Operation, Type
 from npuc.dialect.target import SHIM_ROW
 from npuc.dialect.text_files import read_text
 from npuc.runtime.cache import DiskCodeCache
@@ -25,7 +26,6 @@ from npuc.simulator.foreign.sequence import Stream, assemble
 from npuc.simulator.host import HostBuffer
 from npuc.simulator.reader import main_design
 from npuc.simulator.stand_ins import StandIn, numpy_type
-from npuc.simulator.text.tree import Operation, Type
 from npuc.simulator.timing import Mark, TimingModel
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from npuc.dialect.generic.tree import Block, Operation, Value
 from npuc.dialect.target import AIE2, Target
 from npuc.simulator.cores import intrinsics
 from npuc.simulator.cores.emitter import Mode
 from npuc.simulator.cores.lanes import Rounding
-from npuc.simulator.text.tree import Block, Operation, Value
 
 _FOR_EVER = 1 << 24  # A loop with a constant bound this high is a way of writing `while (true)`.
 _BRANCHES = ("cf.br", "cf.cond_br", "cf.switch")

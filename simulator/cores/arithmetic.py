@@ -4,12 +4,12 @@ from typing import Any
 
 from llvmlite import ir
 
+from npuc.dialect.generic.tree import Operation, Type, Value
 from npuc.simulator.cores import lanes
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
 from npuc.simulator.cores.lanes import F32, apply, like, splat
 from npuc.simulator.engine.state import Fault
 from npuc.simulator.native.primitives import call_named
-from npuc.simulator.text.tree import Operation, Type, Value
 
 LOWERINGS = Lowerings()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from npuc.dialect.generic.tree import Block, Operation, Region, Type, Value
 from npuc.simulator.cores import intrinsics, lanes
 from npuc.simulator.cores.analysis import is_leaf_loop, may_spin
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
@@ -13,7 +14,6 @@ from npuc.simulator.design import ACQUIRE_AT_LEAST, RELEASE
 from npuc.simulator.engine.state import Agent, Fault, Machine, Pause
 from npuc.simulator.native.primitives import I64, VOID
 from npuc.simulator.native.records import field_offset
-from npuc.simulator.text.tree import Block, Operation, Region, Type, Value
 
 LOWERINGS = Lowerings()
 MAX_TRIPS = 1 << 31  # Of an innermost loop. More would outlast the driver's watchdog.

@@ -11,6 +11,8 @@ from typing import Any
 
 from llvmlite import ir
 
+from npuc.dialect.generic.attributes import Dense
+from npuc.dialect.generic.tree import Block, Operation, Type, Value
 from npuc.dialect.target import Target
 from npuc.simulator.cores.grouping import casts_to, count_uses, keeps_memory, regroup
 from npuc.simulator.cores.lanes import F32, F64, Rounding, literal
@@ -18,8 +20,6 @@ from npuc.simulator.engine.state import Core, Fault
 from npuc.simulator.errors import DesignError
 from npuc.simulator.native.primitives import I8, I64, POINTER, call_named
 from npuc.simulator.native.records import field_offset
-from npuc.simulator.text.attributes import Dense
-from npuc.simulator.text.tree import Block, Operation, Type, Value
 
 COUNTERS = ("macs", "vector_elements", "scalar_elements")
 _STACK_ALIGNMENT = 64

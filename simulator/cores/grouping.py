@@ -6,7 +6,7 @@ Each group becomes one op of our own, which has the members as its attribute `me
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from npuc.simulator.text.tree import Operation, Value
+from npuc.dialect.generic.tree import Operation, Value
 
 ACCESSES, PRODUCTS = "a run of accesses", "a batch of vector.contract"
 LOADS = ("memref.load", "vector.load", "vector.transfer_read")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.target import AIE2
 from npuc.dialect.vector_unit import BFP16_8X8_8X8T
 from npuc.simulator.cores import lanes
@@ -17,7 +18,6 @@ from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsuppor
 from npuc.simulator.cores.lanes import F32, I16, apply, pick, splat, view
 from npuc.simulator.cores.products import bf16_product, block_float_product
 from npuc.simulator.native.primitives import I8, I32
-from npuc.simulator.text.tree import Operation, Value
 
 PREFIX = "llvm."
 _INTRINSICS = Lowerings()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from npuc.dialect.generic.tree import DYNAMIC, Operation, Type, Value, parse_type
 from npuc.dialect.target import WORD
 from npuc.simulator.cores import lanes
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
@@ -25,7 +26,6 @@ from npuc.simulator.engine.state import (
     Fault,
 )
 from npuc.simulator.native.primitives import I8, I32, I64
-from npuc.simulator.text.tree import DYNAMIC, Operation, Type, Value, parse_type
 
 LOWERINGS = Lowerings()
 _STACK_ALIGNMENT = 64

@@ -5,14 +5,14 @@ from typing import Any
 
 from llvmlite import ir
 
+from npuc.dialect.generic.attributes import split_list
+from npuc.dialect.generic.tree import Operation, Type, Value, parse_type
 from npuc.simulator.cores import arithmetic, control, memory, products, vectors
 from npuc.simulator.cores.analysis import tensor_arithmetic, values_across_pauses
 from npuc.simulator.cores.emitter import Emitter, Lowerings, Mode, llvm_type
 from npuc.simulator.engine.state import Pause
 from npuc.simulator.native.primitives import I64, call_address
 from npuc.simulator.native.records import FIELD_BYTES
-from npuc.simulator.text.attributes import split_list
-from npuc.simulator.text.tree import Operation, Type, Value, parse_type
 
 ENTRY, FRAME_BYTES = "entry", "frame_bytes"
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from llvmlite import ir
 
+from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.target import AIE2, AIE2P
 from npuc.simulator.cores import lanes
 from npuc.simulator.cores.emitter import Emitter, Lowerings, unsupported
 from npuc.simulator.cores.exact_products import Factor, Product, add_products
 from npuc.simulator.cores.grouping import PRODUCTS, casts_to, narrow_source
 from npuc.simulator.cores.lanes import F32, apply, join, like, pick
-from npuc.simulator.text.tree import Operation, Value
 
 LOWERINGS = Lowerings()
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from npuc.dialect.generic.tree import Operation, Value
 from npuc.simulator.cores import modules
 from npuc.simulator.cores.analysis import Outline, mode_of, outline
 from npuc.simulator.cores.emitter import Mode
 from npuc.simulator.design import CORE_REACH, Buffer, Core, Design, Lock
 from npuc.simulator.errors import DesignError
 from npuc.simulator.native.jit import CodeCache, callable_at, link
-from npuc.simulator.text.tree import Operation, Value
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from npuc.dialect.dtypes import Array
+from npuc.dialect.generic.tree import Operation, Type
 from npuc.simulator.cores.arithmetic import float_of, float_to
 from npuc.simulator.cores.emitter import Emitter, Lowerings, unsupported
 from npuc.simulator.cores.lanes import apply, broadcast, join, pick
 from npuc.simulator.native.primitives import I32, I64
-from npuc.simulator.text.tree import Operation, Type
 
 LOWERINGS = Lowerings()
 

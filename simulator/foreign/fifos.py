@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from itertools import count, pairwise
 from typing import Any
 
+from npuc.dialect.generic.attributes import Dense
+from npuc.dialect.generic.building import Builder
+from npuc.dialect.generic.tree import DYNAMIC, Block, Operation, Type, Value, parse_type
 from npuc.dialect.target import FIRST_CORE_ROW, MEMTILE_ROW, SHIM_ROW, Direction, Tile
 from npuc.simulator.design import ACQUIRE_AT_LEAST, CORE_REACH, RELEASE
 from npuc.simulator.errors import DesignError
-from npuc.simulator.text.attributes import Dense
-from npuc.simulator.text.building import Builder
-from npuc.simulator.text.tree import DYNAMIC, Block, Operation, Type, Value, parse_type
 from npuc.simulator.transfers import number_pairs
 
 _REFUSED = ("plio", "disable_synchronization", "aie_stream", "iter_count", "consumerElemType")

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from npuc.dialect.generic.tree import Block, Operation, Value
 from npuc.dialect.target import MEMTILE_ROW, SHIM_ROW, WORD, Direction, Tile
 from npuc.simulator.chains import descriptor_parts, place_in
 from npuc.simulator.design import Buffer, Design, Lock, Port
 from npuc.simulator.errors import DesignError
 from npuc.simulator.foreign.records import Records, address_in, control_address, descriptor_address
 from npuc.simulator.registers import CORE_CONTROL, LAYOUTS, LOCK_PITCH, Field, pack_descriptor
-from npuc.simulator.text.tree import Block, Operation, Value
 from npuc.simulator.transfers import Transfer, mixed
 
 MAX_STREAM_BYTES = 64 * 2**20  # What the driver gives a context.

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from npuc.dialect.dtypes import Array
+from npuc.dialect.generic.tree import Value
 from npuc.dialect.machines import DDR_CHANNEL_SHARE, DDR_CHANNELS, Machine
 from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, WORD, Direction, Tile
 from npuc.simulator.arena import Arena, R
@@ -15,7 +16,6 @@ from npuc.simulator.engine.state import FIFO_WORDS
 from npuc.simulator.image import lay_layout
 from npuc.simulator.native.records import FIELD_BYTES, I64, U8, U32, Table
 from npuc.simulator.registers import DESCRIPTOR_PITCH, LAYOUTS, Field, pack_descriptor
-from npuc.simulator.text.tree import Value
 from npuc.simulator.timing.cores.emitter import LARGEST_ACCESS
 from npuc.simulator.timing.cores.program import Program
 from npuc.simulator.timing.events import ddr, state

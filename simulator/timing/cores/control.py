@@ -9,7 +9,7 @@ do the contents of all tensors.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from npuc.simulator.text.tree import Operation, Value
+from npuc.dialect.generic.tree import Operation, Value
 from npuc.simulator.timing.cores.instructions import LOADS, STORES, is_intrinsic
 
 _INTEGER_OPS = """addi subi muli andi ori xori shli shrui shrsi divui divsi remui remsi floordivsi

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
+from npuc.dialect.generic.tree import Block, Operation, Region, Value
 from npuc.dialect.machines import BRANCH_CYCLES, LOAD_LATENCY, LOCK_CYCLES
 from npuc.simulator.design import ACQUIRE_AT_LEAST, RELEASE
 from npuc.simulator.errors import DesignError
 from npuc.simulator.native.primitives import I1, I64, POINTER, VOID, call_named
 from npuc.simulator.native.records import FIELD_BYTES, field_offset
-from npuc.simulator.text.tree import Block, Operation, Region, Value
 from npuc.simulator.timing.cores import values
 from npuc.simulator.timing.cores.control import passed_values
 from npuc.simulator.timing.cores.instructions import LOADS, is_intrinsic

@@ -6,9 +6,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from npuc.dialect import machines
+from npuc.dialect.generic.tree import Operation, Type, Value
 from npuc.dialect.machines import CONVERT_LATENCY, LOAD_LATENCY, REGISTER_BITS, Generation
 from npuc.simulator.errors import DesignError
-from npuc.simulator.text.tree import Operation, Type, Value
 
 
 class Slot(Enum):

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from npuc.dialect.generic.attributes import Dense
+from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.machines import Generation
 from npuc.dialect.target import CORE
 from npuc.simulator.design import Core, Design
 from npuc.simulator.errors import DesignError
 from npuc.simulator.native.jit import CodeCache
 from npuc.simulator.native.primitives import I64
-from npuc.simulator.text.attributes import Dense
-from npuc.simulator.text.tree import Operation, Value
 from npuc.simulator.timing.cores.control import Control
 from npuc.simulator.timing.cores.emitter import Emitter
 from npuc.simulator.timing.native import link_module

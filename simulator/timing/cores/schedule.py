@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.machines import LOAD_UNITS, Generation
-from npuc.simulator.text.tree import Operation, Value
 from npuc.simulator.timing.cores.instructions import (
     LOADS,
     RENAMINGS,

@@ -6,8 +6,8 @@ from typing import Any
 
 from llvmlite import ir
 
+from npuc.dialect.generic.tree import Operation, Type
 from npuc.simulator.native.primitives import I64, call_named
-from npuc.simulator.text.tree import Operation, Type
 
 _BINARY = {
     "addi": "add",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from npuc.simulator.text.tree import Operation, Value, parse_type
+from npuc.dialect.generic.tree import Operation, Value, parse_type
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from npuc.simulator.text.tree import Type, parse_type
+from npuc.dialect.generic.tree import Type, parse_type
 
 _FLOATS: dict[str, Any] = {
     "bf16": ml_dtypes.bfloat16,

@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
-from npuc.simulator.errors import DesignError, UnloweredError
-from npuc.simulator.text.attributes import parse_entries, split_list
-from npuc.simulator.text.tree import Block, Operation, Region, Type, Value, parse_type
+from npuc.dialect.generic.attributes import parse_entries, split_list
+from npuc.dialect.generic.errors import DesignError, UnloweredError
+from npuc.dialect.generic.tree import Block, Operation, Region, Type, Value, parse_type
 
 
 def _balanced(opening: str, closing: str, depth: int = 8) -> str:
