@@ -61,6 +61,8 @@ class Generation:
     configuration_seconds: float
     read_latency_seconds: float = 1.3e-6  # Before a shim task's first word (stream-01, -02).
     write_latency_seconds: float = 0.17e-6  # (stream-03, -04)
+    # Bytes a cycle that one column writes to DDR, or reads, if the two take turns at its port.
+    column_port_bytes: tuple[float, float] | None = None
 
 
 NPU1_GENERATION = Generation(
@@ -95,6 +97,7 @@ NPU2_GENERATION = Generation(
     word_seconds=9.3e-9,  # npu1's, scaled like the write.
     patch_seconds=64e-9,  # Taken to be one write.
     configuration_seconds=4.9e-3,  # reconfigure-02
+    column_port_bytes=(6.05, 15.6),  # The most that a column is known to do: ddr-22, ddr-21.
 )
 
 

@@ -109,8 +109,12 @@ _TRANSFERS = [
     _copy("ddr-17", STRIX, 4),
     _copy("ddr-19", KRACKAN, 4, by_cores=True),
     _copy("ddr-20", KRACKAN, 8, by_cores=True),
+    _probe("ddr-21", FAST_KRACKAN, columns=1),
+    _probe("ddr-22", FAST_KRACKAN, reads=0, writes=2),
+    _probe("ddr-23", STRIX, reads=0, writes=2),
+    _probe("ddr-24", FAST_KRACKAN, reads=1),
 ]
-_SOURCES = "stream-05 stream-06 ddr-03 ddr-05 ddr-07 ddr-08 ddr-13 ddr-20"
+_SOURCES = "stream-05 stream-06 ddr-03 ddr-05 ddr-07 ddr-08 ddr-13 ddr-20 ddr-21 ddr-22"
 
 
 def _gemm(id: str, machine: str, spec: Gemm) -> Row:

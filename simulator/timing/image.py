@@ -48,6 +48,7 @@ class Image:
         self._enlist(self.channels, state.Kind.CHANNEL, 1, len(self.ports))
         self._enlist(self.cores, state.Kind.CORE, 1 + len(self.ports), len(design.cores))
         self._numbers = {port: number for number, port in enumerate(self.ports)}
+        self.servers = ddr.SHARED_SERVERS + design.columns
         self.tiles: dict[Tile, state.Tile] = {}
         self._lay_model(machine)
         self._lay_tiles()
@@ -97,7 +98,9 @@ class Image:
         model.patch_time = ticks(generation.patch_seconds)
         latencies = (generation.write_latency_seconds, generation.read_latency_seconds)
         model.latencies = arena.numbers([ticks(seconds) for seconds in latencies])
-        model.ddr, model.ddr_bytes = arena.table(state.Server, ddr.SERVERS), arena.numbers([0, 0])
+        model.ddr, model.ddr_bytes = arena.table(state.Server, self.servers), arena.numbers([0, 0])
+        rates = generation.column_port_bytes or (math.inf, math.inf)
+        model.port_byte_times = arena.numbers([ticks(1 / r / machine.clock_hertz) for r in rates])
         each_way = [
             machine.ddr_bandwidth * share for share in (1, *[DDR_CHANNEL_SHARE] * DDR_CHANNELS)
         ]
@@ -123,6 +126,8 @@ class Image:
             )
             tile.west = self.tiles.get(Tile(place.column - 1, place.row), tile)
             tile.west.east = tile.east = tile
+            tile.port = self.model.ddr[ddr.SHARED_SERVERS + place.column]
+            tile.port.byte_time = 1
 
     def _lay_channels(self) -> None:
         arena, count = self.arena, len(self.ports)

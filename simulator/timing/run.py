@@ -15,7 +15,7 @@ from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.native.jit import CodeCache
 from npuc.simulator.native.records import U8, Table
 from npuc.simulator.registers import HEADER_BYTES
-from npuc.simulator.timing.events import ddr, loop
+from npuc.simulator.timing.events import loop
 from npuc.simulator.timing.events.state import SECOND, Stop
 from npuc.simulator.timing.image import Image, ticks
 from npuc.simulator.timing.native import engine_entry
@@ -137,7 +137,7 @@ class Run:
             model.busy,
             self._busy(image.channels, len(image.ports), "busy_until")[0],
             cores,
-            self._busy(model.ddr, ddr.SERVERS, "free_at")[0],
+            self._busy(model.ddr, image.servers, "free_at")[0],
             np.array([model.ddr_bytes[0], model.ddr_bytes[1]]),
             float((self._column(image.cores, count, "multiplier_cycles") - unfinished).sum()),
             int(self._column(image.cores, count, "macs").sum()),

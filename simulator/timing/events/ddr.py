@@ -1,4 +1,4 @@
-"""The path to DDR, which all columns share."""
+"""The path to DDR: a port for each column, and then the parts that all columns share."""
 
 from npuc.dialect.machines import DDR_BURST_BYTES, DDR_CHANNELS, DDR_LINE_BYTES
 from npuc.dialect.target import WORD
@@ -6,36 +6,41 @@ from npuc.simulator.engine.patterns import locate, run_left
 from npuc.simulator.timing.events.state import Channel, Model, Server
 
 SERVERS_EACH_WAY = 1 + DDR_CHANNELS
-SERVERS = 1 + 2 * SERVERS_EACH_WAY
+SHARED_SERVERS = 1 + 2 * SERVERS_EACH_WAY
 
 
 def request(channel: Channel, words: int) -> int:
     """Asks for the next words of a shim's transfer, and gives the time when they are through."""
     model = channel.model
-    port = 1 + channel.sends * SERVERS_EACH_WAY
+    way = 1 + channel.sends * SERVERS_EACH_WAY
     position = channel.position
     end = position + words
     while position < end:
         run = run_left(channel.descriptor, position, end)
         address = (channel.first + locate(channel.descriptor, position)) * WORD
-        _add_run(model, port, address, address + run * WORD)
+        _add_run(model, way, address, address + run * WORD)
         position += run
     model.ddr_bytes[channel.sends] += words * WORD
+    channel.tile.port.load = words * WORD * model.port_byte_times[channel.sends]
+    return max(_serve(model, channel.tile.port), _serve_shared(model, way))
+
+
+def _serve_shared(model: Model, way: int) -> int:
     done = _serve(model, model.ddr[0])
-    for server in range(port, port + SERVERS_EACH_WAY):
+    for server in range(way, way + SERVERS_EACH_WAY):
         done = max(done, _serve(model, model.ddr[server]))
     return done
 
 
-def _add_run(model: Model, port: int, start: int, stop: int) -> None:
+def _add_run(model: Model, way: int, start: int, stop: int) -> None:
     address = start // DDR_LINE_BYTES * DDR_LINE_BYTES
     stop = (stop + DDR_LINE_BYTES - 1) // DDR_LINE_BYTES * DDR_LINE_BYTES
     while address < stop:
         burst = address // DDR_BURST_BYTES
         size = min((burst + 1) * DDR_BURST_BYTES, stop) - address
         model.ddr[0].load += size
-        model.ddr[port].load += size
-        model.ddr[port + 1 + burst % DDR_CHANNELS].load += size
+        model.ddr[way].load += size
+        model.ddr[way + 1 + burst % DDR_CHANNELS].load += size
         address += size
 
 

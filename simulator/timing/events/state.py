@@ -97,6 +97,7 @@ class Tile(Record):
     channels: Table[Channel]  # Receivers, then senders.
     west: Tile
     east: Tile
+    port: Server  # Of a shim. Its load is a time, since the two directions differ in speed.
 
 
 class Route(Record):
@@ -185,8 +186,9 @@ class Model(Agent):
     span_count: int
     span_limit: int
     span_gap: int  # Shorter pauses do not end a span.
-    ddr: Table[Server]  # Both directions together; then for each, its port and its channels.
+    ddr: Table[Server]  # Both directions together; each with its channels; the columns' ports.
     ddr_bytes: I64  # Written, and read.
+    port_byte_times: I64  # Likewise.
     cycle_time: int
     word_time: int  # On a stream.
     latencies: I64  # Of a shim task, by direction.
