@@ -120,9 +120,11 @@ class Machine:
 MACHINES = {
     machine.name: machine
     for machine in (
-        # Strix Point and Strix Halo: clock-05, ddr-05, ddr-07. Round trips are through XRT:
-        # dispatch-03 on npu2, and dispatch-05 on npu1.
+        # Strix Halo: clock-05, ddr-05, ddr-07. Round trips are through XRT: dispatch-03 on npu2,
+        # and dispatch-05 on npu1.
         Machine("strix", NPU2_GENERATION, 1.8e9, 57e9, 76e9, 94e-6),
+        # Strix Point, where a write takes the place of a read: ddr-16, ddr-25.
+        Machine("strix-point", NPU2_GENERATION, 1.8e9, 53.2e9, 53.4e9, 94e-6),
         # Krackan Point with DDR5-5600: clock-04. Both bandwidths are fitted; ddr-02 says about 50.
         Machine("krackan", NPU2_GENERATION, 1.8e9, 52.9e9, 73.4e9, 94e-6),
         # Krackan Point with LPDDR5X-7500: ddr-13, for both bandwidths.

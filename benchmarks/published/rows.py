@@ -17,7 +17,7 @@ from published.builder import Rebuilt
 from published.products import Gemm, direct_gemv, gemm, staged_gemv
 from published.transfers import PROBE_BYTES, add, copy, probe
 
-STRIX, KRACKAN, FAST_KRACKAN = "strix", "krackan", "krackan-lpddr5x"
+STRIX, POINT, KRACKAN, FAST_KRACKAN = "strix", "strix-point", "krackan", "krackan-lpddr5x"
 PHOENIX, DESKTOP = "phoenix", "phoenix-desktop"
 _SECONDS = {"us": 1e-6, "ms": 1e-3}
 _PER_SECOND = {"GB/s": 1e9, "GFLOP/s": 1e9, "TOPS": 1e12}
@@ -105,16 +105,21 @@ _TRANSFERS = [
     _probe("ddr-13", FAST_KRACKAN),
     _probe("ddr-14", FAST_KRACKAN, rows=(256, 2**16)),
     _probe("ddr-15", FAST_KRACKAN, rows=(512, 2**16)),
-    _probe("ddr-16", STRIX),
-    _copy("ddr-17", STRIX, 4),
+    _probe("ddr-16", POINT),
+    _copy("ddr-17", POINT, 4),
+    _copy("ddr-18", POINT, 8, by_cores=True),
     _copy("ddr-19", KRACKAN, 4, by_cores=True),
     _copy("ddr-20", KRACKAN, 8, by_cores=True),
     _probe("ddr-21", FAST_KRACKAN, columns=1),
     _probe("ddr-22", FAST_KRACKAN, reads=0, writes=2),
     _probe("ddr-23", STRIX, reads=0, writes=2),
     _probe("ddr-24", FAST_KRACKAN, reads=1),
+    _probe("ddr-25", POINT, reads=1, writes=1),
+    _probe("ddr-26", FAST_KRACKAN, reads=1, writes=1),
+    _probe("ddr-27", POINT, reads=1),
+    _probe("ddr-28", POINT, reads=0, writes=2),
 ]
-_SOURCES = "stream-05 stream-06 ddr-03 ddr-05 ddr-07 ddr-08 ddr-13 ddr-20 ddr-21 ddr-22"
+_SOURCES = "stream-05 stream-06 ddr-03 ddr-05 ddr-07 ddr-08 ddr-13 ddr-16 ddr-20 ddr-21 ddr-22 ddr-25"
 
 
 def _gemm(id: str, machine: str, spec: Gemm) -> Row:
