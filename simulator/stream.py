@@ -1,36 +1,27 @@
-"""Decodes an instruction stream into plain data, for reports and for the timing model.
-
-The engine has a decoder of its own, in `engine.commands`, over the same tables.
-"""
+"""An instruction stream as plain data, for reports. `engine.decoding` says what its words mean."""
 
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from npuc.dialect.target import MAX_HOST_BUFFERS, WORD, Direction, Target, Tile
+import numpy as np
+
+from npuc.dialect.target import WORD, Direction, Target, Tile
 from npuc.simulator.design import Port
+from npuc.simulator.engine import decoding
 from npuc.simulator.errors import SimulatorFault
+from npuc.simulator.native.records import U32
 from npuc.simulator.registers import (
     CHANNEL_PITCH,
-    COLUMN_SHIFT,
     DESCRIPTOR_PITCH,
     HEADER_BYTES,
     LAYOUTS,
     LOCK_PITCH,
-    ROW_SHIFT,
-    TRANSLATED_OFFSET,
     Opcode,
 )
 
-_SIZES = {
-    Opcode.WRITE: 24,
-    Opcode.MASKED_WRITE: 28,
-    Opcode.SYNC: 16,
-    Opcode.ADDRESS_PATCH: 48,
-    Opcode.LOAD_PDI: 16,
-    Opcode.PREEMPT: 4,
-}
+_UNSUPPORTED = (Opcode.CREATE_SCRATCHPAD, Opcode.UPDATE_FROM_SCRATCHPAD)
 
 
 class Register(NamedTuple):
@@ -53,7 +44,7 @@ class Write:
     offset: int
     register: Register
     values: tuple[int, ...]
-    mask: int = 0xFFFFFFFF
+    mask: int = decoding.WHOLE_WORD
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +82,8 @@ Command = Write | Push | Patch | Sync | Load
 
 
 def register_at(address: int) -> Register:
-    tile = Tile(address >> COLUMN_SHIFT, address % (1 << COLUMN_SHIFT) >> ROW_SHIFT)
-    offset, kind = address % (1 << ROW_SHIFT), tile.kind
+    tile = Tile(decoding.column_of(address), decoding.row_of(address))
+    offset, kind = decoding.offset_of(address), tile.kind
     layout = LAYOUTS[kind]
     if offset < kind.memory_bytes:
         return Register(tile, "memory", offset)
@@ -123,45 +114,44 @@ def check_header(stream: bytes, target: Target) -> None:
 
 def decode(stream: bytes, offset: int = HEADER_BYTES) -> Iterator[Command]:
     """The commands from a byte offset on."""
-    words = memoryview(stream).cast("I")
+    first = U32(np.frombuffer(stream, np.uint32).ctypes.data)
     while offset < len(stream):
-        head = words[offset // WORD :]
-        opcode = head[0] & 0xFF
-        block = opcode == Opcode.BLOCK_WRITE
-        size = head[3] if block and len(head) > 3 else _SIZES.get(opcode, 0)  # type: ignore[call-overload]
-        if not block and not size:
-            name = Opcode(opcode).name.lower() if opcode in list(Opcode) else f"opcode {opcode}"
-            details = f"the simulator does not support the command at byte {offset}: {name}"
-            raise SimulatorFault("unsupported", details, offset)
-        if offset + size > len(stream) or size % WORD or (block and size < 16):
-            raise SimulatorFault(
-                "malformed stream", f"the command at byte {offset} is cut short", offset
-            )
+        words = first.at(offset // WORD)
+        opcode, size = decoding.opcode_of(words), decoding.command_size(words, len(stream) - offset)
+        if not size:
+            raise _refusal(offset, opcode)
         if opcode != Opcode.PREEMPT:
-            yield _command(offset, opcode, head[: size // WORD].tolist())
+            yield _command(offset, opcode, words)
         offset += size
 
 
-def _command(offset: int, opcode: int, words: list[int]) -> Command:
+def _refusal(offset: int, opcode: int) -> SimulatorFault:
+    if opcode in list(Opcode) and opcode not in _UNSUPPORTED:
+        details = f"the command at byte {offset} is cut short, or gives a wrong size"
+        return SimulatorFault("malformed stream", details, offset)
+    name = Opcode(opcode).name.lower() if opcode in _UNSUPPORTED else f"opcode {opcode}"
+    details = f"the simulator does not support the command at byte {offset}: {name}"
+    return SimulatorFault("unsupported", details, offset)
+
+
+def _command(offset: int, opcode: int, words: U32) -> Command:
     if opcode == Opcode.LOAD_PDI:
-        return Load(offset, words[0] >> 16)
-    if opcode == Opcode.ADDRESS_PATCH:
-        byte = words[10] | words[11] << 32
-        if words[8] >= MAX_HOST_BUFFERS and byte >= TRANSLATED_OFFSET:
-            byte -= TRANSLATED_OFFSET
-        return Patch(offset, register_at(words[6]), words[8], byte)
+        return Load(offset, decoding.loaded_number(words))
     if opcode == Opcode.SYNC:
-        direction, row, column, _ = words[2].to_bytes(WORD, "little")
-        _, rows, columns, channel = words[3].to_bytes(WORD, "little")
-        tiles = [Tile(column + i, row + j) for i in range(columns) for j in range(rows)]
-        return Sync(offset, tuple(Port(tile, Direction(direction & 1), channel) for tile in tiles))
-    register = register_at(words[2])
-    if opcode == Opcode.BLOCK_WRITE:
-        return Write(offset, register, tuple(words[4:]))
-    value = words[4]
-    if register.kind == "queue":
-        first = value & (0x3F if LAYOUTS[register.tile.kind].own_memory else 0xF)
-        return Push(offset, register.port, first, (value >> 16 & 0xFF) + 1, bool(value >> 31))
-    if opcode == Opcode.MASKED_WRITE:
-        return Write(offset, register, (value,), words[5])
-    return Write(offset, register, (value,))
+        tiles = (
+            Tile(decoding.sync_column(words, number), decoding.sync_row(words, number))
+            for number in range(decoding.sync_tiles(words))
+        )
+        channel = Direction(decoding.sync_direction(words) & 1), decoding.sync_channel(words)
+        return Sync(offset, tuple(Port(tile, *channel) for tile in tiles))
+    register = register_at(decoding.address_of(words))
+    if opcode == Opcode.ADDRESS_PATCH:
+        return Patch(offset, register, decoding.patch_buffer(words), decoding.patch_offset(words))
+    values = decoding.values_of(words)
+    if register.kind == "queue" and opcode != Opcode.BLOCK_WRITE:
+        task = values[0]
+        first = decoding.task_descriptor(task, LAYOUTS[register.tile.kind].own_memory)
+        token = bool(decoding.task_token(task))
+        return Push(offset, register.port, first, decoding.task_runs(task), token)
+    written = tuple(values[i] for i in range(decoding.value_count(words)))
+    return Write(offset, register, written, decoding.mask_of(words))

@@ -119,7 +119,9 @@ _TRANSFERS = [
     _probe("ddr-27", POINT, reads=1),
     _probe("ddr-28", POINT, reads=0, writes=2),
 ]
-_SOURCES = "stream-05 stream-06 ddr-03 ddr-05 ddr-07 ddr-08 ddr-13 ddr-16 ddr-20 ddr-21 ddr-22 ddr-25"
+_SOURCES = (
+    "stream-05 stream-06 ddr-03 ddr-05 ddr-07 ddr-08 ddr-13 ddr-16 ddr-20 ddr-21 ddr-22 ddr-25"
+)
 
 
 def _gemm(id: str, machine: str, spec: Gemm) -> Row:

@@ -12,6 +12,7 @@ from npuc.dialect.machines import DDR_CHANNEL_SHARE, DDR_CHANNELS, Machine
 from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, WORD, Direction, Tile
 from npuc.simulator.arena import Arena, R
 from npuc.simulator.design import Buffer, Design, Port
+from npuc.simulator.engine.decoding import RUNS_SHIFT
 from npuc.simulator.engine.state import FIFO_WORDS
 from npuc.simulator.image import lay_layout
 from npuc.simulator.native.records import FIELD_BYTES, I64, U8, U32, Table
@@ -19,7 +20,6 @@ from npuc.simulator.registers import DESCRIPTOR_PITCH, LAYOUTS, Field, pack_desc
 from npuc.simulator.timing.cores.emitter import LARGEST_ACCESS
 from npuc.simulator.timing.cores.program import Program
 from npuc.simulator.timing.events import ddr, state
-from npuc.simulator.timing.events.tasks import RUNS_SHIFT
 
 ROWS = FIRST_CORE_ROW + CORE_ROWS
 MOST_SPANS = 1 << 20

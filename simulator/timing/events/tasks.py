@@ -2,6 +2,7 @@
 
 from npuc.dialect.machines import DESCRIPTOR_CYCLES
 from npuc.dialect.target import SHIM_ROW, WORD
+from npuc.simulator.engine.decoding import task_descriptor, task_runs, task_token
 from npuc.simulator.engine.patterns import add_dimension, start_pattern
 from npuc.simulator.native.primitives import fill_bytes
 from npuc.simulator.registers import LOCK_VALUE_BITS, Field
@@ -19,7 +20,6 @@ from npuc.simulator.timing.events.state import (
     halt,
 )
 
-RUNS_SHIFT, TOKEN_SHIFT = 16, 31  # In a queue word.
 _FIELDS, _DIMENSIONS = len(Field), 4
 _SIGN_SHIFT = 64 - LOCK_VALUE_BITS
 
@@ -37,7 +37,7 @@ def prepare(channel: Channel) -> bool:
     if channel.phase == Phase.IDLE:
         if channel.finished == channel.pushed:
             return False
-        channel.runs = (channel.tasks[channel.finished % TASK_RING] >> RUNS_SHIFT & 0xFF) + 1
+        channel.runs = task_runs(channel.tasks[channel.finished % TASK_RING])
         if channel.tile.row == SHIM_ROW:
             channel.latency = channel.model.latencies[channel.sends]
         _load(channel, channel.tasks[channel.finished % TASK_RING])
@@ -70,13 +70,13 @@ def finish_descriptor(channel: Channel) -> None:
     else:
         channel.phase = Phase.IDLE
         channel.finished += 1
-        change(model, channel.tokens, task >> TOKEN_SHIFT)
+        change(model, channel.tokens, task_token(task))
 
 
 def _load(channel: Channel, word: int) -> None:
     """Turns to the descriptor that the word's lowest bits name."""
     tile = channel.tile
-    number = word & (0x3F if tile.layout.own_memory else 0xF)
+    number = task_descriptor(word, tile.layout.own_memory)
     channel.descriptor = tile.descriptors[number % tile.layout.descriptor_count]
     channel.phase = Phase.ACQUIRING
     if not channel.descriptor.decoded:
