@@ -35,6 +35,7 @@ DDR_LINE_BYTES = 64
 DDR_BURST_BYTES = 256
 DDR_CHANNELS = 4
 DDR_CHANNEL_SHARE = 0.28
+FLUSH_BANDWIDTH = 92e9  # Bytes a second that the host flushes from its caches (dispatch-10).
 
 
 class Product(NamedTuple):

@@ -62,7 +62,7 @@ class Row:
 
     def modelled_seconds(self, machine: Machine | None = None) -> float:
         timing = self.timing(machine)
-        return timing.seconds - self.sustained * timing.machine.dispatch_seconds
+        return timing.seconds - self.sustained * timing.dispatch_seconds
 
     def error(self, machine: Machine | None = None) -> float:
         """Of the time. It is positive where the model is slower than the hardware."""

@@ -55,5 +55,5 @@ class TimingModel:
         if not timeline:
             return timing
         image = Image(self.design, self._program, machine)  # Now the time scale is known.
-        image.keep_timeline(TIMELINE_RESOLUTION * (timing.seconds - machine.dispatch_seconds))
+        image.keep_timeline(TIMELINE_RESOLUTION * (timing.seconds - timing.dispatch_seconds))
         return Run(image, machine, stream, self._cache).finish(marks)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import SourceLocation
-from npuc.dialect.machines import Machine
+from npuc.dialect.machines import FLUSH_BANDWIDTH, Machine
 from npuc.dialect.target import Tile
 from npuc.simulator.design import Design, Port
 
@@ -78,11 +78,17 @@ class DispatchTiming:
     spanned_bytes: Mapping[Tile, int]  # Of each tile's memory, by its descriptors.
     tracks: tuple[Tile | Port | None, ...]  # None is the instruction processor.
     timeline: Array | None  # If asked for: rows of (track, start, end), in femtoseconds.
+    stream_bytes: int = 0
+
+    @property
+    def dispatch_seconds(self) -> float:
+        """The flush of the whole stream, and the driver's and the firmware's round trip."""
+        return self.stream_bytes / FLUSH_BANDWIDTH + self.machine.dispatch_seconds
 
     @property
     def seconds(self) -> float:
         """From the host's call to its return."""
-        return self.machine.dispatch_seconds + sum(step.seconds for step in self.steps)
+        return self.dispatch_seconds + sum(step.seconds for step in self.steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +109,8 @@ class Timing:
 
     @property
     def dispatch_seconds(self) -> float:
-        """The driver's and the firmware's round trips."""
-        return sum(each.machine.dispatch_seconds for each in self.dispatches)
+        """The streams' flushes, and the driver's and the firmware's round trips."""
+        return sum(each.dispatch_seconds for each in self.dispatches)
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:

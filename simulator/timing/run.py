@@ -90,7 +90,14 @@ class Run:
             timeline = timeline[timeline[:, 2] > timeline[:, 1]]
         spanned = {place: self.image.spanned_bytes(place) for place in self.image.places}
         return DispatchTiming(
-            self.image.design, self.machine, tuple(steps), busy, spanned, self.tracks, timeline
+            self.image.design,
+            self.machine,
+            tuple(steps),
+            busy,
+            spanned,
+            self.tracks,
+            timeline,
+            len(self.stream),
         )
 
     def _advance(self, offset: int) -> None:

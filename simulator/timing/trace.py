@@ -31,7 +31,7 @@ def write_trace(timing: Timing, path: str | os.PathLike[str]) -> None:
             events.append(_slice((_HOST, _CALLS), "configuration", start, start + seconds))
             start += seconds
         events.append(_slice((_HOST, _CALLS), "dispatch", start, start + dispatch.seconds))
-        events += _dispatch(dispatch, start + dispatch.machine.dispatch_seconds, names)
+        events += _dispatch(dispatch, start + dispatch.dispatch_seconds, names)
         start += dispatch.seconds
     about = {"version": FORMAT_VERSION, "times": f"modelled, not measured: {KNOWN_ERROR}"}
     trace = {"displayTimeUnit": "ns", "otherData": about, "traceEvents": [*_names(names), *events]}

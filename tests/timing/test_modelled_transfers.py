@@ -11,7 +11,13 @@ from simulator.handmade import MM2S, S2MM, acquire, packet, release
 
 import npuc as npu
 from npuc.dialect.aie import ops
-from npuc.dialect.machines import DDR_CHANNEL_SHARE, MACHINES, NPU1_GENERATION, NPU2_GENERATION
+from npuc.dialect.machines import (
+    DDR_CHANNEL_SHARE,
+    FLUSH_BANDWIDTH,
+    MACHINES,
+    NPU1_GENERATION,
+    NPU2_GENERATION,
+)
 from npuc.dialect.target import NPU1, NPU2, Direction, Tile
 from npuc.runtime.execution.simulation import Simulation
 from npuc.runtime.stream import encoder
@@ -100,7 +106,17 @@ def test_commands_take_time_by_their_length() -> None:
     timing = TimingModel(design.text).run(stream)
     assert timing.steps[0].limit == "commands"
     expected = 10 * (NPU1_GENERATION.write_seconds + 99 * NPU1_GENERATION.word_seconds)
-    assert timing.seconds == pytest.approx(expected + MACHINES["phoenix"].dispatch_seconds)
+    phoenix, flush = MACHINES["phoenix"], len(stream) / FLUSH_BANDWIDTH
+    assert timing.seconds == pytest.approx(expected + flush + phoenix.dispatch_seconds)
+    fetch = len(stream) / phoenix.ddr_bandwidth
+    assert timing.steps[0].busy["DDR"] == pytest.approx(fetch, rel=0.02)
+
+
+def test_a_column_that_reads_and_writes_is_bound_by_its_port() -> None:
+    text, stream, _ = probe(NPU2_GENERATION, 1, 1, 1)
+    (step,) = TimingModel(text).run(stream).steps
+    cycles = sum(PROBE_BYTES / each for each in NPU2_GENERATION.column_port_bytes)
+    assert step.seconds == pytest.approx(cycles / STRIX.clock_hertz, rel=0.01)
 
 
 @pytest.mark.parametrize("keep", [False, True])

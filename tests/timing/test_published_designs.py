@@ -37,6 +37,11 @@ def test_the_rows_held_out_are_modelled_well() -> None:
     assert max(errors(HELD_OUT)) <= 0.5
 
 
+def test_copies_are_modelled_well_though_held_out() -> None:
+    copies = [row for row in HELD_OUT if row.id in ("ddr-17", "ddr-18", "ddr-19")]
+    assert len(copies) == 3 and max(errors(copies)) <= 0.12
+
+
 def test_the_error_that_users_are_told_is_the_real_one() -> None:
     figures = summary(errors(HELD_OUT))
     assert KNOWN_ERROR.startswith(figures)

@@ -1,7 +1,7 @@
 """The path to DDR: a port for each column, and then the parts that all columns share."""
 
 from npuc.dialect.machines import DDR_BURST_BYTES, DDR_CHANNELS, DDR_LINE_BYTES
-from npuc.dialect.target import WORD
+from npuc.dialect.target import WORD, Direction
 from npuc.simulator.engine.patterns import locate, run_left
 from npuc.simulator.timing.events.state import Channel, Model, Server
 
@@ -23,6 +23,15 @@ def request(channel: Channel, words: int) -> int:
     model.ddr_bytes[channel.sends] += words * WORD
     channel.tile.port.load = words * WORD * model.port_byte_times[channel.sends]
     return max(_serve(model, channel.tile.port), _serve_shared(model, way))
+
+
+def fetch(model: Model, size: int) -> None:
+    """Reads the firmware's next command. The wait for it is part of the time of a command."""
+    way = 1 + Direction.MM2S * SERVERS_EACH_WAY
+    start = (model.position + DDR_LINE_BYTES - 1) // DDR_LINE_BYTES * DDR_LINE_BYTES
+    if start < model.position + size:
+        _add_run(model, way, start, model.position + size)
+        _serve_shared(model, way)
 
 
 def _serve_shared(model: Model, way: int) -> int:

@@ -4,7 +4,7 @@ from npuc.dialect.target import WORD
 from npuc.simulator.engine import decoding
 from npuc.simulator.native.records import U32
 from npuc.simulator.registers import CHANNEL_PITCH, DESCRIPTOR_PITCH, Opcode
-from npuc.simulator.timing.events import control_data
+from npuc.simulator.timing.events import control_data, ddr
 from npuc.simulator.timing.events.agenda import acquire, change, schedule, work
 from npuc.simulator.timing.events.state import Descriptor, Model, Stop, Tile, halt
 from npuc.simulator.timing.events.tasks import push
@@ -24,6 +24,7 @@ def step_processor(model: Model) -> None:
         if not model.paid:
             duration = _duration(model, words)
             model.paid = True
+            ddr.fetch(model, size)
             work(model, duration, model.now + duration)
             schedule(model, model.now + duration)
             return
