@@ -33,7 +33,7 @@ def test_half_of_the_rows_are_held_out_across_kinds_and_targets() -> None:
 
 
 def test_the_rows_held_out_are_modelled_well() -> None:
-    assert statistics.median(errors(HELD_OUT)) <= 0.2
+    assert statistics.median(errors(HELD_OUT)) <= 0.1
     assert max(errors(HELD_OUT)) <= 0.5
 
 
