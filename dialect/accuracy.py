@@ -16,12 +16,14 @@ class Accuracy:
 
     The cores flush subnormals, also among the parts into which a product cuts its operands. So
     `exact` is the true result for some operands within `SMALLEST_NORMAL` of those given, which
-    only shows below 2^-103. The bound holds for operands up to `domain` in magnitude.
+    only shows below 2^-103. The bound holds for operands up to `domain` in magnitude,
+    and beyond it the result is NaN.
     """
 
     relative: float
     absolute: float = 8 * SMALLEST_NORMAL
     domain: float = math.inf
+    of_operands: bool = False  # Whether `relative` is of the largest operand, and not the result.
 
 
 EXACT = Accuracy(0.0, 0.0)

@@ -16,6 +16,7 @@ from npuc.dialect.dtypes import Array, DType, bool_, f32, i32
 
 FLOATS = ("float",)
 NUMBERS = ("float", "int")
+INTEGERS = ("int",)
 BITS = ("bool", "int")  # Bitwise on integers.
 ANY = ("float", "int", "bool")
 
@@ -27,7 +28,7 @@ class Valley:
     at: float
 
 
-Curve = Literal["monotonic", "monotonic from zero", "wave"] | Valley
+Curve = Literal["monotonic", "monotonic from zero", "monotonic from minus one", "wave"] | Valley
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class Function:
 _erfc = np.frompyfunc(math.erfc, 1, 1)
 
 
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
+
+
 def _sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
@@ -91,20 +96,24 @@ def _transcendental(
     return Function(name, 1, FLOATS, meaning, accuracy, curve, rough=rough, large=True, doc=doc)
 
 
-_WAVE = Accuracy(3.5 * HALF_ULP, 2.0**-35, domain=2e5)
+LARGEST_ANGLE = 2.0**22  # Beyond it, where f32 has steps of half a radian, sin and cos are NaN.
+_WAVE = Accuracy(3.5 * HALF_ULP, 2.0**-35, domain=LARGEST_ANGLE)
+_SUM = Accuracy(3 * HALF_ULP, of_operands=True)  # One u to align a term, and two if it carries.
 _GELU = Accuracy(12 * HALF_ULP, 2.0**-28)
 
 _TABLE = (
-    Function("add", 2, NUMBERS, np.add, Accuracy(HALF_ULP), "monotonic"),
-    Function("sub", 2, NUMBERS, np.subtract, Accuracy(HALF_ULP), "monotonic"),
+    Function("add", 2, NUMBERS, np.add, _SUM, "monotonic"),
+    Function("sub", 2, NUMBERS, np.subtract, _SUM, "monotonic"),
     Function("mul", 2, NUMBERS, np.multiply, Accuracy(1.125 * HALF_ULP), rough=Accuracy(2.0**-20)),
     Function("div", 2, FLOATS, np.divide, Accuracy(1.25 * HALF_ULP)),
-    Function("pow", 2, FLOATS, np.power, Accuracy(10 * HALF_ULP), large=True),
+    Function("pow", 2, FLOATS, np.power, Accuracy(5 * HALF_ULP), large=True),
     Function("maximum", 2, NUMBERS, np.maximum, EXACT, "monotonic"),
     Function("minimum", 2, NUMBERS, np.minimum, EXACT, "monotonic"),
     Function("neg", 1, NUMBERS, np.negative, EXACT, "monotonic"),
     Function("abs", 1, NUMBERS, np.abs, EXACT, Valley(0.0)),
     Function("round", 1, FLOATS, np.round, EXACT, "monotonic"),
+    Function("floor", 1, FLOATS, np.floor, EXACT, "monotonic"),
+    Function("ceil", 1, FLOATS, np.ceil, EXACT, "monotonic"),
     _transcendental(
         "sqrt",
         np.sqrt,
@@ -133,6 +142,23 @@ _TABLE = (
         Accuracy(1.25 * HALF_ULP),
         "monotonic from zero",
         "The natural logarithm of each element.",
+    ),
+    _transcendental(
+        "log1p",
+        np.log1p,
+        Accuracy(2.5 * HALF_ULP),
+        "monotonic from minus one",
+        "`log(1 + x)`, accurate near 0 too.",
+    ),
+    _transcendental(
+        "expm1",
+        np.expm1,
+        Accuracy(3.5 * HALF_ULP),
+        "monotonic",
+        "`exp(x) - 1`, accurate near 0 too.",
+    ),
+    _transcendental(
+        "erf", _erf, Accuracy(2.5 * HALF_ULP), "monotonic", "The error function of each element."
     ),
     _transcendental("sin", np.sin, _WAVE, "wave", "The sine of each element, in radians."),
     _transcendental("cos", np.cos, _WAVE, "wave", "The cosine of each element, in radians."),
@@ -170,6 +196,11 @@ _TABLE = (
     Function("ge", 2, NUMBERS, np.greater_equal, form="compare"),
     Function("and", 2, BITS, np.bitwise_and),
     Function("or", 2, BITS, np.bitwise_or),
+    Function("xor", 2, BITS, np.bitwise_xor),
+    Function("floordiv", 2, INTEGERS, np.floor_divide),
+    Function("mod", 2, INTEGERS, np.remainder),
+    Function("shift_left", 2, INTEGERS, np.left_shift),
+    Function("shift_right", 2, INTEGERS, np.right_shift),
     Function("not", 1, BITS, np.invert),
     Function("where", 3, ANY, np.where, EXACT, form="select"),
 )

@@ -11,6 +11,7 @@ from npuc.dialect.target import AIE2, AIE2P, TARGETS
 # and the next number gives the high one.
 UNZIP_MODES = {8: 0, 16: 2, 32: 4, 64: 6, 128: 8, 256: 10}  # The even elements, then the odd.
 ZIP_MODES = {256: 10, 128: 12, 64: 14, 32: 16, 16: 18, 8: 20}  # One from each vector in turn.
+UNCHANGED_MODE = 22  # The first vector as it is.
 
 # Modes that transpose a matrix within one vector, by the bits of an element, rows and columns.
 TRANSPOSE_MODES = {(16, 4, 8): 29, (8, 8, 8): 35}

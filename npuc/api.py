@@ -4,11 +4,16 @@ from npuc.compiler.language.creation import arange, empty, full, ones, zeros
 from npuc.compiler.language.elementwise import (
     UNARY,
     astype,
+    ceil,
     clip,
+    floor,
     gelu,
+    isinf,
+    isnan,
     matmul,
     maximum,
     minimum,
+    sign,
     where,
 )
 from npuc.compiler.language.elementwise import abs_ as abs
@@ -23,6 +28,8 @@ from npuc.compiler.language.layout import (
     take,
     transpose,
 )
+from npuc.compiler.language.reductions import all_ as all
+from npuc.compiler.language.reductions import any_ as any
 from npuc.compiler.language.reductions import argmax, mean, softmax, topk
 from npuc.compiler.language.reductions import max_ as max
 from npuc.compiler.language.reductions import min_ as min
@@ -45,8 +52,11 @@ from npuc.runtime.profiling.profile import Profile, profile
 from npuc.runtime.storage.tensor import DeviceTensor
 
 cos = UNARY["cos"]
+erf = UNARY["erf"]
 exp = UNARY["exp"]
+expm1 = UNARY["expm1"]
 log = UNARY["log"]
+log1p = UNARY["log1p"]
 rsqrt = UNARY["rsqrt"]
 sigmoid = UNARY["sigmoid"]
 silu = UNARY["silu"]
@@ -70,6 +80,8 @@ __all__ = [
     "Simulation",
     "Tensor",
     "abs",
+    "all",
+    "any",
     "arange",
     "argmax",
     "assemble",
@@ -78,21 +90,28 @@ __all__ = [
     "bfloat8_b",
     "bool",
     "broadcast_to",
+    "ceil",
     "clip",
     "concatenate",
     "cos",
     "empty",
+    "erf",
     "exp",
+    "expm1",
     "f16",
     "f32",
+    "floor",
     "full",
     "gelu",
     "i8",
     "i32",
+    "isinf",
+    "isnan",
     "jit",
     "load",
     "load_executable",
     "log",
+    "log1p",
     "loop",
     "matmul",
     "max",
@@ -112,6 +131,7 @@ __all__ = [
     "round",
     "rsqrt",
     "sigmoid",
+    "sign",
     "silu",
     "sin",
     "softmax",

@@ -5,6 +5,7 @@ only where a cast or a store demands it. The array multiplies only bf16 and i8 m
 operand is cut into bf16 parts whose products are summed.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -15,7 +16,7 @@ from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32
 from npuc.dialect.formats import BlockFormat
 from npuc.dialect.isa import FEW_ROWS
 from npuc.dialect.mlir import ir
-from npuc.dialect.routine import NO_LOOP, Node, Routine
+from npuc.dialect.routine import NO_LOOP, Node, Routine, ancestry
 from npuc.dialect.routine_ir import rewrite_routines
 from npuc.dialect.target import Precision, Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
@@ -27,6 +28,7 @@ PARTS = ("high", "middle", "low")
 MIRRORED = {"gt": "lt", "ge": "le"}
 MASKS = {"binary.le_i32": "mask_le", "binary.lt_i32": "mask_lt"}
 SELECTIONS = ("neg", "abs", "maximum", "minimum", "where")  # They give an operand's magnitude.
+OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "floordiv", "shift_left")
 RELATIVE = ("mul", "div", "reciprocal", "rsqrt", "sqrt")  # They do not magnify a relative error.
 
 
@@ -56,6 +58,7 @@ class _Legalizer:
         self._inexact: set[Node] = set()  # Values that a rough function had a part in.
         self._panels: dict[tuple[Node, str], Node] = {}
         self._rough = _rough_nodes(routine)
+        self._ends_narrow = _ends_narrow(routine)
 
     def run(self) -> Routine:
         if any(node.functions for node in self._routine.nodes):
@@ -101,8 +104,8 @@ class _Legalizer:
             fn, operands = "silu", operands[:1]  # It can work in place, with no second tile.
         elif fn == "rescale":
             fn, rough = "mul", operands[1] in self._inexact
-        elif fn == "mul" and kind == "f32" and any(self._holds(x, bf16) for x in operands):
-            return self._times_bf16(node)
+        elif fn == "mul" and kind == "f32" and (cheaper := self._times_bf16(old, node)):
+            return cheaper
         elif fn == "mul":  # A lone product of bf16 type rounds as the interpreter's does.
             rough = rough and (node.dtype != bf16 or not self._inexact.isdisjoint(operands))
         elif fn == "exp" and rough and self._only_from(old, node) == "binary.sub_f32":
@@ -117,12 +120,20 @@ class _Legalizer:
             self._exact[result] = frozenset(
                 t for t in (bf16, f16) if all(self._holds(v, t) for v in values)
             )
-        wraps = node.dtype == i8 and fn in ("add", "sub", "mul", "neg", "abs")
+        wider = any(_exceeds_i8(operand) for operand in old.operands)
+        wraps = node.dtype == i8 and (fn in OVERFLOWING or wider)
         return self._call("wrap_i8", "i32", i8, result) if wraps else result
 
-    def _times_bf16(self, node: Node) -> Node:
-        """A factor that bf16 holds has no bits for the cheaper products to lose."""
+    def _times_bf16(self, old: Node, node: Node) -> Node | None:
+        """A factor that bf16 holds has no bits for the cheaper products to lose.
+
+        The rough one may still round twice, but not by a power of two.
+        """
         a, b = sorted(node.operands, key=lambda operand: self._holds(operand, bf16))
+        scales = b.op == "constant" and abs(math.frexp(b.value)[0]) == 0.5
+        harmless = scales or (self._ends_narrow and not _is_generated(old))
+        if not self._holds(b, bf16) or not (harmless or self._holds(a, bf16)):
+            return None
         fn = "mul_bf16" if self._holds(a, bf16) else "mul_rough"
         result = replace(self._call(fn, "f32", node.dtype, a, b), frame=node.frame)
         if not self._inexact.isdisjoint(node.operands):
@@ -167,7 +178,10 @@ class _Legalizer:
     def _reduce(self, old: Node, node: Node) -> Node:
         variant = f"{node.fn}_{_kind(node.dtype)}"
         across = (f"across.{variant}",) if node.frame[1] == "k" else ()
-        return replace(node, functions=(f"binary.{variant}", *across))
+        result = replace(node, functions=(f"binary.{variant}", *across))
+        if node.fn in SELECTIONS:
+            self._exact[result] = self._exact.get(node.operands[0], frozenset())
+        return result
 
     def _store(self, old: Node, node: Node) -> Node:
         value = _unrounded(node.operands[0], node.dtype)
@@ -245,6 +259,10 @@ def _same(old: Node, node: Node) -> Node:
     return node
 
 
+def _exceeds_i8(value: Node) -> bool:
+    return value.dtype == i32 and not (value.op == "constant" and -128 <= value.value < 128)
+
+
 def _is_masked(value: Node) -> bool:
     return value.op == "constant" and value.value == -np.inf
 
@@ -281,7 +299,7 @@ def _rough_nodes(routine: Routine) -> set[Node]:
     """Where an error far below bf16's own does no harm: in bf16 values and their factors."""
     rough: set[Node] = set()
     final = {store.operands[0] for store in routine.stores if store.dtype == bf16}
-    if not final and not routine.of_kind("update"):
+    if not _ends_narrow(routine):
         return rough
     for node in reversed(routine.nodes):
         factor = all(
@@ -290,8 +308,17 @@ def _rough_nodes(routine: Routine) -> set[Node]:
             for user in routine.users(node)
         )
         if node.op in ("map", "cast", "reduce") and (node.dtype == bf16 or factor):
-            rough.add(node)
+            rough |= set() if _is_generated(node) else {node}
     return rough
+
+
+def _ends_narrow(routine: Routine) -> bool:
+    return any(store.dtype == bf16 for store in routine.stores) or bool(routine.of_kind("update"))
+
+
+def _is_generated(node: Node) -> bool:
+    """Other steps may compute such a value again, and have to get the same."""
+    return not any(source.op in ("load", "carry", "final") for source in ancestry([node]))
 
 
 def _is_positive(node: Node) -> bool:

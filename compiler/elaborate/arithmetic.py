@@ -87,6 +87,8 @@ def apply(b: Builder, fn: str, *operands: object, dtype: DType | None = None) ->
 
 def _raise_kind(fn: str, dtype: DType) -> DType:
     function = FUNCTIONS[fn]
+    if function.kinds == ("int",):
+        return i32
     if "float" not in function.kinds:
         raise NpuError(
             f"&, | and ~ need bool or integer operands, not {dtype}; is a comparison "

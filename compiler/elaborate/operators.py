@@ -21,7 +21,7 @@ from npuc.compiler.elaborate.integers import (
     product,
 )
 from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Tensor
+from npuc.compiler.elaborate.tensor import Tensor, copy
 from npuc.dialect.arguments import find_dtype
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
@@ -40,15 +40,15 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Sub: Operator("-", operator.sub, "sub"),
     ast.Mult: Operator("*", operator.mul, "mul"),
     ast.Div: Operator("/", operator.truediv, "div"),
-    ast.FloorDiv: Operator("//", operator.floordiv),
-    ast.Mod: Operator("%", operator.mod),
+    ast.FloorDiv: Operator("//", operator.floordiv, "floordiv"),
+    ast.Mod: Operator("%", operator.mod, "mod"),
     ast.Pow: Operator("**", operator.pow),
     ast.MatMult: Operator("@", operator.matmul),
     ast.BitAnd: Operator("&", operator.and_, "and"),
     ast.BitOr: Operator("|", operator.or_, "or"),
-    ast.BitXor: Operator("^", operator.xor),
-    ast.LShift: Operator("<<", operator.lshift),
-    ast.RShift: Operator(">>", operator.rshift),
+    ast.BitXor: Operator("^", operator.xor, "xor"),
+    ast.LShift: Operator("<<", operator.lshift, "shift_left"),
+    ast.RShift: Operator(">>", operator.rshift, "shift_right"),
     ast.Eq: Operator("==", operator.eq, "eq"),
     ast.NotEq: Operator("!=", operator.ne, "ne"),
     ast.Lt: Operator("<", operator.lt, "lt"),
@@ -59,6 +59,7 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.UAdd: Operator("+", operator.pos),
     ast.Invert: Operator("~", operator.invert, "not"),
 }
+_WHOLE = (ast.FloorDiv, ast.Mod, ast.BitXor, ast.LShift, ast.RShift)
 
 
 def binary(b: Builder, kind: type[ast.AST], left: Any, right: Any) -> Any:
@@ -89,11 +90,13 @@ def binary(b: Builder, kind: type[ast.AST], left: Any, right: Any) -> Any:
         raise _unsupported(entry, left, right)
     if kind is ast.Pow:
         return arithmetic.power(b, left, right)
-    if entry.elementwise is not None:
-        return arithmetic.apply(b, entry.elementwise, left, right)
     if kind in (ast.FloorDiv, ast.Mod) and all(map(_is_whole_scalar, (left, right))):
         return _on_integers(b, entry, *(scalars.integer(b, v, "an operand") for v in (left, right)))
-    raise _unsupported(entry, left, right)
+    assert entry.elementwise is not None
+    if kind in _WHOLE and arithmetic.promote([left, right]).kind == "float":
+        hint = "; use floor(x / y)" if kind in (ast.FloorDiv, ast.Mod) else ""
+        raise NpuError(f"{_unsupported(entry, left, right).message}: it takes integers{hint}")
+    return arithmetic.apply(b, entry.elementwise, left, right)
 
 
 def unary(b: Builder, kind: type[ast.AST], operand: Any) -> Any:
@@ -104,7 +107,7 @@ def unary(b: Builder, kind: type[ast.AST], operand: Any) -> Any:
     if not isinstance(operand, RUN_TIME):
         return _compile_time(entry, operand)
     if entry.elementwise is None:
-        return operand
+        return copy(b, operand) if isinstance(operand, Tensor) and operand.rank else operand
     if isinstance(operand, Condition) and kind is ast.Invert:
         return negation(operand)
     if isinstance(operand, Condition) or scalars.is_integer(operand):

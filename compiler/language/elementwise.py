@@ -72,9 +72,56 @@ def round_(b: Builder, x: Any) -> Any:
     return arithmetic.apply(b, "round", x)
 
 
+def _to_whole(b: Builder, name: str, x: Any) -> Any:
+    if isinstance(x, float) and math.isfinite(x):
+        return getattr(math, name)(x)
+    if arithmetic.dtype_of(x).kind != "float":
+        return copy(b, x) if isinstance(x, Tensor) else x
+    return arithmetic.apply(b, name, x)
+
+
+@Builtin
+def floor(b: Builder, x: Any) -> Any:
+    """The largest whole number that is not above each element. It keeps its dtype."""
+    return _to_whole(b, "floor", x)
+
+
+@Builtin
+def ceil(b: Builder, x: Any) -> Any:
+    """The smallest whole number that is not below each element. It keeps its dtype."""
+    return _to_whole(b, "ceil", x)
+
+
+@Builtin
+def sign(b: Builder, x: Any) -> Any:
+    """-1, 0 or 1 for each element, in its dtype. NaN stays NaN."""
+    if isinstance(x, int | float):
+        return x if x != x else type(x)((x > 0) - (x < 0))
+    if arithmetic.dtype_of(x).kind == "bool":
+        raise NpuError("sign needs a float or integer tensor, not a bool one")
+    below = arithmetic.apply(b, "where", arithmetic.apply(b, "lt", x, 0), -1, x)
+    return arithmetic.apply(b, "where", arithmetic.apply(b, "gt", x, 0), 1, below)
+
+
+@Builtin
+def isnan(b: Builder, x: Any) -> Any:
+    """Whether each element is NaN."""
+    return x != x if isinstance(x, int | float) else arithmetic.apply(b, "ne", x, x)
+
+
+@Builtin
+def isinf(b: Builder, x: Any) -> Any:
+    """Whether each element is infinite, with either sign."""
+    if isinstance(x, int | float):
+        return abs(x) == math.inf
+    if arithmetic.dtype_of(x).kind != "float":
+        return arithmetic.apply(b, "ne", x, x)
+    return arithmetic.apply(b, "eq", arithmetic.apply(b, "abs", x), math.inf)
+
+
 def _extreme(b: Builder, name: str, x: Any, y: Any) -> Any:
     if isinstance(x, int | float) and isinstance(y, int | float):
-        return (max if name == "maximum" else min)(x, y)
+        return y if y != y else (max if name == "maximum" else min)(x, y)
     if scalars.is_integer(x) and scalars.is_integer(y):
         return getattr(b, name)(*scalars.integers(b, [x, y], "the operands"))
     return arithmetic.apply(b, name, x, y)
@@ -95,6 +142,8 @@ def minimum(b: Builder, x: Any, y: Any) -> Any:
 @Builtin
 def clip(b: Builder, x: Any, min: Any = None, max: Any = None) -> Any:
     """Each element, brought between the bounds. A bound of None is no bound."""
+    if min is None and max is None and isinstance(x, Tensor):
+        return copy(b, x)
     if min is not None:
         x = _extreme(b, "maximum", x, min)
     return x if max is None else _extreme(b, "minimum", x, max)

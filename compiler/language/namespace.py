@@ -20,7 +20,7 @@ FUNCTIONS: dict[str, Builtin] = {
 } | elementwise.UNARY
 
 _MATH = "ceil cos e exp floor inf log log2 nan pi prod sin sqrt tanh"
-_PYTHON = (all, any, divmod, enumerate, float, int, len, list, range, reversed, tuple, zip)
+_PYTHON = (divmod, enumerate, float, int, len, list, range, reversed, tuple, zip)
 
 
 def _either(reduction: Builtin, python: object) -> Builtin:
@@ -28,6 +28,9 @@ def _either(reduction: Builtin, python: object) -> Builtin:
 
     def build(b: Builder, first: Any, *others: Any, **keywords: Any) -> Any:
         reduces = isinstance(first, Tensor) and (first.rank > 0 or not others)
+        # Of a vector of integers that the host holds, `all` and `any` are conditions.
+        if python in (all, any) and reduces and first.rank == 1 and first.dtype.kind == "int":
+            reduces = bool(others or keywords) or not isinstance(first.shape[0], int)
         return (reduction if reduces else MEANINGS[python]).build(b, first, *others, **keywords)
 
     return Builtin(build, reduction.__name__)
@@ -40,7 +43,7 @@ def text_namespace() -> dict[str, object]:
         **FUNCTIONS,
         **ELEMENT_TYPES,
         **{function.__name__: function for function in _PYTHON},
-        **{f.__name__: _either(FUNCTIONS[f.__name__], f) for f in (max, min, sum)},
+        **{f.__name__: _either(FUNCTIONS[f.__name__], f) for f in (all, any, max, min, sum)},
         "math": small_math,
         "inf": math.inf,
         "pi": math.pi,

@@ -154,10 +154,12 @@ def _isinstance(b: Builder, value: Any, kinds: Any) -> bool:
     return isinstance(value, kinds)
 
 
-_IN_MATH = ("exp", "log", "sin", "cos", "tanh", "sqrt")
+_IN_MATH = ("exp", "log", "sin", "cos", "tanh", "sqrt", "log1p", "expm1", "erf")
 
 MEANINGS |= {
     abs: elementwise.abs_,
     round: elementwise.round_,
+    math.isnan: elementwise.isnan,
+    math.isinf: elementwise.isinf,
     **{getattr(math, n): elementwise.UNARY[n] for n in _IN_MATH},
 }

@@ -46,6 +46,26 @@ def min_(b: Builder, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor
 
 
 @Builtin
+def any_(b: Builder, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Whether some element over the axes, by default all, is not zero."""
+    return _has(b, "any", x, axis, keepdims)
+
+
+@Builtin
+def all_(b: Builder, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Whether every element over the axes, by default all, is not zero."""
+    return _has(b, "all", x, axis, keepdims)
+
+
+def _has(b: Builder, name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
+    """Counts the elements that decide. Unlike an extreme, a count has a value over no elements."""
+    flags = arithmetic.cast(b, scalars.tensor(x, name), bool_)
+    deciding = flags if name == "any" else arithmetic.apply(b, "not", flags)
+    count = sum_.build(b, deciding, axis, keepdims)
+    return arithmetic.apply(b, "ne" if name == "any" else "eq", count, 0)
+
+
+@Builtin
 def argmax(b: Builder, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The i32 index of the first largest element along an axis, or in the flattened tensor."""
     rank = scalars.tensor(x, "argmax").rank

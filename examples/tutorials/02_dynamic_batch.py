@@ -22,7 +22,7 @@ add_row(np.zeros((8, 96), np.float32), resident, 0)
 with npu.profile() as profile:
     for batch, row in [(1, 3), (37, 9), (500, 0)]:
         x = random.standard_normal((batch, 96), np.float32)
-        np.testing.assert_array_equal(add_row(x, resident, row), x + table[row])
+        np.testing.assert_allclose(add_row(x, resident, row), x + table[row], rtol=0, atol=2**-20)
 
 # Only the instruction stream differs between the calls. The array is not even loaded again.
 assert (profile.compilations, profile.configurations) == (0, 0)

@@ -12,6 +12,7 @@ from npuc.passes.core.lanes import (
     Floats,
     Ints,
     Lanes,
+    Product,
     bits_of,
     repeat,
     subroutine,
@@ -26,20 +27,25 @@ _RECIPROCAL_GUESS = 0x7EF3_11C7
 _ROOT_GUESS = 0x5F37_5A86
 
 
+def _product_terms(a: Floats, b: Floats) -> tuple[Product, Floats]:
+    """The leading product of parts, which is exact, and the sum of the others."""
+    (a0, a1, a2), (b0, b1, b2) = a.parts(3), b.parts(3)
+    return a0 * b0, a1 * b2 + a2 * b1 + a0 * b2 + a2 * b0 + a1 * b1 + a0 * b1 + a1 * b0
+
+
 @subroutine
 def fma(a: Floats, b: Floats, c: Floats) -> Floats:
     """a * b + c for finite operands.
 
     `c` meets the leading product first. If the two cancel, the result is good to 2^-30 of the
-    product, which makes residuals; otherwise it is rounded twice. With c = 0 it is rounded once.
+    product, which makes residuals.
     """
-    (a0, a1, a2), (b0, b1, b2) = a.parts(3), b.parts(3)
-    rest = a1 * b2 + a2 * b1 + a0 * b2 + a2 * b0 + a1 * b1 + a0 * b1 + a1 * b0
-    return (c + a0 * b0) + rest
+    leading, rest = _product_terms(a, b)
+    return (c + leading) + rest
 
 
 def times(a: Floats, b: Floats | float) -> Floats:
-    """The product of finite operands."""
+    """The product of finite operands, within three quarters of its last place."""
     return fma(a, b, 0.0)
 
 
@@ -58,18 +64,25 @@ def _with_sign_of_product(result: Lanes, a: Floats, b: Floats) -> Floats:
 
 
 def _guard_product(product: Floats, a: Floats, b: Floats) -> Floats:
-    """An infinity has no parts: cutting it gives NaN. The leading product is right there."""
-    infinite = a.magnitude.maximum(b.magnitude).equals(INFINITY)
-    return _with_sign_of_product(infinite.choose((a.head() * b.head()).floats, product), a, b)
+    """An infinity has no parts, and an overflow leaves no residual: both give NaN for no reason.
+
+    The true result is infinite there, or NaN if the leading product is.
+    """
+    leading = (a.head() * b.head()).floats
+    fails = product.magnitude > INFINITY
+    return _with_sign_of_product(
+        unless_nan(a, b, fails.choose(leading.magnitude.maximum(INFINITY), product), NAN), a, b
+    )
 
 
 @subroutine
 def multiply(a: Floats, b: Floats) -> Floats:
-    return _guard_product(times(a, b), a, b)
+    leading, rest = _product_terms(a, b)
+    return _guard_product(leading.floats.nearest_sum(rest), a, b)
 
 
 def multiply_rough(a: Floats, b: Floats) -> Floats:
-    """Six of the nine products of parts. If bf16 holds `b`, this is rounded only once."""
+    """Six of the nine products of parts. If bf16 holds `b`, that is all of them."""
     (a0, a1, a2), (b0, b1, b2) = a.parts(3), b.parts(3)
     return _guard_product(a1 * b1 + a0 * b1 + a0 * b2 + a2 * b0 + a1 * b0 + a0 * b0, a, b)
 
@@ -115,7 +128,7 @@ def _long_division(a: Floats, b: Floats) -> Floats:
 
     zero = Ints.of(a.code, 0).floats
     _, high, low = repeat(5, next_digit, a, zero, zero)
-    return high.floats + low.floats
+    return high.floats.nearest_sum(low.floats)
 
 
 def reciprocal(x: Floats) -> Floats:
@@ -208,13 +221,3 @@ def unless_nan(a: Floats, b: Floats, result: Ints, otherwise: int) -> Ints:
 def rank(x: Floats) -> Ints:
     """Integers in the order of the numbers, with both zeros equal."""
     return (x.bits < 0).choose(SIGN - x.bits, x)
-
-
-def multiply_integers(a: Ints, b: Ints) -> Ints:
-    """The low 32 bits, by shifts and sums: `muli` fails on npu2, and saturates on npu1."""
-
-    def next_bit(total: Ints, bits: Ints) -> tuple[Ints, Ints]:
-        return total.doubled() + (bits < 0).choose(a, 0), bits.doubled()
-
-    total, _ = repeat(32, next_bit, Ints.of(a.code, 0), b)
-    return total.bits

@@ -4,6 +4,7 @@ The targets convert only between f32 and bf16. The rest rely on one fact: adding
 to a float rounds it to that constant's last place, and leaves it as an integer in the low bits.
 """
 
+from npuc.passes.core.arithmetic import rank
 from npuc.passes.core.lanes import (
     EXPONENT,
     FRACTION_BITS,
@@ -40,7 +41,10 @@ def round_small(x: Floats, unit: float = UNITS) -> tuple[Floats, Ints]:
 
 
 def i32_to_f32(x: Ints) -> Floats:
-    return small_to_float((x & HIGH_HALF) >> 16, _SIXTEEN_BITS) + small_to_float(x & 0xFFFF)
+    """The two halves of the magnitude never carry, so their sum is rounded once."""
+    size = x.maximum(-x)
+    total = small_to_float((size & HIGH_HALF) >> 16, _SIXTEEN_BITS) + small_to_float(size & 0xFFFF)
+    return (total.bits | (x & SIGN)).floats
 
 
 def f32_to_i32(x: Floats) -> Ints:
@@ -48,10 +52,10 @@ def f32_to_i32(x: Floats) -> Ints:
     magnitude, limit = x.magnitude, bits_of(2.0**31)
     bounded = magnitude.minimum(limit).floats
     high, high_count = round_small(bounded, _SIXTEEN_BITS)
-    rest = bounded - high
+    rest = bounded.less(high)
     low, low_count = round_small(rest)
     half = high_count << 15  # 2^31 itself would not fit the shift.
-    whole = half.doubled() + low_count + ((high + low).bits > bounded.bits).choose(-1, 0)
+    whole = half.doubled() + low_count + (rank(low) > rank(rest)).choose(-1, 0)
     positive = (magnitude < limit).choose(whole, MAGNITUDE)
     return (magnitude > INFINITY).choose(0, (x.bits < 0).choose(-whole, positive))
 
@@ -65,6 +69,15 @@ def round_to_integer(x: Floats) -> Floats:
     magnitude, whole = x.magnitude, 2.0**FRACTION_BITS
     rounded = (magnitude.floats + whole) - whole
     return (magnitude < bits_of(whole)).choose(rounded.bits | x.sign, x).floats
+
+
+def floor(x: Floats) -> Floats:
+    nearest = round_to_integer(x)
+    return (rank(nearest) > rank(x)).choose(nearest - 1.0, nearest).floats
+
+
+def ceil(x: Floats) -> Floats:
+    return -floor(-x)
 
 
 def round_to_bf16(x: Floats) -> Floats:
@@ -105,8 +118,8 @@ def to_f16(x: Floats) -> Ints:
 def _beyond_bf16(x: Floats) -> Floats:
     """What is left of x after the nearest finite bf16, or 0 if x is not finite."""
     magnitude = x.magnitude
-    nearest = (magnitude.minimum(0x7F7F_0000) | x.sign).floats.nearest()
-    return (magnitude < INFINITY).choose(x - nearest, 0).floats
+    nearest = ((magnitude + 0x8000).minimum(0x7F7F_0000) & HIGH_HALF) | x.sign
+    return (magnitude < INFINITY).choose(x.less(nearest.floats), 0).floats
 
 
 @subroutine

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 
 from npuc.dialect.isa import LANES, VECTOR_BYTES
-from npuc.passes.core import arithmetic, conversions, transcendental
+from npuc.passes.core import arithmetic, conversions, integers, transcendental
 from npuc.passes.core.arithmetic import rank, unless_nan
 from npuc.passes.core.lanes import INFINITY, SIGN, Floats, Ints, Lanes, repeat
 from npuc.passes.core.memory import Index
@@ -48,6 +48,8 @@ UNARY: dict[str, LaneFunction] = {
             "round_bf16": conversions.round_to_bf16,
             "round_f16": conversions.round_to_f16,
             "round_f32": conversions.round_to_integer,
+            "floor_f32": conversions.floor,
+            "ceil_f32": conversions.ceil,
             "neg_f32": operator.neg,
             "abs_f32": lambda x: x.magnitude,
             "reciprocal_f32": arithmetic.reciprocal,
@@ -57,6 +59,9 @@ UNARY: dict[str, LaneFunction] = {
             "exp_f32": transcendental.exp,
             "exp_rough": transcendental.exp_rough,
             "log_f32": transcendental.log,
+            "log1p_f32": transcendental.log1p,
+            "expm1_f32": transcendental.expm1,
+            "erf_f32": transcendental.erf,
             "sin_f32": transcendental.sin,
             "cos_f32": transcendental.cos,
             "tanh_f32": transcendental.tanh,
@@ -72,7 +77,12 @@ UNARY: dict[str, LaneFunction] = {
 BINARY: dict[str, LaneFunction] = {
     "add_i32": operator.add,
     "sub_i32": operator.sub,
-    "mul_i32": arithmetic.multiply_integers,
+    "mul_i32": integers.multiply,
+    "floordiv_i32": integers.floor_divide,
+    "mod_i32": integers.remainder,
+    "xor_i32": integers.xor,
+    "shift_left_i32": integers.shift_left,
+    "shift_right_i32": integers.shift_right,
     "maximum_i32": Ints.maximum,
     "minimum_i32": Ints.minimum,
     "and_i32": operator.and_,

@@ -81,6 +81,13 @@ class Code:
                 self._constants[attribute] = arith.ConstantOp(type_, attribute).result
         return self._constants[attribute]
 
+    def is_zero(self, value: ir.Value) -> bool:
+        """Whether it is this function's constant vector of zeros."""
+        element = value.type.element_type
+        kind = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
+        zeros = ir.DenseElementsAttr.get_splat(value.type, kind.get(element, 0))
+        return zeros in self._constants and self._constants[zeros] == value
+
     def index(self, value: int) -> ir.Value:
         return self.constant(ir.IndexType.get(), value)
 

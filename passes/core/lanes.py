@@ -2,6 +2,11 @@
 
 Only what lowers correctly on both targets has an operator. Hence there is no xor, no unsigned or
 floating-point comparison, and no product of f32: products are of `Bf16s`, and add into `Floats`.
+
+A sum of `Floats` is not IEEE's. The smaller term is first rounded to the larger one's last place,
+so a difference across a power of two loses a bit, and a sum that carries is rounded twice. `less`
+and `nearest_sum` are for where that matters. A zero sum is +0, and a NaN that a sum gives has the
+`head` of an infinity.
 """
 
 import functools
@@ -12,10 +17,17 @@ from typing import Self
 import numpy as np
 from ml_dtypes import bfloat16
 
+from npuc.dialect.aie.ops import producer
 from npuc.dialect.isa import LANES
 from npuc.dialect.mlir import arith, ir, vector
 from npuc.dialect.target import AIE2
-from npuc.dialect.vector_unit import ELEMENTWISE_BF16, TRANSPOSE_MODES, UNZIP_MODES, ZIP_MODES
+from npuc.dialect.vector_unit import (
+    ELEMENTWISE_BF16,
+    TRANSPOSE_MODES,
+    UNCHANGED_MODE,
+    UNZIP_MODES,
+    ZIP_MODES,
+)
 from npuc.passes.core.emitter import Code, integer, vector_of
 
 # Bit patterns of f32.
@@ -80,6 +92,10 @@ class Lanes:
     def transpose(self, bits: int, rows: int, columns: int) -> Self:
         return self._shuffle(self, TRANSPOSE_MODES[bits, rows, columns])
 
+    def opaque(self) -> Self:
+        """The same bits, by a way that LLVM cannot follow."""
+        return self._shuffle(self, UNCHANGED_MODE)
+
     def low_half(self) -> ir.Value:
         return vector.shuffle(self.words, self.words, list(range(LANES // 2)))
 
@@ -121,8 +137,7 @@ class Ints(Lanes):
 
         aiecc optimises before it runs Peano's code generator, which has no rule for those.
         """
-        lanes = Ints.of(self.code, constant)
-        return lanes.zip_low(lanes, 32)
+        return Ints.of(self.code, constant).opaque()
 
     def doubled(self) -> "Ints":
         """LLVM would make a shift of `x + x`."""
@@ -197,8 +212,30 @@ class Floats(Lanes):
         return self.view(LANES, ir.F32Type.get())
 
     @property
+    def term(self) -> "Floats":
+        """The value, fit to enter an accumulator.
+
+        npu1's is typed as 64-bit lanes. LLVM moves that cast up through `and` and `or` and into
+        constants, and Peano has no rule for those on such lanes.
+        """
+        source = self.value
+        while (op := producer(source)) is not None and op.name == "vector.bitcast":
+            source = op.operands[0]
+        moves = op is not None and op.name in ("arith.andi", "arith.ori", "arith.constant")
+        is_zero = moves and self.code.is_zero(source)
+        return (
+            self.opaque()
+            if self.code.target.architecture == AIE2 and moves and not is_zero
+            else self
+        )
+
+    @property
     def magnitude(self) -> Ints:
         """The bits without the sign. They are ordered like the magnitudes, with NaNs on top."""
+        op = producer(self.value)
+        is_f32 = isinstance(self.value.type.element_type, ir.F32Type)
+        if op is not None and op.name == "func.call" and is_f32:
+            return self.bits & self.bits.hidden(MAGNITUDE)  # LLVM would make `fabs` of it.
         return self.bits & MAGNITUDE
 
     @property
@@ -211,15 +248,29 @@ class Floats(Lanes):
     def __add__(self, other: "Floats | Product | float") -> "Floats":
         if isinstance(other, Product):
             return other.added_to(self)
-        return Floats(self.code, arith.addf(self.f32, Floats.of(self.code, other).f32))
+        return Floats(self.code, arith.addf(self.term.f32, Floats.of(self.code, other).term.f32))
 
     def __sub__(self, other: "Floats | Bf16s | float") -> "Floats":
         if isinstance(other, Bf16s):
             return self + other * -1.0
-        return Floats(self.code, arith.subf(self.f32, Floats.of(self.code, other).f32))
+        return Floats(self.code, arith.subf(self.term.f32, Floats.of(self.code, other).term.f32))
 
     def __rsub__(self, other: float) -> "Floats":
         return Floats.of(self.code, other) - self
+
+    def shortened(self) -> "Floats":
+        """Without its last bit, so that it stays whole beside a term of the next binade."""
+        return (self.bits & -2).floats
+
+    def less(self, coarse: "Floats | float") -> "Floats":
+        """The exact difference from a nearby number that is short of its last bit."""
+        top = (self.bits & HIGH_HALF).floats
+        return (top - coarse) + (self - top)
+
+    def nearest_sum(self, small: "Floats") -> "Floats":
+        """The sum, rounded once. This value is the larger, and is short of its last bit."""
+        first = self + small
+        return first + ((self - first) + small)
 
     def head(self) -> "Bf16s":
         """The leading 8 significant bits: the value cut to bf16, towards zero."""
@@ -236,7 +287,7 @@ class Floats(Lanes):
 
     def narrow(self) -> ir.Value:
         """The 256 bits of the value in bf16, rounded to nearest even."""
-        return arith.truncf(vector_of(LANES, ir.BF16Type.get()), self.f32)
+        return arith.truncf(vector_of(LANES, ir.BF16Type.get()), self.term.f32)
 
 
 class Bf16s(Lanes):
@@ -274,7 +325,7 @@ class Product:
         # and on npu1 with several more instructions. There, lane i also gains the product of the
         # lanes i + 16, which is why `Bf16s` ends in zeros.
         if self.code.target.architecture == AIE2:
-            name, accumulator = "bf.mac16.conf", total.view(LANES // 2, integer(64))
+            name, accumulator = "bf.mac16.conf", total.term.view(LANES // 2, integer(64))
         else:
             name, accumulator = "I512.I512.ACC512.bf.mac.conf", total.f32
         operands = (self.left, self.right, accumulator, ELEMENTWISE_BF16)

@@ -11,7 +11,7 @@ from npuc.runtime.bounds.interval import Interval
 from npuc.runtime.bounds.ranges import RANGES
 from npuc.runtime.interpreter import functions
 
-_ROUNDED_ONCE = ("add", "sub")  # As IEEE 754 has it, so that exact sums stay exact.
+_BITWISE = ("and", "or", "xor", "not")  # `RANGES` has their rules for booleans only.
 
 
 def elementwise(name: str, operands: list[Interval], dtype: DType, rough: bool) -> Interval:
@@ -21,7 +21,9 @@ def elementwise(name: str, operands: list[Interval], dtype: DType, rough: bool) 
     if dtype.kind == "int":
         return _of_integers(name, operands, dtype)
     accuracy = _accuracy(name, rough)
-    if accuracy == EXACT or name in _ROUNDED_ONCE:
+    if accuracy.of_operands:
+        operands = _aligned(*operands)
+    if accuracy == EXACT or accuracy.of_operands:
         return RANGES[name](*operands).perhaps_rounded(dtype)
     # The small parts into which a product cuts its operands may be flushed.
     operands = [x.widened(0, np.where(x.magnitude > 0, SMALLEST_NORMAL, 0)) for x in operands]
@@ -29,7 +31,22 @@ def elementwise(name: str, operands: list[Interval], dtype: DType, rough: bool) 
     if name == "div":  # So may a reciprocal.
         absolute = absolute + 8 * SMALLEST_NORMAL * np.nan_to_num(operands[0].magnitude, posinf=0)
     result = RANGES[name](*operands).widened(accuracy.relative, absolute)
-    return result.unknown_where(operands[0].magnitude > accuracy.domain).perhaps_rounded(dtype)
+    return result.or_nan(operands[0].magnitude > accuracy.domain).perhaps_rounded(dtype)
+
+
+def _aligned(x: Interval, y: Interval) -> list[Interval]:
+    """The terms of a sum, each perhaps rounded to the larger one's last place.
+
+    An exact term that lies on that grid stays exact, so exact sums do too.
+    """
+    largest = np.nan_to_num(np.fmax(x.magnitude, y.magnitude), posinf=0)
+    grid = np.ldexp(1.0, np.frexp(largest)[1] - 24)
+
+    def either(term: Interval) -> Interval:
+        stays = (term.low == term.high) & (term.low % grid == 0)
+        return term.widened(0, np.where(stays, 0, grid / 2))
+
+    return [either(x), either(y)]
 
 
 def _accuracy(name: str, rough: bool) -> Accuracy:
@@ -44,7 +61,7 @@ def _accuracy(name: str, rough: bool) -> Accuracy:
 def _of_integers(name: str, operands: list[Interval], dtype: DType) -> Interval:
     known = functools.reduce(np.logical_and, [x.low == x.high for x in operands])
     exact = functions.elementwise(name, [x.low.astype(i32.numpy) for x in operands], dtype)
-    if name in ("and", "or", "not"):
+    if name in _BITWISE or name not in RANGES:
         return Interval.of(exact).where(known, _whole_range(dtype))
     return Interval.of(exact).where(known, wrapped(RANGES[name](*operands), dtype))
 

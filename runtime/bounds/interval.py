@@ -18,9 +18,12 @@ def roundoff(dtype: DType) -> float:
     return 2.0 ** -_SIGNIFICANT_BITS[dtype]
 
 
-def accumulated(roundings: int) -> float:
-    """The largest relative error that so many f32 roundings in a row can add up to."""
-    return float(np.expm1(roundings * roundoff(f32)))
+def accumulated(sums: int) -> float:
+    """The largest error of so many f32 sums in a row, relative to the terms' magnitudes together.
+
+    One that carries errs by a quarter of its last place as it aligns, and by half as it rounds.
+    """
+    return float(np.expm1(1.5 * sums * roundoff(f32)))
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _PARTIAL_PRODUCTS = 6
 _LEFT_OUT = 2.0**-21 + 2.0**-30
 _BEYOND_TWO_PARTS = 2.0**-15
 _BEYOND_HEAD_AND_TAIL = 2.0**-15
-_BFP16_ERROR = 2.0**-7 + 2.0**-13  # Of the block's largest: half a step, or a whole one at the top.
+_BFP16_ERROR = 2.0**-7 * 256 / 255  # Of the block's largest: half a step, once that has rounded up.
 _CHUNK = 1 << 21  # Elements of a right operand that are held in f64 at once.
 
 

@@ -57,10 +57,10 @@ def _monotonic(name: str, x: Interval) -> Interval:
     return _span([FUNCTIONS[name].meaning(x.low), FUNCTIONS[name].meaning(x.high)], x)
 
 
-def _of_positive(name: str, x: Interval) -> Interval:
-    """For a monotonic function that is NaN below zero."""
-    valid = Interval(np.maximum(x.low, 0.0) + 0.0, x.high + 0.0, x.nan | (x.low < 0))
-    result = _monotonic(name, valid).nan_where(x.high < 0)
+def _from(least: float, name: str, x: Interval) -> Interval:
+    """For a monotonic function that is NaN below `least`."""
+    valid = Interval(np.maximum(x.low, least) + 0.0, x.high + 0.0, x.nan | (x.low < least))
+    result = _monotonic(name, valid).nan_where(x.high < least)
     if name == "rsqrt":  # That of -0 is -inf.
         return Interval(np.where(x.reaches(0), -np.inf, result.low), result.high, result.nan)
     return result
@@ -113,13 +113,14 @@ def _by_curve(function: Function) -> Callable[..., Interval]:
         return functools.partial(_with_valley, function.name, function.curve.at)
     rules: dict[str | None, Callable[..., Interval]] = {
         "monotonic": _monotonic if function.arity == 1 else _corners,
-        "monotonic from zero": _of_positive,
+        "monotonic from zero": functools.partial(_from, 0.0),
+        "monotonic from minus one": functools.partial(_from, -1.0),
         "wave": _periodic,
     }
     return functools.partial(rules[function.curve], function.name)
 
 
-# `and`, `or` and `not` are those of booleans.
+# `and`, `or`, `xor` and `not` are those of booleans.
 RANGES: dict[str, Callable[..., Interval]] = {
     **{name: _by_curve(function) for name, function in FUNCTIONS.items() if function.curve},
     **{n: functools.partial(_compare, n) for n, f in FUNCTIONS.items() if f.form == "compare"},
@@ -128,6 +129,7 @@ RANGES: dict[str, Callable[..., Interval]] = {
     "pow": _power,
     "and": functools.partial(_corners, "minimum"),
     "or": functools.partial(_corners, "maximum"),
+    "xor": functools.partial(_compare, "ne"),
     "not": _not,
     "where": _select,
 }

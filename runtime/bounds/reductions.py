@@ -43,10 +43,11 @@ def softmax(x: Interval, axis: int, relative: float, slope: float) -> Interval:
     """
     peak = extreme("max", x, axis)
     shift = np.where(np.isfinite(peak.high), peak.high, 0)
-    # An argument is rounded as the running maximum is taken off, and as that maximum grows.
-    slack = 2 * roundoff(f32) + slope
-    least = np.exp((x.low - shift) * (1 + slack))
-    most = np.exp((x.high - shift) * (1 - slack))
+    # An argument is rounded as the running maximum is taken off, and as that maximum grows. Where
+    # the two lie in different binades, the smaller is first rounded to the larger one's last place.
+    slack = 3 * roundoff(f32) + slope
+    least = np.exp((x.low - shift) * (1 + slack) - _alignment(x.low, shift))
+    most = np.exp((x.high - shift) * (1 - slack) + _alignment(x.high, shift))
     low = np.nan_to_num(least / most.sum(axis, keepdims=True))
     high = np.where(x.high == -np.inf, 0, np.fmin(most / least.sum(axis, keepdims=True), 1))
     nan = np.broadcast_to(peak.nan | (peak.high == np.inf), low.shape)
@@ -58,3 +59,11 @@ def softmax(x: Interval, axis: int, relative: float, slope: float) -> Interval:
     broken = np.broadcast_to(peak.only_nan | (peak.low == np.inf), low.shape)
     unsure = np.broadcast_to(peak.high == np.inf, low.shape)
     return weights.unknown_where(unsure | broken).nan_where(broken & (x.high != -np.inf))
+
+
+def _alignment(x: Array, peak: Array) -> Array:
+    """The most that aligning loses on the way from `x` to `peak`: once at each power of two."""
+    largest = np.fmax(np.nan_to_num(np.abs(x), posinf=0), np.abs(peak))
+    return np.asarray(
+        np.where(x == peak, 0, np.fmin(2 * roundoff(f32) * largest, np.abs(peak - x)))
+    )

@@ -5,8 +5,10 @@ from typing import Any
 from llvmlite import ir
 
 from npuc.dialect.generic.tree import Operation, Type, Value
-from npuc.simulator.cores import lanes
+from npuc.dialect.target import AIE2
+from npuc.simulator.cores import lanes, sums
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
+from npuc.simulator.cores.grouping import narrow_source
 from npuc.simulator.cores.lanes import F32, apply, like, splat
 from npuc.simulator.engine.state import Fault
 from npuc.simulator.native.primitives import call_named
@@ -145,12 +147,25 @@ def _float(e: Emitter, op: Operation) -> Any:
     operands = [float_of(e, op, operand) for operand in op.operands]
     e.count_arithmetic(op, op.result.type)
     if op.name == "vector.fma":  # Not among the MACs: an f32 multiply is made of these.
-        return float_to(e, op, apply(e.builder, "fma", *operands), op.result.type)
-    if op.name in _FLOAT_FUNCTIONS:
+        result = _fused(e, op, operands[2])
+    elif _short(op) in ("addf", "subf") and op.result.type.element != "f64":
+        x, y = operands
+        result = sums.add(e.builder, x, e.builder.fneg(y) if _short(op) == "subf" else y)
+    elif op.name in _FLOAT_FUNCTIONS:
         result = apply(e.builder, _FLOAT_FUNCTIONS[op.name], *operands)
     else:
         result = getattr(e.builder, _FLOAT.get(_short(op), "fneg"))(*operands)
     return float_to(e, op, result, op.result.type)
+
+
+def _fused(e: Emitter, op: Operation, total: Any) -> Any:
+    """mlir-aie has a `vector.fma` only for factors of bf16."""
+    factors = [narrow_source(value)[0] for value in op.operands[:2]]
+    if any(factor.type.element != "bf16" for factor in factors):
+        raise _miscompiled(op, "vector.fma with a factor that is not bf16")
+    first = [e.value(factor) for factor in factors]
+    second = [factor.type(None) for factor in first] if e.mode.target.architecture == AIE2 else []
+    return sums.multiply_add(e.builder, total, *first, *second)
 
 
 @LOWERINGS.of("arith.extf", "arith.truncf")

@@ -84,7 +84,6 @@ class Emitter:
         self.carried: Sequence[Value] = ()  # By the loop whose own block is being translated.
         self.homes: dict[Value, Any] = {}  # Memory that still holds a value.
         self.checked: dict[Operation, Any] = {}  # The pointer for each load and store.
-        self._scratch: dict[str, Any] = {}
         self.tensor_ops: set[Operation] = set()  # Scalar integer ops that work on data.
         self.blocks: dict[Block, Any] = {}
         # Whoever makes the function says how it calls, returns and pauses.
@@ -117,12 +116,6 @@ class Emitter:
         if initial is not None:
             self.prologue.store(initial, cell)
         return cell
-
-    def scratch(self, type_: Any) -> Any:
-        """Memory for the length of one op."""
-        if str(type_) not in self._scratch:
-            self._scratch[str(type_)] = self.local(type_)
-        return self._scratch[str(type_)]
 
     def copy(self, result: Any) -> Any:
         """New memory that holds an LLVM value."""

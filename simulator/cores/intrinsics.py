@@ -13,9 +13,9 @@ from llvmlite import ir
 from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.target import AIE2
 from npuc.dialect.vector_unit import BFP16_8X8_8X8T
-from npuc.simulator.cores import lanes
+from npuc.simulator.cores import lanes, sums
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
-from npuc.simulator.cores.lanes import F32, I16, apply, pick, splat, view
+from npuc.simulator.cores.lanes import F32, I16, pick, splat, view
 from npuc.simulator.cores.products import bf16_product, block_float_product
 from npuc.simulator.native.primitives import I8, I32
 
@@ -113,7 +113,7 @@ def _multiply_bf16(e: Emitter, op: Operation) -> Any:
     control, count = e.constant(op, -1), op.result.type.bytes // 4
     if bool(control & _NEGATE_PRODUCT) != ("msc" in op.attributes["callee"]):
         x = b.xor(x, splat(x.type, 0x8000))
-    total = splat(ir.VectorType(F32, count), 0.0 if initial else -0.0)
+    total = splat(ir.VectorType(F32, count), 0.0)
     if initial and not control & _ZERO_TOTAL:
         total = view(b, initial[0], F32)
     if control & _NEGATE_TOTAL:
@@ -128,10 +128,9 @@ def _multiply_bf16(e: Emitter, op: Operation) -> Any:
         e.count_macs(count * (2 if e.mode.target.architecture == AIE2 else 1))
     else:
         e.count_arithmetic(op, op.result.type)
-    for start in (0, count) if e.mode.target.architecture == AIE2 else (0,):
-        factors = (lanes.widen(b, pick(b, z, range(start, start + count))) for z in (x, y))
-        total = apply(b, "fmuladd", *factors, total)
-    return total
+    starts = (0, count) if e.mode.target.architecture == AIE2 else (0,)
+    parts = [range(start, start + count) for start in starts]
+    return sums.multiply_add(b, total, *(pick(b, z, part) for part in parts for z in (x, y)))
 
 
 def _is_running_sum(total: Value) -> bool:
@@ -167,7 +166,8 @@ def _add_floats(e: Emitter, op: Operation) -> Any:
         raise unsupported(op, f"an addition with the control word {e.constant(op, 2)}")
     x, y = (view(e.builder, z, F32) for z in e.operands(op)[:2])
     e.pending["vector_elements"] += x.type.count
-    return e.builder.fsub(x, y) if "sub" in op.attributes["callee"] else e.builder.fadd(x, y)
+    y = e.builder.fneg(y) if "sub" in op.attributes["callee"] else y
+    return sums.add(e.builder, x, y)
 
 
 @_INTRINSICS.of(r"v\d+accfloat\.to\.v\d+bf16")

@@ -117,7 +117,7 @@ def widen(builder: Any, bf16: Any) -> Any:
 
 
 def narrow(builder: Any, f32: Any, rounding: Rounding) -> Any:
-    """To bf16. Subnormals become zero, and a NaN stays one."""
+    """To bf16. Subnormals become zero, and a NaN stays one: 0x7F800001 gives 0x7F81."""
     bits = builder.bitcast(f32, like(f32, I32))
 
     def number(value: int) -> Any:
@@ -133,7 +133,9 @@ def narrow(builder: Any, f32: Any, rounding: Rounding) -> Any:
     magnitude = builder.and_(bits, number(_MAGNITUDE))
     is_nan = builder.icmp_signed(">", magnitude, number(_EXPONENT))
     is_tiny = builder.icmp_signed("<", magnitude, number(1 << 23))
-    result = builder.select(is_nan, builder.or_(bits, number(1 << 22)), builder.add(bits, bias))
+    kept = apply(builder, "smax", magnitude, number(_EXPONENT + (1 << 16)))
+    nan = builder.or_(builder.and_(bits, number(_SIGN)), kept)
+    result = builder.select(is_nan, nan, builder.add(bits, bias))
     result = builder.select(is_tiny, builder.and_(bits, number(_SIGN)), result)
     return builder.trunc(builder.lshr(result, number(16)), like(f32, I16))
 
@@ -187,21 +189,32 @@ def _unit(builder: Any, exponent: Any) -> Any:
 
 
 def _split_blocks(builder: Any, f32: Any, stride: int, rounding: Rounding) -> tuple[Any, Any]:
-    """For each lane, its mantissa as a float, and its block's exponent in place in an f32."""
-    lanes = range(f32.type.count)
+    """For each lane, its mantissa as a float, and its block's exponent in place in an f32.
+
+    A value that would round to +128, which a byte does not hold, raises the exponent.
+    """
     exponent = builder.and_(view(builder, f32, I32), splat(like(f32, I32), _EXPONENT))
+    exponent = apply(builder, "umax", exponent, splat(exponent.type, 7 << 23))
+    too_large = builder.fcmp_ordered(
+        ">", _mantissas(builder, f32, exponent, rounding), splat(f32.type, 127.0)
+    )
+    raised = builder.add(exponent, splat(exponent.type, 1 << 23))
+    exponent = builder.select(too_large, raised, exponent)
     for step in (1, 2, 4):
         partners = (
-            i + ((i // stride % BFP_BLOCK ^ step) - i // stride % BFP_BLOCK) * stride for i in lanes
+            i + ((i // stride % BFP_BLOCK ^ step) - i // stride % BFP_BLOCK) * stride
+            for i in range(f32.type.count)
         )
         exponent = apply(builder, "umax", exponent, pick(builder, exponent, partners))
-    exponent = apply(builder, "umax", exponent, splat(exponent.type, 7 << 23))
+    exponent = apply(builder, "umin", exponent, splat(exponent.type, _EXPONENT))
+    whole = _mantissas(builder, f32, exponent, rounding)
+    is_number = builder.fcmp_ordered("<=", apply(builder, "fabs", whole), splat(f32.type, 128.0))
+    return builder.select(is_number, whole, f32.type(None)), exponent
+
+
+def _mantissas(builder: Any, f32: Any, exponent: Any, rounding: Rounding) -> Any:
     inverse = builder.sub(splat(exponent.type, 254 + 6 << 23), exponent)
     scaled = builder.fmul(f32, view(builder, inverse, F32))
     if rounding == Rounding.NEAREST_UP:
         scaled = builder.fadd(scaled, splat(f32.type, 0.5))
-    whole = apply(builder, "roundeven" if rounding == Rounding.NEAREST_EVEN else "floor", scaled)
-    limit = splat(f32.type, 127.0)
-    lowest = splat(f32.type, -128.0)
-    whole = builder.select(builder.fcmp_ordered("<", whole, limit), whole, limit)
-    return builder.select(builder.fcmp_ordered(">", whole, lowest), whole, lowest), exponent
+    return apply(builder, "roundeven" if rounding == Rounding.NEAREST_EVEN else "floor", scaled)

@@ -9,11 +9,11 @@ from llvmlite import ir
 
 from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.target import AIE2, AIE2P
-from npuc.simulator.cores import lanes
+from npuc.simulator.cores import lanes, sums
 from npuc.simulator.cores.emitter import Emitter, Lowerings, unsupported
-from npuc.simulator.cores.exact_products import Factor, Product, add_products
 from npuc.simulator.cores.grouping import PRODUCTS, casts_to, narrow_source
 from npuc.simulator.cores.lanes import F32, apply, join, like, pick
+from npuc.simulator.native.primitives import I32
 
 LOWERINGS = Lowerings()
 
@@ -68,8 +68,12 @@ def _batch(e: Emitter, batch: Operation) -> None:
     totals = [_accumulator(e, chain[0].operands[2]) for chain in chains]
 
     @cache
-    def factor(value: Value, rows: int) -> Factor:
-        return Factor(e.homes.get(value) or e.copy(e.value(value)), rows)
+    def factor(value: Value) -> Any:
+        return e.homes.get(value) or e.copy(e.value(value))
+
+    def part(pointer: Any, number: int) -> Any:
+        """Four rows of a left operand take as many bytes as four of a total."""
+        return e.builder.gep(pointer, [I32(number)], source_etype=ir.VectorType(F32, sums.LANES))
 
     for step in range(max(map(len, chains))):
         products = []
@@ -78,8 +82,11 @@ def _batch(e: Emitter, batch: Operation) -> None:
                 m, k, n = _shape(e, op)
                 e.count_macs(m * k * n)
                 x, y = (casts_to(narrow_source(value)[0])[-1] for value in op.operands[:2])
-                products.append(Product(factor(x, m), factor(y, k), total))
-        add_products(e, products)
+                products += [
+                    sums.Product(part(total, n), part(factor(x), n), factor(y))
+                    for n in range(m // sums.SIDE)
+                ]
+        sums.add_products(e.builder, products)
     for chain, total in zip(chains, totals, strict=True):
         e.load(chain[-1].result, total)
 
@@ -96,7 +103,7 @@ def _contract(e: Emitter, op: Operation) -> Any:
     if left.is_float:
         x = lanes.round_to_blocks(b, lanes.widen(b, x), 1, e.mode.rounding)
         y = lanes.round_to_blocks(b, lanes.widen(b, y), n, e.mode.rounding)
-        return _wide_product(b, x, y, total, k)
+        return sums.add(b, total, _wide_product(b, x, y, total.type(None), k))
     x, y = (lanes.resize(b, e.value(source), 32, signed) for source, signed in sources)
     if left.element == "i16":
         return _wide_product(b, x, y, total, k)
@@ -113,7 +120,7 @@ def _piece(builder: Any, vector: Any, number: int) -> Any:
 def _wide_product(builder: Any, x: Any, y: Any, total: Any, depth: int) -> Any:
     """total + x @ y, where a row of y fills one piece."""
     rows = [_piece(builder, y, k) for k in range(depth)]
-    sums = []
+    pieces = []
     for row in range(total.type.count // _HOST_LANES):
         partial = _piece(builder, total, row)
         for k in range(depth):
@@ -122,12 +129,15 @@ def _wide_product(builder: Any, x: Any, y: Any, total: Any, depth: int) -> Any:
                 partial = builder.add(partial, builder.mul(factor, rows[k]))
             else:
                 partial = apply(builder, "fmuladd", factor, rows[k], partial)
-        sums.append(partial)
-    return join(builder, sums)
+        pieces.append(partial)
+    return join(builder, pieces)
 
 
 def block_float_product(builder: Any, x: Sequence[Any], y: Sequence[Any], total: Any) -> Any:
-    """total + x @ y.T, for 8 by 8 blocks that are each given as mantissas and exponents."""
+    """total + x @ y.T, for 8 by 8 blocks that are each given as mantissas and exponents.
+
+    The eight products of an element share their unit, so they reach the adder as one exact term.
+    """
     size = lanes.BFP_BLOCK
     rows = [i // size for i in range(size * size)]
     columns = [i % size for i in range(size * size)]
@@ -137,9 +147,8 @@ def block_float_product(builder: Any, x: Sequence[Any], y: Sequence[Any], total:
         return builder.fmul(whole, pick(builder, lanes.block_units(builder, exponents), blocks))
 
     turned = pick(builder, y[0], [c * size + r for r, c in zip(rows, columns, strict=True)])
-    return _wide_product(
-        builder, values(x[0], x[1], rows), values(turned, y[1], columns), total, size
-    )
+    factors = values(x[0], x[1], rows), values(turned, y[1], columns)
+    return sums.add(builder, total, _wide_product(builder, *factors, total.type(None), size))
 
 
 def bf16_product(e: Emitter, x: Any, y: Any, total: Any) -> Any:
@@ -147,5 +156,5 @@ def bf16_product(e: Emitter, x: Any, y: Any, total: Any) -> Any:
     if (x.type.count, y.type.count, total.type.count) != (32, 32, 16):
         raise ValueError("its types do not agree")
     result = e.copy(total)
-    add_products(e, [Product(Factor(e.copy(x), 4), Factor(e.copy(y), 8), result)])
+    sums.add_products(e.builder, [sums.Product(result, e.copy(x), e.copy(y))])
     return e.builder.load(result, typ=total.type, align=1)

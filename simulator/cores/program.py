@@ -14,6 +14,7 @@ from npuc.dialect.generic.tree import Operation, Value
 from npuc.simulator.cores import modules
 from npuc.simulator.cores.analysis import Outline, mode_of, outline
 from npuc.simulator.cores.emitter import Mode
+from npuc.simulator.cores.sums import link_sums
 from npuc.simulator.design import CORE_REACH, Buffer, Core, Design, Lock
 from npuc.simulator.errors import DesignError
 from npuc.simulator.native.jit import CodeCache, callable_at, link
@@ -35,7 +36,8 @@ class Program:
 def compile_cores(
     design: Design, engine: Mapping[str, int], stand_ins: Collection[str], cache: CodeCache | None
 ) -> Program:
-    linker = _Linker(design, engine, stand_ins, cache)
+    shared = {**engine, **link_sums(design.target.architecture, cache)}
+    linker = _Linker(design, shared, stand_ins, cache)
     groups: dict[tuple[str, Mode], dict[Core, Outline]] = defaultdict(dict)
     for core in design.cores:
         shape = outline(core.program)

@@ -6,6 +6,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.generic.tree import Operation, Type
+from npuc.simulator.cores import sums
 from npuc.simulator.cores.arithmetic import float_of, float_to
 from npuc.simulator.cores.emitter import Emitter, Lowerings, unsupported
 from npuc.simulator.cores.lanes import apply, broadcast, join, pick
@@ -107,7 +108,7 @@ def _reduce(e: Emitter, op: Operation) -> Any:
 
     def combine(x: Any, y: Any) -> Any:
         if kind == "add":
-            return b.fadd(x, y) if type_.is_float else b.add(x, y)
+            return sums.add(b, x, y) if type_.is_float else b.add(x, y)
         return apply(b, _REDUCTIONS[kind], x, y)
 
     vector, *initial = (float_of(e, op, v) if type_.is_float else e.value(v) for v in op.operands)

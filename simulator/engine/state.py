@@ -18,7 +18,7 @@ SITE_RING = 64
 DEFERRED_RING = 256  # More than there are senders.
 WINDOW, LINKS, NARROW_WORDS = 8, 7, 16  # A narrow clock: see `clocks`.
 SNAPSHOTS_AT_ONCE = 1024  # So many are taken before those that nothing needs are dropped.
-FUEL = 1 << 20  # Work between two looks for Ctrl-C, in loop iterations.
+FUEL = 1 << 17  # Work between two looks for Ctrl-C, in loop iterations.
 
 # Core memories lie TILE_PITCH apart, column by column, so a core finds its neighbours' at fixed
 # distances from its own. The padding keeps equal addresses out of the same cache sets.

@@ -51,11 +51,17 @@ def octaves(low: float, high: float, signed: bool = True) -> Sampler:
 
 
 def _near_quarter_turns(random: np.random.Generator, count: int) -> Array:
-    return np.asarray(random.integers(0, 127_000, count) * (math.pi / 2))
+    return np.asarray(random.integers(0, 2_670_000, count) * (math.pi / 2))
 
 
 def _integers(random: np.random.Generator, count: int) -> Array:
     return random.integers(-12, 13, count)
+
+
+def _below_powers_of_two(random: np.random.Generator, count: int) -> Array:
+    """Where the adder drops a last bit."""
+    near = 1 - 2.0 ** random.uniform(-24, -6, count)
+    return np.asarray(random.choice([-1, 1], count) * near * 2.0 ** random.integers(-8, 9, count))
 
 
 def _sigmoid(x: Array) -> Array:
@@ -76,9 +82,20 @@ def _unary(reference: Callable[[Array], Array], *samplers: Sampler) -> Case:
 
 _ANY = octaves(-103, 127.99)
 _POSITIVE = octaves(-126, 127.99, signed=False)
-_PAIRS = ((_ANY, _ANY), (uniform(1, 2), uniform(-2, -1)), (_integers, _integers))
-_ACTIVATIONS = (uniform(-100, 100), uniform(-8, 8), uniform(-1, 1), _ANY)
-_ANGLES = (uniform(-2e5, 2e5), uniform(-7, 7), octaves(-103, 17), _near_quarter_turns)
+_PAIRS = (
+    (_ANY, _ANY),
+    (_below_powers_of_two, uniform(0.9, 1.1)),
+    (uniform(1, 2), uniform(-2, -1)),
+    (_integers, _integers),
+)
+_ACTIVATIONS = (uniform(-100, 100), uniform(-8, 8), uniform(-1, 1), _ANY, _below_powers_of_two)
+_ANGLES = (
+    uniform(-4e6, 4e6),
+    uniform(-7, 7),
+    octaves(-103, 22),
+    _near_quarter_turns,
+    _below_powers_of_two,
+)
 
 CASES = {
     "add": Case(np.add, _PAIRS),
@@ -99,11 +116,16 @@ CASES = {
     "neg": _unary(np.negative, _ANY),
     "abs": _unary(np.abs, _ANY),
     "round": _unary(np.rint, _ANY, octaves(-2, 25), lambda random, n: _integers(random, n) + 0.5),
+    "floor": _unary(np.floor, _ANY, octaves(-2, 25), _below_powers_of_two),
+    "ceil": _unary(np.ceil, _ANY, octaves(-2, 25), _below_powers_of_two),
+    "log1p": _unary(np.log1p, _POSITIVE, uniform(-1, 2), octaves(-30, 0), _below_powers_of_two),
+    "expm1": _unary(np.expm1, *_ACTIVATIONS),
+    "erf": _unary(np.vectorize(math.erf), *_ACTIVATIONS),
     "reciprocal": _unary(np.reciprocal, _ANY, uniform(1, 2)),
-    "sqrt": _unary(np.sqrt, _POSITIVE, uniform(1, 4)),
-    "rsqrt": _unary(lambda x: 1 / np.sqrt(x), _POSITIVE, uniform(1, 4)),
+    "sqrt": _unary(np.sqrt, _POSITIVE, uniform(1, 4), _below_powers_of_two),
+    "rsqrt": _unary(lambda x: 1 / np.sqrt(x), _POSITIVE, uniform(1, 4), _below_powers_of_two),
     "exp": _unary(np.exp, *_ACTIVATIONS),
-    "log": _unary(np.log, _POSITIVE, uniform(0.5, 2), uniform(0.99, 1.01)),
+    "log": _unary(np.log, _POSITIVE, uniform(0.5, 2), uniform(0.99, 1.01), _below_powers_of_two),
     "sin": _unary(np.sin, *_ANGLES),
     "cos": _unary(np.cos, *_ANGLES),
     "tanh": _unary(np.tanh, *_ACTIVATIONS),
@@ -131,7 +153,7 @@ def errors_of(got: Array, exact: Array, operands: list[Array], bound: Accuracy) 
         got, exact = (np.clip(x.astype(np.float64), -limit, limit) for x in (got, exact))
         excess = np.maximum(np.abs(got - exact) - bound.absolute, 0)
         excess = np.where(np.isnan(got) & np.isnan(exact), 0, np.nan_to_num(excess, nan=np.inf))
-        size = np.nan_to_num(np.abs(exact))
+        size = np.nan_to_num(np.abs(operands).max(0) if bound.of_operands else np.abs(exact))
         relative = np.where(excess > 0, excess / size, 0)
         ulps = np.where(excess > 0, excess / 2.0 ** (np.floor(np.log2(size)) - 23), 0)
     worst = int(np.argmax(relative))

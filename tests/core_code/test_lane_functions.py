@@ -77,16 +77,44 @@ def test_the_rough_exp_errs_less_near_zero(target: str) -> None:
 
 
 @pytest.mark.parametrize("fn", ["sin", "cos"])
-def test_waves_stay_bounded_beyond_their_domain(target: str, fn: str) -> None:
-    x = (2.0 ** np.linspace(17, 127.99, 1000)).astype(np.float32)
-    assert np.all(np.abs(evaluate(target, fn, False, [x])[0]) <= 1)
+def test_waves_are_nan_beyond_their_domain(target: str, fn: str) -> None:
+    x = (2.0 ** np.linspace(22.0001, 127.99, 1000) * np.resize([1, -1], 1000)).astype(np.float32)
+    assert np.isnan(evaluate(target, fn, False, [x])[0]).all()
+
+
+def test_log_next_to_one(target: str) -> None:
+    x = (np.float32(1).view(np.int32) + np.arange(-2000, 2000, dtype=np.int32)).view(np.float32)
+    np.testing.assert_allclose(*evaluate(target, "log", False, [x]), rtol=2.0**-23, atol=0)
+
+
+def test_whole_powers_that_f32_holds_are_exact(target: str) -> None:
+    """Every odd base with every power that fits, at several scales; and the roots of those."""
+    cases = [(x, 1, x) for x in np.random.default_rng(0).integers(1, 2**24, 2000)]
+    cases += [(2.0**k, n, 2.0 ** (k * n)) for k in (-3, -1, 1, 5) for n in range(-25, 26)]
+    for odd, n in itertools.product(range(3, 4096, 2), range(2, 16)):
+        if odd**n < 2**24:
+            cases += [(odd << k, n, float(odd << k) ** n) for k in (0, 1, 6)]
+            cases += [(-odd, n, (-odd) ** n), (odd**2, n / 2, odd**n)]
+    a, b, expected = np.array(cases, np.float32).T.copy()
+    np.testing.assert_array_equal(evaluate(target, "pow", False, [a, b])[0], expected)
+
+
+def test_a_nan_from_the_adder_stays_one_in_a_product(target: str) -> None:
+    nan = apply(target, "binary.add_f32", np.float32([np.nan]), np.float32([1]))
+    assert nan[0] == 0x7F80_0001
+    for name in ("mul_f32", "mul_rough", "div_f32", "pow_f32"):
+        for operands in itertools.permutations([nan, np.float32([3])]):
+            assert np.isnan(apply(target, f"binary.{name}", *operands).view(np.float32)), name
 
 
 def test_results_that_f32_can_hold_are_exact(target: str) -> None:
     random = np.random.default_rng(1)
     a, b = random.integers(1, 4096, (2, 1024)).astype(np.float32)
+    below = np.nextafter(2.0 ** np.arange(-20, 20, dtype=np.float32), 0)
     for fn, operands, expected in (
         ("mul", [a, b], a * b),
+        ("mul", [below, np.ones_like(below)], below),
+        ("div", [below, np.ones_like(below)], below),
         ("div", [a * b, b], a),
         ("sqrt", [a * a], a),
     ):
@@ -100,11 +128,11 @@ def test_product_of_bf16_values_is_exact(target: str) -> None:
         assert_same_floats(apply(target, "binary.mul_bf16", a, b).view(np.float32), a * b)
 
 
-def test_rough_product_by_a_bf16_value_is_rounded_once(target: str) -> None:
-    a, b = np.random.default_rng(4).normal(size=(2, 2000)).astype(np.float32)
-    a, b = map(np.concatenate, zip((a, b), all_combinations(SPECIAL_FLOATS, 2), strict=True))
+def test_rough_product_by_a_power_of_two_is_exact(target: str) -> None:
+    random = np.random.default_rng(4)
+    a = np.concatenate([SPECIAL_FLOATS, random.normal(size=2000).astype(np.float32)])
+    b = (random.choice([-1, 1], len(a)) * 2.0 ** random.integers(-9, 9, len(a))).astype(np.float32)
     with np.errstate(all="ignore"):
-        b = b.astype(bfloat16).astype(np.float32)
         expected = a * b
     got = apply(target, "binary.mul_rough", a, b).view(np.float32)
     assert_same_floats(got, expected)
@@ -152,6 +180,11 @@ ON_INTEGERS: dict[str, np.ufunc] = {
     "minimum": np.minimum,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
     "invert": np.invert,
     "neg": np.negative,
     "abs": np.abs,
@@ -163,8 +196,11 @@ ON_INTEGERS: dict[str, np.ufunc] = {
 def test_integer_functions_are_exact_and_wrap(target: str, fn: str) -> None:
     special = all_combinations(SPECIAL_INTEGERS, ON_INTEGERS[fn].nin)
     operands = [np.concatenate([x, random_words(200, seed)]) for seed, x in enumerate(special)]
+    if fn.startswith("shift"):
+        operands[1][-300:] %= 34
     got = apply(target, elementwise_function(fn, "i32"), *operands)
-    np.testing.assert_array_equal(got, ON_INTEGERS[fn](*operands))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(got, ON_INTEGERS[fn](*operands))
 
 
 def test_booleans(target: str) -> None:
@@ -179,6 +215,15 @@ def test_casts_of_integers(target: str) -> None:
     x = np.concatenate([SPECIAL_INTEGERS, random_words(2000)])
     assert_same_floats(apply(target, "unary.i32_to_f32", x).view(np.float32), x.astype(np.float32))
     np.testing.assert_array_equal(apply(target, "unary.wrap_i8", x), x.astype(np.int8))
+
+
+def test_integers_that_f32_holds_go_there_and_back(target: str) -> None:
+    near = [2**k + n for k in range(31) for n in range(-300, 300, 7)] + [16744449, 2**24 - 1]
+    x = np.concatenate([near, np.negative(near), random_words(1000)]).astype(np.float32)
+    x = x[np.abs(x) < 2**31].astype(np.int32)
+    there = apply(target, "unary.i32_to_f32", x)
+    np.testing.assert_array_equal(there.view(np.float32), x)
+    np.testing.assert_array_equal(apply(target, "unary.f32_to_i32", there), x)
 
 
 def floats_around_ties() -> Array:

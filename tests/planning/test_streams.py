@@ -2,6 +2,7 @@
 
 import math
 
+import aligned_adder
 import numpy as np
 import pytest
 from tensors import normal
@@ -27,7 +28,7 @@ def test_offsets_and_scalars_are_patched(plans):
     table, out = normal((8, 100), npu.f32), npu.to_device(np.zeros((8, 100), np.float32))
     for at in (3, 0, 7, 1, 2, 6, 5, 4):
         row(table, out, at)
-    assert np.array_equal(out.numpy()[::-1], table + np.arange(8, dtype=np.float32)[:, None])
+    assert np.array_equal(out.numpy()[::-1], aligned_adder.add(table, np.arange(8)[:, None]))
     assert len(plans) == 1
     with pytest.raises(npu.NpuError, match="out of range"):
         row(table, out, 8)

@@ -6,69 +6,19 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from npuc.dialect.dtypes import Array
 from npuc.runtime.execution.simulation import Simulation
 from npuc.runtime.profiling.profile import profile
 from npuc.simulator.errors import DesignError
-from simulator.handmade import MAPS, Design, one_core
-
-BYTES = "memref<1024xi8>"
-NPU1, NPU2 = 4, 8
-
-
-def contract_in_the_core() -> str:
-    """What makes aiecc choose nearest-even rounding."""
-    lines = [
-        f'%{name} = "arith.constant"() <{{value = dense<0.0> : {type_}}}> : () -> {type_}\n'
-        for name, type_ in (
-            ("x", "vector<4x8xbf16>"),
-            ("y", "vector<8x4xbf16>"),
-            ("z", "vector<4x4xf32>"),
-        )
-    ]
-    return (
-        f'{"".join(lines)}%unused = "vector.contract"(%x, %y, %z) <{{{MAPS}}}> '
-        ": (vector<4x8xbf16>, vector<8x4xbf16>, vector<4x4xf32>) -> vector<4x4xf32>\n"
-    )
-
-
-def design_of(
-    body: str, inputs: list[str], result: str, declarations: str = "", **options: Any
-) -> Design:
-    """`body` makes %r of %a, %b and %c. Types are flat vectors, written like 16xf32."""
-
-    def view(name: str, memory: str, offset: int, type_: str) -> str:
-        return (
-            f"%{name}_at = arith.constant {offset} : index\n"
-            f"%{name}_in = memref.view %{memory}[%{name}_at][] : {BYTES} to memref<{type_}>\n"
-        )
-
-    loads = "".join(
-        view(name, "in", 256 * number, type_)
-        + f"%{name} = vector.load %{name}_in[%c0] : memref<{type_}>, vector<{type_}>\n"
-        for number, (name, type_) in enumerate(zip("abc", inputs, strict=False))
-    )
-    source = f"""{declarations}
-    func.func @work(%in: {BYTES}, %out: {BYTES}) {{
-      %c0 = arith.constant 0 : index
-      {loads}{body}
-      {view("r", "out", 0, result)}
-      vector.store %r, %r_in[%c0] : memref<{result}>, vector<{result}>
-      return
-    }}"""
-    design = one_core(source, types=(BYTES, BYTES), hosts=(BYTES, BYTES), **options)
-    design.exchange(1024, 1024)
-    return design
-
-
-def compute(design: Design, operands: list[Array], dtype: Any, count: int) -> Array:
-    memory, result = np.zeros(1024, np.uint8), np.zeros(1024, np.uint8)
-    for number, operand in enumerate(operands):
-        memory[256 * number :][: operand.nbytes] = operand.ravel().view(np.uint8)
-    with pytest.warns(RuntimeWarning, match="unwritten"):  # The rest of the result's buffer.
-        Simulation(str(design), strict=False)(memory, result)
-    return result.view(dtype)[:count]
-
+from simulator.handmade import Design, one_core
+from simulator.one_operation import (
+    NPU1,
+    NPU2,
+    compute,
+    contract_in_the_core,
+    design_of,
+    intrinsic,
+    product,
+)
 
 NARROW = "%r = arith.truncf %a : vector<16xf32> to vector<16xbf16>"
 ULP = 2.0**-7
@@ -97,21 +47,6 @@ def test_subnormals_are_flushed() -> None:
     assert compute(design, [a, b], np.float32, 3).tolist() == [0, 0, float(a[2] + b[2])]
 
 
-def product(m: int, k: int, n: int, narrow: str, wide: str, **options: Any) -> Design:
-    shapes = {"a": f"{m}x{k}x{narrow}", "b": f"{k}x{n}x{narrow}", "c": f"{m}x{n}x{wide}"}
-    flat = {"a": f"{m * k}x{narrow}", "b": f"{k * n}x{narrow}", "c": f"{m * n}x{wide}"}
-    body = "".join(
-        f"%{x}2 = vector.shape_cast %{x} : vector<{flat[x]}> to vector<{shapes[x]}>\n"
-        for x in "abc"
-    )
-    body += (
-        f"%p = vector.contract {{{MAPS}}} %a2, %b2, %c2 : vector<{shapes['a']}>, "
-        f"vector<{shapes['b']}> into vector<{shapes['c']}>\n"
-        f"%r = vector.shape_cast %p : vector<{shapes['c']}> to vector<{flat['c']}>"
-    )
-    return design_of(body, list(flat.values()), flat["c"], **options)
-
-
 @pytest.mark.parametrize(
     ("device", "shape", "narrow"),
     [
@@ -134,32 +69,12 @@ def test_exact_products(device: int, shape: tuple[int, int, int], narrow: str) -
     assert counts.macs == m * k * n
 
 
-def test_the_largest_bf16_product_rounds_to_blocks_along_k() -> None:
-    def blocks(x: Array, axis: int) -> Array:
-        unit = 2.0 ** (np.floor(np.log2(np.abs(x).max(axis, keepdims=True))) - 6)
-        return np.asarray(np.minimum(np.rint(x / unit), 127) * unit)
-
-    rng = np.random.default_rng(1)
-    a, b = (rng.standard_normal((8, 8)).astype(bfloat16) for _ in range(2))
+def test_a_nan_spoils_its_block_of_the_largest_bf16_product() -> None:
+    a, b = np.ones((2, 8, 8), bfloat16)
     a[7, 3] = np.nan
     design = product(8, 8, 8, "bf16", "f32", first=contract_in_the_core())
     result = compute(design, [a, b, np.zeros(64, np.float32)], np.float32, 64).reshape(8, 8)
-    x, y = a[:7].astype(np.float64), b.astype(np.float64)
-    assert np.array_equal(result[:7], blocks(x, 1) @ blocks(y, 0))
-    assert not np.allclose(result[:7], x @ y, rtol=1e-4) and np.isnan(result[7]).all()
-
-
-def intrinsic(
-    name: str, result: str, operands: list[str], numbers: list[int], **options: Any
-) -> Design:
-    types = [f"vector<{type_}>" for type_ in operands] + ["i32"] * len(numbers)
-    names = [*(f"%{x}" for x in "abc"[: len(operands)]), *(f"%n{i}" for i in range(len(numbers)))]
-    signature = f"({', '.join(types)}) -> vector<{result}>"
-    body = "".join(f"%n{i} = arith.constant {number} : i32\n" for i, number in enumerate(numbers))
-    body += f"%r = func.call @llvm.{name}({', '.join(names)}) : {signature}"
-    return design_of(
-        body, operands, result, f"func.func private @llvm.{name}{signature}", **options
-    )
+    assert (result[:7] == 8).all() and np.isnan(result[7]).all()
 
 
 @pytest.mark.parametrize(

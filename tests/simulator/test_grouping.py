@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from aligned_adder import matrix_product
 from ml_dtypes import bfloat16
 
 from npuc import Simulation
@@ -56,9 +57,7 @@ class Products:
         return self.load(SUMS + 128 * number, self.rows, 4, "f32")
 
     def added(self, left: str, right: str, total: Array) -> Array:
-        for k in range(8):  # Each product is exact in f32.
-            total = total + np.outer(self.values[left][:, k], self.values[right][k])
-        return total
+        return matrix_product(total, self.values[left], self.values[right], "npu2")
 
     def contract(self, left: str, right: str, total: str) -> str:
         types = f"vector<{self.rows}x8xbf16>, vector<8x4xbf16> into {self.sum_type}"
