@@ -1,5 +1,7 @@
 """Limits on a kernel's source and on what it unrolls to. All lie well above real use."""
 
+from npuc.dialect.errors import NpuError
+
 MAX_SOURCE_BYTES = 1 << 20  # Of a .npu file.
 MAX_NESTING = 200  # Levels of the syntax tree of a .npu file.
 MAX_CALL_DEPTH = 32  # Of helpers that call helpers.
@@ -11,3 +13,13 @@ MAX_TENSORS = 50_000  # Tensors computed, likewise.
 MAX_INTEGER_BITS = 4096  # Of a compile-time integer.
 MAX_ELEMENTS = 1 << 48  # Of a tensor.
 MAX_TOP = 1024  # The k of `topk`, which is unrolled into one search for each.
+
+
+def check_unrolled(steps: int, tensors: int) -> None:
+    if tensors > MAX_TENSORS or steps > MAX_STEPS:
+        limit = (
+            f"{MAX_TENSORS} tensor operations"
+            if tensors > MAX_TENSORS
+            else f"{MAX_STEPS} expressions"
+        )
+        raise NpuError(f"the kernel unrolls to more than {limit}; use npu.loop in place of range")

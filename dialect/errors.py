@@ -3,6 +3,8 @@
 import linecache
 from dataclasses import dataclass
 
+_EXCERPT, _LINE = 200, 1000  # The most characters shown of a line of source, and of a message.
+
 
 @dataclass(frozen=True)
 class SourceLocation:
@@ -20,7 +22,11 @@ class SourceLocation:
         text = linecache.getline(self.file, self.line).rstrip()
         if not text:
             return ""
-        indent = "".join(c if c == "\t" else " " for c in text[: self.column - 1])
+        start, column = max(0, self.column - 1 - _EXCERPT // 2), self.column - 1
+        if len(text) > _EXCERPT:
+            before, after = "..." * (start > 0), "..." * (start + _EXCERPT < len(text))
+            text, column = f"{before}{text[start:][:_EXCERPT]}{after}", column - start + len(before)
+        indent = "".join(c if c == "\t" else " " for c in text[:column])
         return f"{text}\n{indent}^"
 
 
@@ -28,7 +34,7 @@ class NpuError(Exception):
     """Any error that a user can cause. It names the cause and, in a kernel, the line."""
 
     def __init__(self, message: str, location: SourceLocation | None = None) -> None:
-        self.message = message
+        self.message = message = "\n".join(map(_shortened, message.split("\n")))
         self.location = location
         if location is not None:
             message = f"{location}: {message}\n{location.excerpt()}".rstrip()
@@ -43,6 +49,11 @@ class NpuError(Exception):
         if location is not None:
             NpuError.__init__(self, self.message, location)
         return self
+
+
+def _shortened(line: str) -> str:
+    """A message may quote a name, a value or an expression of any length."""
+    return line if len(line) <= _LINE else f"{line[: _LINE // 2]} ... {line[5 - _LINE // 2 :]}"
 
 
 def _restored(kind: type[NpuError], args: tuple[object, ...]) -> NpuError:

@@ -163,8 +163,8 @@ def full(sizes: Sequence[Size], value: float, of: DType) -> ir.Value:
     return _tensor(ops.FullOp, [], sizes, of, value=attribute)
 
 
-def splat(value: Size, sizes: Sequence[Size]) -> ir.Value:
-    return _tensor(ops.SplatOp, [index(value)], sizes, i32)
+def splat(value: Size, sizes: Sequence[Size], of: DType = i32) -> ir.Value:
+    return _tensor(ops.SplatOp, [index(value)], sizes, of)
 
 
 def iota(sizes: Sequence[Size], axis: int) -> ir.Value:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Optional, cast, overload
 
-from npuc.compiler.elaborate.environment import Captures, Function, Inlinable
+from npuc.compiler.elaborate.captures import Captures
+from npuc.compiler.elaborate.environment import Function, Inlinable
 from npuc.compiler.elaborate.program import elaborate
 from npuc.compiler.frontend import python_source
 from npuc.dialect.context import parse_module, print_module

@@ -36,9 +36,7 @@ class _Ranking:
     def __init__(self, source: ir.Value, axis: int) -> None:
         self.dtype = tensors.dtype(source)
         self.has_nan = self.dtype.kind == "float"
-        # The maximum must equal an element, so neither may be kept wider than the other.
-        narrow = self.has_nan and self.dtype != f32
-        self.values = tensors.cast(source, self.dtype) if narrow else source
+        self.values = source
         self.axis = axis
         self.shape = shape(source)
         self.positions = tensors.iota(self.shape, axis)

@@ -13,6 +13,7 @@ from npuc.passes.legalize_types import LegalizeTypes
 from npuc.passes.lower_to_aie import LowerToAie
 from npuc.passes.map_array import MapArray
 from npuc.passes.plan_buffers import PlanBuffers
+from npuc.passes.settle_values import SettleValues
 from npuc.passes.simplify import Simplify
 from npuc.passes.skip_masked import SkipMasked
 from npuc.passes.snapshot_reads import SnapshotReads
@@ -30,6 +31,7 @@ PIPELINE: list[Pass] = [
     GroupHeads(),
     Decompose(),
     Simplify(),
+    SettleValues(),
     UnpackFormats(),
     SpreadLoops(),
     # Steps, and the stream program that launches them.

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from npuc.compiler.elaborate import broadcasting
 from npuc.compiler.elaborate.broadcasting import Extent, extents, wrap_extents
 from npuc.compiler.elaborate.builder import Builder, Text
-from npuc.compiler.elaborate.integers import Condition, Polynomial
+from npuc.compiler.elaborate.integers import Condition, Integer, Polynomial, all_of
 from npuc.compiler.elaborate.scalars import describe, integer
 from npuc.compiler.elaborate.tensor import Tensor, load, permute, wrap
 from npuc.dialect import tensors
-from npuc.dialect.dtypes import DType, bool_, f32, i8, i32
+from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32
 from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
@@ -79,10 +81,42 @@ def apply(b: Builder, fn: str, *operands: object, dtype: DType | None = None) ->
     mismatch = Text.format(f"the shapes {listed} do not broadcast together", *shapes)
     axes = broadcasting.broadcast_extents(b, [extents(each) for each in shaped], mismatch)
     inputs = [operand_value(b, each, "bool", axes) for each in conditions]
-    inputs += [operand_value(b, each, promoted.kind, axes) for each in values]
+    if promoted == i8:
+        _check_range(b, fn, values)
+    if function.form == "compare" and promoted in (bf16, f16):
+        inputs += [_compared(b, each, promoted, axes) for each in values]
+    else:
+        inputs += [operand_value(b, each, promoted.kind, axes) for each in values]
     of = bool_ if function.form == "compare" else dtype or promoted
     result = wrap_extents(b, tensors.elementwise(fn, inputs, of), axes)
     return replace(result, weak=True) if all(each.weak for each in shaped) else result
+
+
+def _check_range(b: Builder, fn: str, values: Sequence[object]) -> None:
+    """Sums and products wrap, but no scalar may be picked, or shape a result, beyond i8."""
+    for position, value in enumerate(values):
+        value = value.integer if isinstance(value, Tensor) and value.on_host else value
+        if isinstance(value, int | Polynomial):
+            picked = fn in ("where", "mod") or (fn in ("floordiv", "shift_right") and not position)
+            require_fit(b, value, i8, low=picked or fn == "minimum", high=picked or fn == "maximum")
+
+
+def require_fit(
+    b: Builder, value: Integer, dtype: DType, low: bool = True, high: bool = True
+) -> None:
+    limit = 2 ** (8 * dtype.size - 1)
+    fits = all_of(not low or b.le(-limit, value), not high or b.lt(value, limit))
+    b.require(fits, "the integer {} does not fit in {}", value, dtype)
+
+
+def _compared(b: Builder, operand: object, dtype: DType, axes: Sequence[Extent]) -> ir.Value:
+    """As in torch and NumPy, what is compared with a narrow float is first rounded to its type."""
+    if isinstance(operand, Tensor) and operand.on_host:
+        operand = operand.integer
+    with np.errstate(over="ignore"):
+        if isinstance(operand, float):
+            operand = float(np.float32(operand).astype(dtype.numpy))
+    return converted(b, operand, dtype, axes)
 
 
 def _raise_kind(fn: str, dtype: DType) -> DType:
@@ -111,10 +145,14 @@ def operand_value(b: Builder, operand: Any, kind: str, axes: Sequence[Extent]) -
         return broadcasting.expand(b, operand, axes)
     sizes = broadcasting.valid_sizes(b, axes)
     if isinstance(operand, Polynomial | Condition):
-        value = tensors.splat(b.index(integer(b, operand, "a scalar")), sizes)
-        return value if wide == i32 else tensors.cast(value, wide)
-    if kind == "int" and not -(2**31) <= operand < 2**31:
-        raise NpuError(f"the integer {operand} does not fit in i32")
+        number = integer(b, operand, "a scalar")
+        if kind == "int":
+            require_fit(b, number, i32)
+        if kind == "bool":
+            return tensors.cast(tensors.splat(b.index(number), sizes), wide)
+        return tensors.splat(b.index(number), sizes, wide)
+    if kind == "int":
+        require_fit(b, operand, i32)
     try:
         return tensors.full(sizes, operand, wide)
     except OverflowError:
@@ -134,11 +172,15 @@ def converted(b: Builder, operand: object, dtype: DType, axes: Sequence[Extent])
         return broadcasting.expand(b, cast(b, operand, dtype), axes)
     refuse_to_pack(dtype)
     kind = dtype_of(operand).kind
-    if isinstance(operand, int | float) and _KINDS.index(kind) <= _KINDS.index(dtype.kind):
-        if dtype.kind == "int" and not -(limit := 2 ** (8 * dtype.size - 1)) <= operand < limit:
-            raise NpuError(f"the integer {operand} does not fit in {dtype}")
-        if isinstance(operand, float) or abs(operand) < 2**64:
-            return tensors.full(broadcasting.valid_sizes(b, axes), operand, dtype)
+    if isinstance(operand, int | Polynomial) and dtype.kind == "int":
+        require_fit(b, operand, dtype)
+    if isinstance(operand, Polynomial) and dtype.kind != "int":
+        kind = "float"  # No integer but 0 becomes 0 in f32, so this serves for bool too.
+    fits_kind = _KINDS.index(kind) <= _KINDS.index(dtype.kind)
+    if fits_kind and (
+        isinstance(operand, float) or (isinstance(operand, int) and abs(operand) < 2**64)
+    ):
+        return tensors.full(broadcasting.valid_sizes(b, axes), operand, dtype)
     value = operand_value(b, operand, kind, axes)
     return value if _WIDEST[kind] == dtype else tensors.cast(value, dtype)
 

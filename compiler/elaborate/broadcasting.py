@@ -22,6 +22,7 @@ class Extent(NamedTuple):
 
 
 UNIT = Extent(1, 1)
+_DYNAMIC = "{} (a dynamic size, here {}, does not broadcast even where it is 1)"
 
 
 def extents(tensor: Tensor) -> list[Extent]:
@@ -63,7 +64,13 @@ def broadcast_extents(
             or [UNIT]
         )
         for other in others:
-            merged = common(b, merged, other, mismatch)
+            dynamic = [axis.size for axis in (merged, other) if not isinstance(axis.size, int)]
+            why = (
+                mismatch
+                if not dynamic
+                else Text.format(_DYNAMIC, mismatch, " or ".join(map(str, dynamic)))
+            )
+            merged = common(b, merged, other, why)
         result.append(merged)
     return result
 

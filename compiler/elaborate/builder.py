@@ -1,11 +1,13 @@
 """The state of the IR being built: scopes, run-time integers as `arith` ops, and checks."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
+from npuc.compiler.elaborate.captures import Captures
 from npuc.compiler.elaborate.integers import (
     Atom,
     Condition,
@@ -18,6 +20,7 @@ from npuc.compiler.elaborate.integers import (
 )
 from npuc.compiler.elaborate.solver import Solver
 from npuc.dialect import tensors
+from npuc.dialect.context import source_location
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import arith, ir
 from npuc.dialect.structures import Opaque
@@ -70,7 +73,9 @@ class Builder(Solver):
     def __init__(self) -> None:
         super().__init__()
         self.scopes = [Scope()]
+        self.captures = Captures()
         self.tensor_count = 0
+        self._homes: dict[int, tuple[object, Scope]] = {}
         self.accesses: list[Any] = []  # To the kernel's arguments, in order: see `in_place`.
 
     @property
@@ -85,6 +90,26 @@ class Builder(Solver):
                 yield
         finally:
             self.scopes.pop()
+
+    def made_here(self, value: object) -> None:
+        """Note in which loop a changeable Python object was made, which alone may change it."""
+        self._homes.setdefault(id(value), (value, self.current))
+
+    def check_changeable(self, value: object) -> None:
+        kind = "an iterator" if isinstance(value, Iterator) else "a list or dict"
+        if self.captures.holds(value):
+            raise NpuError(f"a kernel cannot change {kind} that it captures; copy it first")
+        if self._homes.get(id(value), (None, self.scopes[0]))[1] is not self.current:
+            raise NpuError(
+                f"npu.loop runs at run time, so it cannot change {kind} from outside it; "
+                "write into a tensor, or unroll with range"
+            )
+
+    def warn(self, message: str) -> None:
+        """A warning at the line that is being elaborated."""
+        place = source_location(ir.Location.current)
+        assert place is not None
+        warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
 
     def find(self, key: object) -> Any:
         """What was built under this key and is still in scope, or None."""

@@ -4,17 +4,19 @@ import ast
 import dataclasses
 import functools
 import inspect
+import operator
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
 from npuc.compiler import limits
 from npuc.compiler.elaborate import liveness
 from npuc.compiler.elaborate.builder import Text
+from npuc.compiler.elaborate.captures import MISSING
 from npuc.compiler.elaborate.environment import (
-    MISSING,
     Environment,
     Function,
     Inlinable,
@@ -39,6 +41,7 @@ _LIBRARIES = {*sys.stdlib_module_names, "numpy", "ml_dtypes", "torch"}  # Called
 _ITERATING = (enumerate, list, reversed, tuple, zip)
 _STRUCTURAL = (dataclasses.replace, dict, functools.partial, hasattr, print, slice, super, type)
 _MUTATING = {"append", "clear", "extend", "insert", "pop", "reverse", "setdefault", "update"}
+_CHANGING = _MUTATING | {"add", "appendleft", "discard", "popitem", "popleft", "remove", "sort"}
 _READING = {"copy", "get", "items", "keys", "values"}
 
 
@@ -137,13 +140,10 @@ class Elaborator(Statements):
                 return self.call(getter, [owner], {})
             if isinstance(stored, Inlinable) and name not in getattr(owner, "__dict__", ()):
                 return functools.partial(cast(Any, stored), owner)
-        value = getattr(owner, name, MISSING)
+        value = self.captures.bound_attribute(owner, name, stored)
         if value is MISSING:
             shown = getattr(owner, "__name__", None) or describe(owner)
             raise unknown_name(f"{shown} has no attribute", name, dir(owner), shown == "npuc")
-        if isinstance(stored, types.MemberDescriptorType) and self.captures.holds(owner):
-            getter = functools.partial(getattr, owner, name, MISSING)
-            return self.captures.read((id(owner), name, "slot"), getter)
         return value
 
     def _implicit_arguments_of_super(self) -> list[Any]:
@@ -193,20 +193,26 @@ class Elaborator(Statements):
         owner = getattr(function, "__self__", None)
         if function is getattr and len(args) == 2:
             return self.attribute(*args)
+        changed: list[Any] = [each for each in (owner, *args) if isinstance(each, Iterator)]
+        changed += [owner] * (isinstance(owner, list | dict | set | deque) and name in _CHANGING)
+        for each in changed:
+            self.b.check_changeable(each)
+        run: Callable[..., Any] = self.captures.call
         if function in _ITERATING:
             counts = 1 if function is enumerate else len(args)
             args = [*(items_of(self.b, each) for each in args[:counts]), *args[counts:]]
+            run = operator.call
         elif isinstance(owner, list | dict) and name in _MUTATING | _READING:
-            if name in _MUTATING:
-                self.check_mutable(owner)
+            run = operator.call
         elif any(isinstance(leaf, RUN_TIME) for leaf in leaves([args, kwargs])):
             if function in MEANINGS:
                 return MEANINGS[function].build(self.b, *args, **kwargs)
             if function not in _STRUCTURAL and not _is_container_class(function):
                 hint = f"; use npu.{name}" if name in FUNCTIONS else ""
                 raise NpuError(f"{name} runs in Python, and cannot take a run-time value{hint}")
+            run = operator.call
         try:
-            result = function(*args, **kwargs)
+            result = run(function, *args, **kwargs)
             result = list(result) if function in (enumerate, reversed, zip) else result
         except NpuError:
             raise

@@ -2,21 +2,19 @@
 
 import ast
 import builtins
-import difflib
 import inspect
 import types
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from npuc.compiler.elaborate.captures import MISSING, Captures
 from npuc.compiler.frontend import python_source
-from npuc.compiler.language.foreign_names import FOR_FUNCTIONS
+from npuc.compiler.language.foreign_names import FOR_FUNCTIONS, misspelt
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.structures import Opaque
-
-MISSING: Any = object()
 
 
 @dataclass(frozen=True)
@@ -24,69 +22,6 @@ class Unavailable(Opaque):
     """Stands for a variable whose value did not outlive a run-time loop."""
 
     reason: str
-
-
-class Captures:
-    """What a kernel read from Python's world, so that a later change there can be noticed."""
-
-    def __init__(self) -> None:
-        self._reads: dict[object, tuple[Callable[[], object], object]] = {}
-        self._objects: dict[int, object] = {}
-        self._containers: list[tuple[Any, list[object]]] = []
-
-    def read(self, key: object, getter: Callable[[], object]) -> Any:
-        if key not in self._reads:
-            self._reads[key] = getter, getter()
-            self.watch(self._reads[key][1])
-        return self._reads[key][1]
-
-    def attribute(self, owner: object, name: str) -> Any:
-        """An attribute as it is stored, before any property or method is bound."""
-        getter = partial(inspect.getattr_static, owner, name, MISSING)
-        if isinstance(owner, types.ModuleType):
-            getter = partial(vars(owner).get, name, MISSING)
-        if id(owner) in self._objects:
-            return self.read((id(owner), name), getter)
-        if name in getattr(owner, "__dict__", ()):
-            return getter()
-        kind = type(owner)
-        return self.read((id(kind), name), partial(inspect.getattr_static, kind, name, MISSING))
-
-    def holds(self, value: object) -> bool:
-        return id(value) in self._objects
-
-    def unchanged(self) -> bool:
-        for getter, value in self._reads.values():
-            now = getter()
-            if now is not value and not _same_constant(now, value):
-                return False
-        return not self._containers or all(
-            len(now := _items(container)) == len(items) and all(map(_same_constant, now, items))
-            for container, items in self._containers
-        )
-
-    def watch(self, value: Any) -> Any:
-        """Note the value as Python's own: what the kernel reads from it is recorded too."""
-        if id(value) in self._objects or isinstance(value, int | float | str | None):
-            return value
-        self._objects[id(value)] = value
-        if isinstance(value, list | tuple | dict | set):
-            if not isinstance(value, tuple):
-                self._containers.append((value, _items(value)))
-            for item in _items(value):
-                self.watch(item)
-        return value
-
-
-def _items(container: Any) -> list[object]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
-def _same_constant(first: object, second: object) -> bool:
-    if first is second:
-        return True
-    plain = type(first) is type(second) and isinstance(first, int | float | str)
-    return plain and repr(first) == repr(second)
 
 
 @dataclass(eq=False)
@@ -152,7 +87,7 @@ class Function(Opaque):
 
     @staticmethod
     def from_python(function: types.FunctionType, captures: Captures) -> "Function":
-        for name in ("__code__", "__defaults__"):  # IPython's autoreload replaces these in place.
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):  # Autoreload replaces these.
             captures.read((id(function), name), partial(getattr, function, name))
         signature = inspect.signature(function, follow_wrapped=False)
         node = python_source.syntax_tree(function)
@@ -182,5 +117,5 @@ def unknown_name(what: str, name: str, known: Iterable[str], of_language: bool =
     """`of_language` says that a function or a dtype of the language was looked for."""
     if name in FOR_FUNCTIONS and of_language:
         return NpuError(f"{what} {name!r}; use {FOR_FUNCTIONS[name]}")
-    close = difflib.get_close_matches(name, [each for each in known if each[:1] != "_"], 1, 0.65)
-    return NpuError(f"{what} {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+    close = misspelt(name, known)
+    return NpuError(f"{what} {name!r}" + (f"; did you mean {close!r}?" if close else ""))

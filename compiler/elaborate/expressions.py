@@ -2,7 +2,10 @@
 
 import ast
 import inspect
+import operator
+import re
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -11,10 +14,9 @@ import numpy as np
 
 from npuc.compiler import limits
 from npuc.compiler.elaborate import indexing, operators, scalars
-from npuc.compiler.elaborate.builder import Builder, Scope, Text
+from npuc.compiler.elaborate.builder import Builder, Text
+from npuc.compiler.elaborate.captures import MISSING
 from npuc.compiler.elaborate.environment import (
-    MISSING,
-    Captures,
     Environment,
     Function,
     Unavailable,
@@ -45,6 +47,9 @@ _CONSTRUCTS = {
 }
 
 
+_ALIKE = 3  # So many iterations as large as the one before, with no branch, foretell the rest.
+
+
 def unsupported(node: ast.AST) -> NpuError:
     name = type(node).__name__
     return NpuError(f"the language has no `{_CONSTRUCTS.get(name, name.lower())}`")
@@ -55,12 +60,12 @@ class Expressions(ABC):
 
     def __init__(self, environment: Environment) -> None:
         self.b = Builder()
-        self.captures = Captures()
+        self.captures = self.b.captures
         self.environment = environment
         self.location: SourceLocation | None = None
         self.callers: list[SourceLocation] = []
-        self._steps = 0
-        self._containers: dict[int, tuple[object, Scope]] = {}
+        self.steps = 0  # Expressions and statements so far.
+        self.decisions = 0  # Branches taken so far.
 
     @abstractmethod
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
@@ -71,21 +76,24 @@ class Expressions(ABC):
     @abstractmethod
     def bind(self, target: ast.expr, value: object) -> None: ...
 
-    @contextmanager
-    def at(self, node: Located) -> Iterator[None]:
+    def at(self, node: Located) -> "_At":
         """Errors and ops inside point at the node."""
-        self._steps += 1
-        outer, file = self.location, self.environment.file
-        self.location = SourceLocation(file, node.lineno, node.col_offset + 1)
-        if self._steps > limits.MAX_STEPS:
-            raise NpuError(
-                f"the kernel unrolls to more than {limits.MAX_STEPS} expressions; "
-                "use npu.loop in place of range"
-            )
-        name = file.encode(errors="backslashreplace").decode()
-        with ir.Location.file(name, node.lineno, node.col_offset + 1):
-            yield
-        self.location = outer
+        self.steps += 1
+        return _At(self, node)
+
+    def unrolled(self, items: Sequence[T]) -> Iterator[T]:
+        """The items of a loop. One that repeats itself on its way past a limit is refused early."""
+        before, alike, last = self._progress(), 0, None
+        for left in range(len(items) - 1, -1, -1):
+            yield items[-1 - left]
+            now = self._progress()
+            added = steps, tensors, decisions = tuple(map(operator.sub, now, before))
+            before, alike, last = now, alike + 1 if added == last else 0, added
+            if alike >= _ALIKE and not decisions:
+                limits.check_unrolled(now[0] + left * steps, now[1] + left * tensors)
+
+    def _progress(self) -> tuple[int, int, int]:
+        return self.steps, self.b.tensor_count, self.decisions
 
     @contextmanager
     def within(self, environment: Environment) -> Iterator[None]:
@@ -96,48 +104,42 @@ class Expressions(ABC):
             self.environment = outer
 
     def made(self, value: T) -> T:
-        """Note in which loop a list or dict was made, which alone may change it."""
-        if isinstance(value, list | dict):
-            if len(value) > limits.MAX_ITEMS:
-                raise NpuError(f"a compile-time list has at most {limits.MAX_ITEMS} items")
-            self._containers.setdefault(id(value), (value, self.b.current))
+        if isinstance(value, list | dict) and len(value) > limits.MAX_ITEMS:
+            raise NpuError(f"a compile-time list has at most {limits.MAX_ITEMS} items")
+        if isinstance(value, list | dict | set | deque | Iterator):
+            self.b.made_here(value)
         return value
 
-    def check_mutable(self, container: object) -> None:
-        if self.captures.holds(container):
-            raise NpuError("a kernel cannot change a list or dict that it captures; copy it first")
-        _, scope = self._containers.get(id(container), (None, self.b.scopes[0]))
-        if scope is not self.b.current:
-            raise NpuError(
-                "npu.loop runs at run time, so it cannot change a list or dict from outside it; "
-                "write into a tensor, or unroll with range"
-            )
-
     def evaluate(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Constant):  # It can neither fail nor build anything.
+            self.steps += 1
+            return node.value
         with self.at(node):
             return operators.plain(self._evaluate(node))
 
     def truth(self, node: ast.expr) -> Truth:
+        value = self.evaluate(node)
+        if isinstance(value, bool):
+            return value
         with self.at(node):
-            return operators.truth(self.b, self.evaluate(node))
+            return operators.truth(self.b, value)
 
     def decide(self, node: ast.expr) -> bool:
         return self.static(self.truth(node), node)
 
     def static(self, truth: Truth, node: ast.expr) -> bool:
-        with self.at(node):
-            if isinstance(truth, Condition):
-                raise NpuError(
-                    f"`{ast.unparse(node)}` is known only at run time, and a branch is chosen at "
-                    "compile time; use npu.where, min and max, or an assert"
-                )
+        self.decisions += 1
+        if not isinstance(truth, Condition):
             return truth
+        with self.at(node):
+            raise NpuError(
+                f"`{ast.unparse(node)}` is known only at run time, and a branch is chosen at "
+                "compile time; use npu.where, min and max, or an assert"
+            )
 
     def _evaluate(self, node: ast.expr) -> Any:
         b = self.b
         match node:
-            case ast.Constant(value=value):
-                return value
             case ast.Name(id=name):
                 return self.lookup(name)
             case ast.Attribute(value=owner, attr=name):
@@ -196,8 +198,9 @@ class Expressions(ABC):
             raise NpuError(
                 f"a {type(owner).__name__} needs a compile-time index; unroll the loop with range"
             )
+        is_foreign = type(owner) not in (list, tuple, dict)
         try:
-            item = owner[key]
+            item = self.captures.call(operator.getitem, owner, key) if is_foreign else owner[key]
         except IndexError:
             raise NpuError(f"index {key} is out of range for {describe(owner)}") from None
         except KeyError:
@@ -272,7 +275,7 @@ class Expressions(ABC):
         return all_of(*(operators.truth(self.b, result) for result in results))
 
     def _short_circuit(self, node: ast.BoolOp) -> Any:
-        decisive = isinstance(node.op, ast.Or)
+        decisive, self.decisions = isinstance(node.op, ast.Or), self.decisions + 1
         unknown: list[Truth] = []
         for operand in node.values:
             value = self.evaluate(operand)
@@ -301,11 +304,13 @@ class Expressions(ABC):
         if not clauses:
             return [self.evaluate(item)]
         clause, results = clauses[0], []
-        for value in items_of(self.b, self.evaluate(clause.iter)):
+        for value in self.unrolled(items_of(self.b, self.evaluate(clause.iter))):
             with self.within(Environment(self.environment.file, {}, self.environment)):
                 self.bind(clause.target, value)
                 if all(self.decide(test) for test in clause.ifs):
                     results += self._comprehend(clauses[1:], item)
+            if len(results) > limits.MAX_ITEMS:
+                raise NpuError(f"a compile-time list has at most {limits.MAX_ITEMS} items")
         return results
 
     def _format(self, parts: Sequence[ast.expr]) -> str | Text:
@@ -317,10 +322,37 @@ class Expressions(ABC):
             elif isinstance(part, ast.FormattedValue) and isinstance(value, int | float | str):
                 shown = repr(value) if part.conversion == ord("r") else value
                 spec = self.evaluate(part.format_spec) if part.format_spec else ""
+                if re.search(r"\d{5}", str(spec)):
+                    raise NpuError("a format's width and precision have at most four digits")
                 value = self.call(format, [shown, spec], {})
             values.append(value)
         text = Text.format("{}" * len(values), *values)
         return text if any(isinstance(piece, Polynomial) for piece in text.pieces) else str(text)
+
+
+class _At:
+    """A context in which a node is the location. After an error it stays so, for the message."""
+
+    __slots__ = ("_inner", "_outer", "_owner")
+
+    def __init__(self, owner: Expressions, node: Located) -> None:
+        self._owner, self._outer, file = owner, owner.location, owner.environment.file
+        owner.location = SourceLocation(file, node.lineno, node.col_offset + 1)
+        limits.check_unrolled(owner.steps, 0)
+        self._inner = None
+        if not isinstance(node, ast.Name):
+            name = file.encode(errors="backslashreplace").decode()
+            self._inner = ir.Location.file(name, node.lineno, node.col_offset + 1)
+
+    def __enter__(self) -> None:
+        if self._inner is not None:
+            self._inner.__enter__()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._inner is not None:
+            self._inner.__exit__(None, None, None)
+        if kind is None:
+            self._owner.location = self._outer
 
 
 def _not_an_array(value: T, name: str) -> T:

@@ -58,6 +58,12 @@ def assign(b: Builder, tensor: Tensor, key: object, value: object) -> None:
     for item, room, given in zip(kept, extents(target), extents(value), strict=True):
         if item is not None and item.start is not None and item.stop is None:
             b.require(b.le(given.valid, room.valid), "{}: it reaches past the end", mismatch)
+            if given == UNIT and isinstance(item.start, int) and not b.proves_le(room.valid, 1):
+                b.warn(
+                    f"assigning to [{item.start}:] writes one element along that axis, where NumPy "
+                    f"would fill it; write [{item.start}:{item.start + 1 or ''}] for one, or give "
+                    "the stop to fill"
+                )
             axes.append(given)
         elif given == UNIT:
             axes.append(room)

@@ -155,7 +155,7 @@ class RunTimeLoop:
                 store(self.b, old, load(self.b, self.variables[name]))  # For its other names.
                 self.variables[name] = old
             elif ways == {"item"}:  # The list or dict may have other names too.
-                self.elaborator.check_mutable(old)
+                self.b.check_changeable(old)
                 new, self.variables[name] = self.variables[name], old
                 for key in new if isinstance(new, dict) else range(len(new)):
                     old[key] = new[key]

@@ -76,7 +76,7 @@ def binary(b: Builder, kind: type[ast.AST], left: Any, right: Any) -> Any:
         equal = _equal(b, left, right)
         return equal if kind is ast.Eq else negation(equal)
     if not isinstance(left, RUN_TIME) and not isinstance(right, RUN_TIME):
-        return _compile_time(entry, left, right)
+        return _compile_time(b, entry, left, right)
     if kind is ast.MatMult:
         return arithmetic.matmul(b, left, right)
     if kind in (ast.BitAnd, ast.BitOr) and all(isinstance(v, Truth) for v in (left, right)):
@@ -105,7 +105,7 @@ def unary(b: Builder, kind: type[ast.AST], operand: Any) -> Any:
     entry = OPERATORS[kind]
     _check_operand(operand)
     if not isinstance(operand, RUN_TIME):
-        return _compile_time(entry, operand)
+        return _compile_time(b, entry, operand)
     if entry.elementwise is None:
         return copy(b, operand) if isinstance(operand, Tensor) and operand.rank else operand
     if isinstance(operand, Condition) and kind is ast.Invert:
@@ -126,7 +126,7 @@ def truth(b: Builder, value: object) -> Truth:
             "and combine masks with &, | and ~"
         )
     _check_operand(value)
-    return bool(value)
+    return bool(value if isinstance(value, int | None) else b.captures.call(bool, value))
 
 
 def plain(value: Any) -> Any:
@@ -153,10 +153,11 @@ def _unsupported(entry: Operator, *operands: object) -> NpuError:
     return NpuError(f"cannot apply {entry.symbol} to {' and '.join(map(describe, operands))}")
 
 
-def _compile_time(entry: Operator, *operands: Any) -> Any:
+def _compile_time(b: Builder, entry: Operator, *operands: Any) -> Any:
     _check_growth(entry.symbol, operands[0], operands[-1])
     try:
-        result = entry.python(*operands)
+        is_plain = all(type(each) in (int, float) for each in operands)
+        result = entry.python(*operands) if is_plain else b.captures.call(entry.python, *operands)
     except TypeError:
         raise _unsupported(entry, *operands) from None
     except (ArithmeticError, ValueError) as error:
@@ -223,7 +224,7 @@ def _equal(b: Builder, left: Any, right: Any) -> Truth:
         return all_of(*(_equal(b, *pair) for pair in zip(left, right, strict=True)))
     if isinstance(left, DType) or isinstance(right, DType):
         return find_dtype(left) == find_dtype(right)
-    return bool(left == right)
+    return bool(b.captures.call(operator.eq, left, right))
 
 
 def _contains(b: Builder, container: Any, item: Any) -> Truth:
@@ -231,4 +232,4 @@ def _contains(b: Builder, container: Any, item: Any) -> Truth:
         return any_of(*(_equal(b, item, each) for each in container))
     if isinstance(item, RUN_TIME) or isinstance(container, RUN_TIME):
         raise NpuError(f"cannot look for {describe(item)} in {describe(container)}")
-    return bool(_compile_time(Operator("in", operator.contains), container, item))
+    return bool(_compile_time(b, Operator("in", operator.contains), container, item))

@@ -10,8 +10,9 @@ from typing import Any
 
 from npuc.compiler.elaborate import arithmetic
 from npuc.compiler.elaborate.builder import Builder
+from npuc.compiler.elaborate.captures import Captures
 from npuc.compiler.elaborate.elaborator import Elaborator
-from npuc.compiler.elaborate.environment import Captures, Environment, Function
+from npuc.compiler.elaborate.environment import Environment, Function
 from npuc.compiler.elaborate.in_place import in_place_pairs
 from npuc.compiler.elaborate.integers import Integer, Polynomial
 from npuc.compiler.elaborate.operators import RUN_TIME

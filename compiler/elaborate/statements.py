@@ -124,7 +124,7 @@ class Statements(Expressions):
         if isinstance(owner, Tensor):
             indexing.assign(self.b, owner, key, value)
         elif isinstance(owner, list | dict) and isinstance(key, int | str):
-            self.check_mutable(owner)
+            self.b.check_changeable(owner)
             if isinstance(owner, list):
                 self.item(owner, key)
             owner[key] = value  # type: ignore[index]
@@ -143,7 +143,7 @@ class Statements(Expressions):
             indexing.assign(self.b, owner, key, new)
             return
         if isinstance(old, list):
-            self.check_mutable(old)
+            self.b.check_changeable(old)
             old[:], new = new, old
         elif isinstance(old, Tensor) and isinstance(new, Tensor):
             new = self._update(old, new)
@@ -190,7 +190,7 @@ class Statements(Expressions):
                     f"cannot unroll more than {limits.MAX_ITEMS} iterations, counting those of the "
                     "loops around; use npu.loop"
                 )
-        outcome = self._unroll(node, map(partial(self.bind, node.target), items))
+        outcome = self._unroll(node, map(partial(self.bind, node.target), self.unrolled(items)))
         self._copies = outer
         return outcome
 

@@ -108,11 +108,7 @@ def wrap(
 ) -> Tensor:
     """A new tensor that holds an IR value."""
     b.tensor_count += 1
-    if b.tensor_count > limits.MAX_TENSORS:
-        raise NpuError(
-            f"the kernel unrolls to more than {limits.MAX_TENSORS} tensor operations; "
-            "use npu.loop in place of range"
-        )
+    limits.check_unrolled(0, b.tensor_count)
     storage = Storage(tensors.dtype(value), tuple(valid), b.current, value)
     return Tensor(storage, Window.whole(storage.shape), tuple(valid if shape is None else shape))
 

@@ -7,8 +7,9 @@ import threading
 import unicodedata
 from collections.abc import Iterator
 from importlib import resources
+from typing import Any
 
-from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 from lark.indenter import DedentError, Indenter
 
 from npuc.compiler import limits
@@ -16,6 +17,7 @@ from npuc.compiler.frontend.text_tree import Declaration, TreeBuilder
 from npuc.dialect.errors import NpuError, SourceLocation
 
 _PARSE_LOCK = threading.Lock()  # The parser's indenter has state.
+_STACK_FOR_A_LEVEL = 12  # The parser holds no more entries for one level of the syntax tree.
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _PYTHON_ONLY = ("import", "from", "class", "with", "try", "raise", "del", "global", "yield")
 _TERMINALS = {
@@ -36,7 +38,7 @@ def parse(text: str, file: str) -> list[Declaration]:
     with _PARSE_LOCK:
         parser, blocks = _parser()
         try:
-            tree = parser.parse(text + "\n")
+            tree = _parse_shallow(parser, text + "\n", file)
         except UnexpectedCharacters as error:
             message = _unexpected(error.char)
             raise NpuError(message, SourceLocation(file, error.line, error.column)) from None
@@ -50,6 +52,34 @@ def parse(text: str, file: str) -> list[Declaration]:
     for declaration in declarations:
         _check_tree(declaration.node, file)
     return declarations
+
+
+def _parse_shallow(parser: Lark, text: str, file: str) -> Any:
+    """Stops as soon as the text is sure to nest too deeply, since a long one takes seconds."""
+    parsing: Any = parser.parse_interactive(text)
+    stack, token = parsing.parser_state.value_stack, None
+    try:
+        for token in parsing.iter_parse():
+            depth = max((getattr(value, "depth", 0) for value in stack[-2:]), default=0)
+            if len(stack) > _STACK_FOR_A_LEVEL * limits.MAX_NESTING or depth > limits.MAX_NESTING:
+                raise _too_deep(SourceLocation(file, token.line or 1, token.column or 1))
+        return parsing.feed_eof(token)
+    except UnexpectedToken as error:
+        error.interactive_parser = parsing  # It knows which tokens would have been taken.
+        raise
+
+
+def _too_deep(location: SourceLocation) -> NpuError:
+    return NpuError(f"this is nested more than {limits.MAX_NESTING} deep", location)
+
+
+class _Tree(Tree[Token]):
+    """Knows how long a chain such as `a + b + c` is."""
+
+    def __init__(self, data: str, children: list[Any], meta: Any = None) -> None:
+        super().__init__(data, children, meta)
+        chained = data in ("binary", "attribute", "call", "subscript")
+        self.depth = 1 + getattr(children[0], "depth", 0) if chained else 0
 
 
 class _Blocks(Indenter):
@@ -88,7 +118,9 @@ class _Blocks(Indenter):
 def _parser() -> tuple[Lark, _Blocks]:
     grammar = resources.files(__package__).joinpath("grammar.lark").read_text(encoding="utf-8")
     blocks = _Blocks()
-    return Lark(grammar, parser="lalr", postlex=blocks, propagate_positions=True), blocks
+    return Lark(
+        grammar, parser="lalr", postlex=blocks, propagate_positions=True, tree_class=_Tree
+    ), blocks
 
 
 def _unexpected(character: str) -> str:
@@ -142,7 +174,7 @@ def _check_tree(root: ast.AST, file: str) -> None:
         if isinstance(node, ast.expr | ast.stmt):
             location = SourceLocation(file, node.lineno, node.col_offset + 1)
             if depth > limits.MAX_NESTING:
-                raise NpuError(f"this is nested more than {limits.MAX_NESTING} deep", location)
+                raise _too_deep(location)
             if isinstance(node, ast.Break | ast.Continue) and not in_loop:
                 raise NpuError(f"`{ast.unparse(node)}` is outside any loop", location)
         in_loop = isinstance(node, ast.For | ast.While) or (

@@ -234,6 +234,19 @@ class TreeBuilder(Transformer_NonRecursive[Token, list[Declaration]]):
                 f"this {children[0].type.lower()} is malformed", children[0]
             ) from None
 
+    def formatted(self, children: Children) -> ast.expr:
+        """Python reads the string. All that is in it takes the string's own position."""
+        (token,) = children
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                root: ast.expr = ast.parse(token, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise self._error("this f-string is malformed", token) from None
+        for node in ast.walk(root):
+            if isinstance(node, ast.expr):
+                node.lineno, node.col_offset = token.line, token.column - 1
+        return root
+
     def word(self, children: Children) -> ast.expr:
         word = children[0]
         return ast.Name("DYNAMIC", ast.Load()) if word == "?" else ast.Constant(_WORDS[word])

@@ -11,7 +11,7 @@ from npuc.compiler.elaborate.tensor import Storage, Tensor, Window, check_shape,
 from npuc.compiler.language.registry import Builtin
 from npuc.dialect import tensors
 from npuc.dialect.arguments import as_dtype
-from npuc.dialect.dtypes import f32
+from npuc.dialect.dtypes import f32, i32
 from npuc.dialect.errors import NpuError
 
 
@@ -65,6 +65,9 @@ def arange(b: Builder, start: Any, stop: Any = None, step: Any = 1, dtype: Any =
         sign = -1 if b.proves_le(step, -1) else 1
         b.require(b.lt(0, sign * step), "arange cannot take a step of {}", step)
         count = b.maximum(b.ceildiv(sign * (stop - start), sign * step), 0)
+        last = b.select(b.lt(0, count), start + (count - 1) * step, start)
+        if step != 1 or start != 0 or isinstance(count, int):
+            arithmetic.require_fit(b, last, i32)
     result = wrap(b, tensors.iota(b.sizes(check_shape((count,))), 0), [count])
     if step != 1 or isinstance(step, float):
         result = arithmetic.apply(b, "mul", result, step)

@@ -1,11 +1,31 @@
 """What to write in place of the names of NumPy and torch that the language lacks."""
 
+import difflib
+from collections.abc import Iterable
+
+import numpy as np
+
+# Functions of torch, beyond NumPy's, whose names are close to those of other mathematics.
+_OF_TORCH = """
+    asinh celu elu erfc erfinv glu hardsigmoid hardtanh log_sigmoid log_softmax logit logsigmoid
+    mish mode rand randn relu6 renorm selu sgn softmin softplus softsign swish tanhshrink
+"""
+
 FOR_FUNCTIONS = {
     "bfloat16": "bf16",
     "float16": "f16",
     "float32": "f32",
     "int8": "i8",
     "int32": "i32",
+    "add": "the operator +",
+    "sub": "the operator -",
+    "mul": "the operator *",
+    "div": "the operator /",
+    "pow": "the operator **",
+    "amax": "max",
+    "amin": "min",
+    "argmin": "argmax(-x)",
+    "concat": "concatenate",
     "cat": "concatenate",
     "clamp": "clip",
     "dot": "the operator @",
@@ -26,3 +46,11 @@ FOR_METHODS = {
     "unsqueeze": "an index of None",
     "view": ".reshape",
 }
+
+
+def misspelt(name: str, known: Iterable[str]) -> str | None:
+    """The known name that was probably meant. A function of NumPy or torch is no slip."""
+    if name in np.__all__ or name in _OF_TORCH.split():
+        return None
+    close = difflib.get_close_matches(name, [each for each in known if each[:1] != "_"], 1, 0.65)
+    return next(iter(close), None)

@@ -1,6 +1,5 @@
 """The attributes and methods of a tensor."""
 
-import difflib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.elaborate.integers import product
 from npuc.compiler.elaborate.tensor import Tensor, copy
 from npuc.compiler.language import elementwise, layout, reductions
-from npuc.compiler.language.foreign_names import FOR_METHODS
+from npuc.compiler.language.foreign_names import FOR_FUNCTIONS, FOR_METHODS, misspelt
 from npuc.compiler.language.registry import Builtin
 from npuc.dialect.errors import NpuError
 
@@ -52,7 +51,7 @@ def tensor_attribute(b: Builder, tensor: Tensor, name: str) -> object:
     if name in _METHODS:
         return partial(_METHODS[name], tensor)
     known = [*_ATTRIBUTES, *_METHODS]
-    close = [f".{each}" for each in difflib.get_close_matches(name, known, 1, 0.7)]
-    instead = FOR_METHODS.get(name) or next(iter(close), None)
+    close = None if name in FOR_FUNCTIONS else misspelt(name, known)
+    instead = FOR_METHODS.get(name) or (close and f".{close}")
     hint = f"use {instead}" if instead else f"it has {', '.join(known)}; the rest are functions"
     raise NpuError(f"a tensor has no attribute {name!r}; {hint}")

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -32,8 +32,11 @@ def items_of(b: Builder, value: Any) -> list[Any]:
         if not value.rank or not isinstance(value.shape[0], int):
             raise NpuError(f"cannot unroll over {describe(value)}; index it inside npu.loop")
         return [indexing.subscript(b, value, n) for n in items_of(b, range(value.shape[0]))]
+    if isinstance(value, Iterator):
+        b.check_changeable(value)
     try:
-        iterator = iter(value)
+        is_plain = type(value) in (list, tuple, range)
+        iterator = iter(value) if is_plain else b.captures.call(iter, value)
     except TypeError:
         hint = "; loop over range(n) or npu.loop(n)" if scalars.is_integer(value) else ""
         raise NpuError(f"cannot iterate over {describe(value)}{hint}") from None

@@ -4,7 +4,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from npuc.dialect.dtypes import bool_, i32
+from npuc.dialect.dtypes import bool_, f32, i32
 from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.mlir import ext, ir
 from npuc.dialect.ops.base import (
@@ -52,14 +52,14 @@ class FullOp(ShapedOp, name="full", traits=[ext.Pure]):
 
 
 class SplatOp(ShapedOp, name="splat", traits=[ext.Pure]):
-    """An i32 tensor whose every element is a run-time integer."""
+    """A tensor whose every element is a run-time integer: in i32, or the nearest f32."""
 
     value: Index
     sizes: Sequence[Index]
     output: TensorResult
 
     def check(self) -> None:
-        expect(dtype_of(self.output.type) == i32, "must give i32")
+        expect(dtype_of(self.output.type) in (i32, f32), "must give i32 or f32")
 
 
 class IotaOp(ShapedOp, name="iota", traits=[ext.Pure]):

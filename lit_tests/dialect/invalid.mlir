@@ -121,8 +121,8 @@ func.func @f() {
 // -----
 
 func.func @f(%i: index) {
-  // expected-error @below {{must give i32}}
-  %0 = "npu.splat"(%i) : (index) -> tensor<4x8xf32>
+  // expected-error @below {{must give i32 or f32}}
+  %0 = "npu.splat"(%i) : (index) -> tensor<4x8xbf16>
   return
 }
 

@@ -1,6 +1,5 @@
 """The backend of `torch.compile`, which torch finds by the name "npuc"."""
 
-import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,14 +8,15 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from npuc.dialect.errors import NpuError
 from npuc.runtime.options import validate
 from npuc.torch import reports
 from npuc.torch.operators import MEANINGS
-from npuc.torch.partition import partition
+from npuc.torch.partition import Part, partition
 from npuc.torch.products import restore_products
+from npuc.torch.weights import WEIGHTS
 
 
 def backend(
@@ -45,31 +45,52 @@ def backend(
                 raise NpuError(text)
             warnings.warn(f"npuc: {text}", reports.FallbackWarning, stacklevel=1)
 
+        unsent = [n for n in resident if any(_is_part(aten_module, u) for u in arguments[n].users)]
+
         def run(*args: Any) -> Any:
             reports.record_run(split)
+            if unsent:
+                WEIGHTS.reserve([args[position] for position in unsent])
+                unsent.clear()
             return aten_module(*args)
 
         return make_boxed_func(run)
 
-    wants_gradients = torch.is_grad_enabled() and any(
-        getattr(value, "requires_grad", False) for value in example_inputs
-    )
+    outputs = module.graph.output_node().args[0]
+    examples = [getattr(node, "meta", {}).get("example_value") for node in outputs]
+    tracked = [n for n, value in enumerate(examples) if getattr(value, "requires_grad", False)]
     with torch.no_grad():
         compiler = aot_autograd(fw_compiler=compile_aten, decompositions=_decompositions())
         compiled: Callable[..., Any] = compiler(module, example_inputs)
-    return functools.partial(_Inference.apply, compiled) if wants_gradients else compiled
+
+    def call(*args: Any) -> Any:
+        with torch.no_grad():
+            results = list(compiled(*args))
+        for position in tracked:
+            anchor = torch.empty(0, requires_grad=True)
+            results[position] = _Inference.apply(anchor, [results[position]])
+        return results
+
+    return call if torch.is_grad_enabled() else compiled
 
 
 class _Inference(torch.autograd.Function):  # type: ignore[misc]
-    """Lets a model run outside `no_grad`, and fails if a gradient is then asked for."""
+    """Marks a result that would have a gradient in eager torch, and fails if that is asked for.
+
+    The result comes in a list, so that torch takes it for a new tensor and not for a view.
+    """
 
     @staticmethod
-    def forward(context: Any, compiled: Callable[..., Any], *args: Any) -> Any:
-        return tuple(compiled(*args))
+    def forward(context: Any, anchor: Any, held: list[Any]) -> Any:
+        return held[0].detach()
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
         raise NpuError("the backend npuc is for inference, and computes no gradients")
+
+
+def _is_part(module: GraphModule, node: Node) -> bool:
+    return bool(node.op == "call_module") and isinstance(module.get_submodule(node.target), Part)
 
 
 def _is_weight(value: object) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import npuc as npu
-from npuc.torch import layers
+from npuc.torch import composites, layers
 
 Meaning = Callable[..., Any]
 
@@ -19,7 +19,14 @@ MEANINGS: dict[str, Meaning] = {
     "aten.abs": npu.abs,
     "aten.bmm.default": npu.matmul,
     "aten.clamp": npu.clip,
+    "aten.ceil": npu.ceil,
     "aten.cos": npu.cos,
+    "aten.erf": npu.erf,
+    "aten.expm1": npu.expm1,
+    "aten.floor": npu.floor,
+    "aten.isinf": npu.isinf,
+    "aten.isnan": npu.isnan,
+    "aten.log1p": npu.log1p,
     "aten.exp": npu.exp,
     "aten.gelu": npu.gelu,
     "aten.log": npu.log,
@@ -52,14 +59,20 @@ MEANINGS: dict[str, Meaning] = {
     "aten.ge": lambda x, y: x >= y,
     "aten.bitwise_and": lambda x, y: x & y,
     "aten.bitwise_or": lambda x, y: x | y,
+    "aten.bitwise_xor": lambda x, y: x ^ y,
+    "aten.bitwise_left_shift": lambda x, y: x << y,
+    "aten.bitwise_right_shift": lambda x, y: x >> y,
+    "aten.__lshift__": lambda x, y: x << y,
+    "aten.__rshift__": lambda x, y: x >> y,
+    "aten.logical_xor": lambda x, y: x.astype(npu.bool) ^ y.astype(npu.bool),
     "aten.bitwise_not": lambda x: ~x,
     "aten.logical_and": lambda x, y: x.astype(npu.bool) & y.astype(npu.bool),
     "aten.logical_or": lambda x, y: x.astype(npu.bool) | y.astype(npu.bool),
     "aten.logical_not": lambda x: ~x.astype(npu.bool),
     "aten.masked_fill": lambda x, mask, value: npu.where(mask, value, x),
     "aten.cat": lambda parts, dim=0: npu.concatenate(parts, dim),
-    "aten.index_select": lambda x, dim, index: npu.take(x, index.reshape(-1), dim),
-    "aten.embedding": lambda table, ids, *for_gradients: npu.take(table, ids, 0),
+    "aten.index_select": lambda x, dim, index: _take(x, index.reshape(-1), dim),
+    "aten.embedding": lambda table, ids, *for_gradients: _take(table, ids, 0),
     "aten.full": lambda size, value, dtype, **placing: npu.full(size, value, dtype),
     "aten.full_like": lambda x, value, dtype, **placing: npu.full(x.shape, value, dtype),
     "aten.scalar_tensor": lambda value, dtype, **placing: npu.full([], value, dtype),
@@ -67,10 +80,26 @@ MEANINGS: dict[str, Meaning] = {
     "aten.triu": lambda x, diagonal=0: npu.where(_above(x, diagonal), x, _zero(x)),
     "aten.tril": lambda x, diagonal=0: npu.where(_above(x, diagonal + 1), _zero(x), x),
     "aten.argmax": lambda x, dim=None, keepdim=False: npu.argmax(x, dim, keepdim),
+    "aten.argmin": lambda x, dim=None, keepdim=False: npu.argmax(_reversed(x), dim, keepdim),
+    "aten.any": lambda x, dim=None, keepdim=False: npu.any(x, dim, keepdim),
+    "aten.all": lambda x, dim=None, keepdim=False: npu.all(x, dim, keepdim),
     "aten.amax": lambda x, dim=(), keepdim=False: npu.max(x, dim or None, keepdim),
     "aten.amin": lambda x, dim=(), keepdim=False: npu.min(x, dim or None, keepdim),
     "aten.max.default": npu.max,
     "aten.min.default": npu.min,
+    "aten.acosh": composites.acosh,
+    "aten.asinh": composites.asinh,
+    "aten.atanh": composites.atanh,
+    "aten.cosh": composites.cosh,
+    "aten.elu": composites.elu,
+    "aten.exp2": composites.exp2,
+    "aten.floor_divide": composites.floor_divide,
+    "aten.fmod": composites.fmod,
+    "aten.remainder": composites.remainder,
+    "aten.sign": composites.sign,
+    "aten.sinh": composites.sinh,
+    "aten.tan": composites.tan,
+    "aten.trunc": composites.trunc,
     "aten.linear.default": layers.linear,
     "aten.native_layer_norm": layers.layer_norm,
     "aten._native_batch_norm_legit_no_training": layers.batch_norm,
@@ -106,6 +135,19 @@ def _above(x: Any, diagonal: Any) -> Any:
     return npu.arange(x.shape[-1]) >= npu.arange(x.shape[-2])[:, None] + diagonal
 
 
+def _reversed(x: Any) -> Any:
+    """In the opposite order, with NaN still the largest."""
+    return -x if x.dtype.kind == "float" else ~x
+
+
+def _take(x: Any, indices: Any, dim: int) -> Any:
+    """Unlike a subscript, these operators take no index from the end."""
+    flat = indices.reshape(-1)
+    for n in npu.loop(flat.shape[0]):
+        assert flat[n] >= 0, f"index {flat[n]} is out of range for an axis of size {x.shape[dim]}"
+    return npu.take(x, indices, dim)
+
+
 def _at(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * (dim % x.ndim), index)
 
@@ -137,14 +179,17 @@ def _subtract(x: Any, y: Any, alpha: Any = 1) -> Any:
 
 @_means("aten.div")
 def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
-    assert rounding_mode is None, "npuc has no division that rounds to a whole number"
-    return x / y
+    if rounding_mode is None:
+        return x / y
+    return composites.floor_divide(x if rounding_mode == "floor" else x - composites.fmod(x, y), y)
 
 
 @_means("aten.addmm.default")
 def _addmm(bias: Any, x: Any, y: Any, beta: Any = 1, alpha: Any = 1) -> Any:
     product = npu.matmul(x, y, out_dtype=npu.f32)
-    product = product if alpha == 1 else product * alpha
+    if alpha == 0:  # torch then reads neither factor, so a NaN in one is not passed on.
+        product = npu.zeros(product.shape)
+    product = product if alpha in (0, 1) else product * alpha
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
 
 
@@ -190,7 +235,14 @@ def _range(x: Any, dim: int = 0, start: Any = None, stop: Any = None, step: int 
     if isinstance(stop, int) and stop >= 2**62:  # How torch writes "to the end".
         stop = None
     size = x.shape[dim]
-    return _at(x, dim, slice(_from_start(start, size), _from_start(stop, size), step))
+    return _at(x, dim, slice(_bound(start, size), _bound(stop, size), step))
+
+
+def _bound(index: Any, size: Any) -> Any:
+    """A slice's bound stops at either end of its axis."""
+    if isinstance(index, int | None):
+        return index
+    return min(max(_from_start(index, size), 0), size)
 
 
 @_means("aten.slice.Tensor")
@@ -202,6 +254,13 @@ def _slice(x: Any, *bounds: Any) -> Any:
 def _replace_slice(x: Any, part: Any, *bounds: Any) -> Any:
     result = x.copy()
     result[_range(x, *bounds)] = part
+    return result
+
+
+@_means("aten.select_scatter")
+def _replace_element(x: Any, part: Any, dim: int, index: Any) -> Any:
+    result = x.copy()
+    result[_at(x, dim, _from_start(index, x.shape[dim]))] = part
     return result
 
 
@@ -245,10 +304,16 @@ def _max(x: Any, dim: int, keepdim: bool = False) -> Any:
     return npu.max(x, dim, keepdim), npu.argmax(x, dim, keepdim)
 
 
+@_means("aten.min.dim")
+def _min(x: Any, dim: int, keepdim: bool = False) -> Any:
+    return npu.min(x, dim, keepdim), npu.argmax(_reversed(x), dim, keepdim)
+
+
 @_means("aten.topk")
 def _topk(x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    assert largest, "npuc's topk finds only the largest"
-    return npu.topk(x, k, dim)
+    assert largest or x.dtype.kind == "int", "npuc's topk finds only the largest of floats"
+    values, indices = npu.topk(x if largest else ~x, k, dim)
+    return values if largest else ~values, indices
 
 
 @_means("aten.var.correction")

@@ -19,6 +19,10 @@ from npuc.torch.values import example_of, expression_of
 from npuc.torch.weights import WEIGHTS
 
 
+class OutOfRange(npu.NpuError, IndexError):
+    """An IndexError too, as in eager torch."""
+
+
 class Part(torch.nn.Module):  # type: ignore[misc]
     """Stands for a subgraph, and runs its kernel. `weights` are positions among the arguments."""
 
@@ -46,7 +50,12 @@ class Part(torch.nn.Module):  # type: ignore[misc]
             WEIGHTS.on_device(args[n], self._trust_versions) if n in self._weights else args[n]
             for n in self._positions
         )
-        pairs = zip(self._kernel(inputs), self._layouts, strict=True)
+        try:
+            pairs = zip(self._kernel(inputs), self._layouts, strict=True)
+        except npu.NpuError as error:
+            if re.search(r"index \S+ is out of range", error.message):
+                raise OutOfRange(error.message) from None
+            raise
         results = [_laid_out(result, *layout) for result, layout in pairs]
         return results[0] if self._single else tuple(results)
 
@@ -57,6 +66,7 @@ def partition(
     """Rewrites the module. `weights` are positions among its arguments."""
     graph = module.graph
     _read_sizes_from_arguments(graph)
+    _drop_empty_parts(graph)
     support = Support(graph)
     in_torch = [_fallback(n, support.refused[n]) for n in graph.nodes if n in support.refused]
     is_taken = create_op_support(lambda _, node: node in support.taken)
@@ -93,6 +103,15 @@ def _read_sizes_from_arguments(graph: Graph) -> None:
             if first is not node and node.target is torch.ops.aten.sym_size.int:
                 node.replace_all_uses_with(first)
                 graph.erase_node(node)
+
+
+def _drop_empty_parts(graph: Graph) -> None:
+    """`cat` passes over a tensor of shape [0], whatever the rank of the others."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.cat.default):
+        shapes = [tuple(map(expression_of, part.meta["val"].shape)) for part in node.args[0]]
+        parts = [part for part, shape in zip(node.args[0], shapes, strict=True) if shape != (0,)]
+        node.update_arg(0, parts or node.args[0])
+    graph.eliminate_dead_code()
 
 
 def _calls(graph: Graph) -> list[Node]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
@@ -13,8 +14,15 @@ from npuc.torch.translation import Translation, meaning_of
 from npuc.torch.values import kernel_dtype
 
 # With an int64 result these could leave the range of i32, in which the array computes.
-_GROWING = {"add", "sub", "mul", "pow", "sum", "mm", "bmm", "matmul", "addmm", "linear"}
+_GROWING = {
+    *("add", "sub", "mul", "pow", "sum", "mm", "bmm", "matmul", "addmm", "linear", "neg", "abs"),
+    *("div", "floor_divide", "bitwise_left_shift", "__lshift__"),
+}
 _CONVERSIONS = {"_to_copy", "convert_element_type", "copy"}
+# Where torch computes these, they give positions, or stay near their operands.
+_MODEST = {"add", "sub", "neg", "abs", "argsort", "sort", "nonzero", "argmax", "argmin", "topk"}
+_LOOK_UPS = {"embedding", "index", "index_select"}  # A large index is an error in torch too.
+_LARGE = 2**30
 
 
 class Support:
@@ -27,14 +35,24 @@ class Support:
         self.taken: set[Node] = set()
         self.refused: dict[Node, str] = {}
         self._verdicts: dict[str, str | None] = {}
-        for node in reversed(graph.nodes):
-            if node.op != "call_function" or node.target is operator.getitem or not _tensors(node):
-                continue
+        self._large: set[Node] = set()  # int64 values that torch computes, and i32 may not hold.
+        reasons = {}
+        for node in graph.nodes:
+            if (
+                node.op == "call_function"
+                and node.target is not operator.getitem
+                and _tensors(node)
+            ):
+                reasons[node] = self._objection([node, *_items(node)])
+                if _may_be_large(node, reasons[node] is not None, self._large):
+                    self._large.update([node, *_items(node)])
+            elif node.op == "get_attr" and _is_large_constant(node):
+                self._large.add(node)
+        for node, reason in reversed(reasons.items()):
             group = [node, *_items(node)]
             users = {user for each in group for user in each.users} - {*group}
             if _is_view(node) and not users <= self.taken:
                 continue
-            reason = self._objection(group)
             if reason is None:
                 self.taken.update(group)
             elif not (_is_view(node) or _is_scalar(node)):
@@ -48,7 +66,7 @@ class Support:
         try:
             for each in (*node.all_input_nodes, node):
                 _check_value(each)
-            _check_range(node)
+            _check_range(node, self._large)
             translation = Translation(node.all_input_nodes, group, group[1:] or group)
         except NpuError as error:
             return error.message
@@ -75,12 +93,46 @@ def _check_value(node: Node) -> None:
             raise NpuError("npuc takes only integers as scalars that change between calls")
 
 
-def _check_range(node: Node) -> None:
-    if any(each.dtype is torch.int64 for each in _tensors(node)):
-        name = node.target.overloadpacket.__name__
+def _check_range(node: Node, large: set[Node]) -> None:
+    name = _name(node)
+    values = node.all_input_nodes[:1] if name in _LOOK_UPS else node.all_input_nodes
+    if not large.isdisjoint(values):
+        raise NpuError("it takes int64 values from torch, which i32 may not hold")
+    if _has(node, torch.int64):
         from_float = name in _CONVERSIONS and any(map(has_floats, node.all_input_nodes))
         if name in _GROWING or from_float:
             raise NpuError("the array has no int64 arithmetic; use int32")
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    narrow = is_pointwise and any(_has(each, torch.int8) for each in node.all_input_nodes)
+    if narrow and any(not -128 <= number < 128 for number in _integers(node)):
+        raise NpuError("torch has rules of its own for a scalar beyond int8")
+
+
+def _may_be_large(node: Node, in_torch: bool, large: set[Node]) -> bool:
+    if not in_torch or not _has(node, torch.int64):
+        return False
+    modest = _name(node) in _MODEST and all(abs(number) < _LARGE for number in _integers(node))
+    return not (modest or _is_view(node)) or not large.isdisjoint(node.all_input_nodes)
+
+
+def _is_large_constant(node: Node) -> bool:
+    value = operator.attrgetter(node.target)(node.graph.owning_module)
+    if not isinstance(value, torch.Tensor) or value.dtype is not torch.int64 or not value.numel():
+        return False
+    with unset_fake_temporarily():
+        return bool(value.min() <= -_LARGE or value.max() >= _LARGE)
+
+
+def _name(node: Node) -> str:
+    return str(getattr(getattr(node.target, "overloadpacket", None), "__name__", ""))
+
+
+def _integers(node: Node) -> list[int]:
+    return [each for each in tree_leaves((node.args, node.kwargs)) if isinstance(each, int)]
+
+
+def _has(node: Node, dtype: torch.dtype) -> bool:
+    return any(each.dtype is dtype for each in _tensors(node))
 
 
 def has_floats(node: Node) -> bool:

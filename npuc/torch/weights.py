@@ -2,6 +2,7 @@
 
 import threading
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 import npuc as npu
 from npuc.runtime.arguments import host_arrays
 from npuc.torch import reports
+from npuc.torch.values import kernel_dtype
 
 
 class Weights:
@@ -18,6 +20,11 @@ class Weights:
     def __init__(self) -> None:
         self._copies = WeakIdKeyDictionary()
         self._lock = threading.Lock()
+
+    def reserve(self, tensors: Sequence[Any]) -> None:
+        """Makes room for those that are not on the device yet, and no more."""
+        new = [tensor for tensor in tensors if tensor not in self._copies]
+        npu.reserve((tuple(tensor.shape), kernel_dtype(tensor.dtype)) for tensor in new)
 
     def on_device(self, tensor: Any, trust_versions: bool) -> npu.DeviceTensor:
         """torch counts a tensor's versions, but misses writes through `.data` and NumPy.

@@ -86,20 +86,28 @@ def narrowed(name: str, array: Array, dtype: DType) -> Array:
     """The array in exactly this dtype: itself, or else a copy."""
     if array.dtype == dtype.numpy:
         return array
-    result = array.astype(dtype.numpy)
-    if dtype == i32 and not np.array_equal(result, array):
+    # A broadcast view may stand for more than any memory holds, so it stays one.
+    stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    result = stored.astype(dtype.numpy)
+    if dtype == i32 and not np.array_equal(result, stored):
         raise NpuError(
-            f"argument {name} holds {array[result != array][0]}, which does not fit in i32"
+            f"argument {name} holds {stored[result != stored][0]}, which does not fit in i32"
         )
-    return result
+    return result if result.shape == array.shape else np.broadcast_to(result, array.shape)
 
 
 def to_torch(array: Array) -> Any:
+    """A copy in torch's own memory, which unlike NumPy's can be resized."""
     torch = sys.modules["torch"]
     array = np.require(array, requirements=["C", "W"])
     if array.dtype == bf16.numpy:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).clone()
+    return torch.from_numpy(array).clone()
+
+
+def note_change(tensor: Any) -> None:
+    """Tells autograd that a torch tensor was written, as any operator in place does."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def check_writable(name: str, array: Array) -> None:

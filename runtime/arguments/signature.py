@@ -85,7 +85,7 @@ class Binding:
         self.sizes: dict[str, int] = {}  # Of each Dim.
         self._first_with: dict[str, str] = {}
         self._arrays: dict[int, Array] = {}  # The caller's own memory, by position.
-        self._torch = False
+        self._torch: dict[int, Any] = {}  # The torch tensors, by position.
         for pattern, value in zip(signature.patterns, values, strict=True):
             self._bind(pattern, value)
         for position in signature.written:
@@ -97,6 +97,8 @@ class Binding:
             original = self._arrays.get(position)
             if original is not None and original is not self.arguments[position]:
                 original[...] = self.arguments[position]
+            if position in self._torch:
+                host_arrays.note_change(self._torch[position])
         tensors = [host_arrays.to_torch(each) for each in results] if self._torch else results
         if isinstance(self.signature.results, ResultSlot):
             return tensors[self.signature.results.position]
@@ -148,7 +150,8 @@ class Binding:
         if host_arrays.is_device_tensor(value):
             argument, dtype = value, value.dtype
         elif host_arrays.is_tensor(value):
-            self._torch = self._torch or not isinstance(value, np.ndarray)
+            if not isinstance(value, np.ndarray):
+                self._torch[len(self.arguments)] = value
             argument = self._arrays[len(self.arguments)] = host_arrays.as_array(slot.name, value)
             dtype = host_arrays.dtype_of(argument)
         else:

@@ -1,7 +1,8 @@
 """Runs the tensor level an op at a time, rounding after each. This defines a program's meaning."""
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -80,6 +81,8 @@ class Evaluator:
 
     def __init__(self) -> None:
         self.values: dict[Slot, Any] = {}
+        self._loops: list[tuple[Node, int]] = []  # Those in progress, and their iterations.
+        self._trips = 0  # Of all loops that have begun since the outermost of those did.
 
     def run(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
         self.values.update(zip(block.arguments, arguments, strict=True))
@@ -144,7 +147,7 @@ class Evaluator:
             case "npu.full", _:
                 return np.broadcast_to(np.array(attributes["value"], node.type.numpy), shape)
             case "npu.splat", [value]:
-                return np.broadcast_to(np.array(value % 2**32).astype(i32.numpy), shape)
+                return np.broadcast_to(functions.scalar(value, node.type), shape)
             case "npu.iota", _:
                 return np.broadcast_to(
                     np.indices(shape, i32.numpy, True)[attributes["axis"]], shape
@@ -165,20 +168,42 @@ class Evaluator:
 
     def _loop(self, node: Node, start: int, stop: int, step: int, carried: list[Any]) -> Any:
         assert node.body is not None
-        for induction in iterations_of(node, start, stop, step):
+        for induction in self.iterations(node, start, stop, step):
             carried = self.run(node.body, [induction, *carried])
         return tuple(carried)
 
+    def iterations(self, loop: Node, start: int, stop: int, step: int) -> Iterator[int]:
+        """A loop's indices. The limit is on a whole nest, and is foreseen where it can be."""
+        if step <= 0:
+            raise loop.error(f"a loop's step must be positive, not {step}")
+        count = max(0, -((start - stop) // step))
+        self._trips = (self._trips if self._loops else 0) + count
+        total = self._trips
+        if count * math.prod(n for _, n in self._loops) > MAX_LOOP_ITERATIONS:
+            steady = [n for outer, n in self._loops if _varying(outer).isdisjoint(loop.inputs[:3])]
+            total = max(total, count * math.prod(steady))
+        if total > MAX_LOOP_ITERATIONS:
+            around = ", with those around it," * bool(self._loops)
+            raise loop.error(
+                f"this loop{around} has {total:,} iterations, and the limit is "
+                f"{MAX_LOOP_ITERATIONS:,}; work on larger tiles, or on whole tensors"
+            )
+        self._loops.append((loop, count))
+        yield from range(start, stop, step)
+        self._loops.pop()
 
-def iterations_of(loop: Node, start: int, stop: int, step: int) -> range:
-    if step <= 0:
-        raise loop.error(f"a loop's step must be positive, not {step}")
-    if (count := -((start - stop) // step)) > MAX_LOOP_ITERATIONS:
-        raise loop.error(
-            f"this loop has {count:,} iterations, and the limit is {MAX_LOOP_ITERATIONS:,}; "
-            "work on larger tiles, or on whole tensors"
-        )
-    return range(start, stop, step)
+
+def _varying(loop: Node, found: set[Slot] | None = None) -> set[Slot]:
+    """The values that may differ between the iterations of a loop."""
+    assert loop.body is not None
+    found = set() if found is None else found
+    found.update(loop.body.arguments)
+    for node in loop.body.nodes:
+        if node.body is not None:
+            _varying(node, found)
+        if not node.name.startswith("arith.") or not found.isdisjoint(node.inputs):
+            found.update(node.results)
+    return found
 
 
 def _fail(node: Node, values: list[int]) -> None:

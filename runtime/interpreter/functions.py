@@ -85,3 +85,11 @@ def topk(x: Array, k: int, axis: int) -> tuple[Array, Array]:
     nan = np.isnan(wide)
     order = np.lexsort((-np.where(nan, 0, wide), ~nan), axis).take(np.arange(k), axis)
     return np.take_along_axis(x, order, axis), order.astype(i32.numpy)
+
+
+def scalar(value: int, dtype: DType) -> Array:
+    """A run-time integer as an element: in i32 its low bits, and in f32 the nearest number."""
+    if dtype == i32:
+        return np.array(value % 2**32).astype(i32.numpy)
+    with np.errstate(over="ignore"):
+        return np.array(float(max(-(2**128), min(value, 2**128))), f32.numpy)

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npuc.dialect.dtypes import Array
+from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.skeleton import WRITE_CHANNEL
 from npuc.dialect.target import Direction, Target
+from npuc.runtime.interpreter import functions
+from npuc.runtime.plan.code.instructions import Immediate
 from npuc.runtime.plan.trace.launch import Launch
 from npuc.runtime.plan.trace.views import Storage, Terms
 from npuc.runtime.plan.waves.resources import Usage
@@ -50,7 +52,7 @@ class _Fragment:
     words: Array
     count: int
     patches: Array  # Rows of (word, transfer, offset).
-    scalars: tuple[tuple[int, int], ...]  # (16-bit position, argument)
+    scalars: tuple[tuple[int, Immediate], ...]  # Each after its 16-bit position.
 
 
 class _Parts(NamedTuple):
@@ -88,7 +90,7 @@ def _parts(wave: Wave, end: int, held: frozenset[int], hurried: bool = False) ->
 
 
 def _fragment(
-    commands: Sequence[Command], scalars: list[tuple[int, int]], target: Target
+    commands: Sequence[Command], scalars: list[tuple[int, Immediate]], target: Target
 ) -> _Fragment:
     plain = [c._replace(buffer=0, offset=0) if isinstance(c, PatchAddress) else c for c in commands]
     encoded = encoder.encode(plain, target)
@@ -178,27 +180,34 @@ class Stream:
             steps = np.array([sum(s for v, s in entry if v == variable) for entry in terms])[owners]
             moved = steps != 0
             self._offset_words[variable] = (at[moved] + encoder.PATCH_OFFSET_WORD, steps[moved])
-        fields: dict[int, list[int]] = {}
+        fields: dict[int, dict[DType, list[int]]] = {}
         for (fragment, number), position in zip(
             self._fragments, self._positions.tolist(), strict=True
         ):
-            for field, argument in fragment.scalars:
+            for field, (argument, dtype) in fragment.scalars:
                 value, follows = launches[number].scalars[argument]
-                self._set_fields(2 * position + field, value)
+                self._set_fields(2 * position + field, value, dtype)
                 if follows is not None:
-                    fields.setdefault(follows, []).append(2 * position + field)
-        self._scalar_fields = {variable: np.array(found) for variable, found in fields.items()}
+                    fields.setdefault(follows, {}).setdefault(dtype, []).append(
+                        2 * position + field
+                    )
+        self._scalar_fields = {
+            variable: [(np.array(found), dtype) for dtype, found in by_type.items()]
+            for variable, by_type in fields.items()
+        }
 
-    def _set_fields(self, at: int | Array, value: int) -> None:
+    def _set_fields(self, at: int | Array, value: int, dtype: DType) -> None:
         halves = self._words.view(np.uint16)
+        if dtype.kind == "float":
+            value = int(functions.scalar(value, dtype).view(np.uint32))
         halves[at], halves[at + 1] = value & 0xFFFF, value >> 16 & 0xFFFF
 
     def patch(self, variable: int, old: int, new: int) -> None:
         if variable in self._offset_words:
             at, steps = self._offset_words[variable]
             self._words[at] = self._words[at] + steps * (new - old)
-        if variable in self._scalar_fields:
-            self._set_fields(self._scalar_fields[variable], new)
+        for at, dtype in self._scalar_fields.get(variable, ()):
+            self._set_fields(at, new, dtype)
 
     def tobytes(self) -> bytes:
         return self._words.tobytes()

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from npuc.dialect import isa
+from npuc.dialect.dtypes import DType
 from npuc.dialect.isa import FIRST_FUNCTION, VECTOR_BYTES, Control, family_of, plain
 from npuc.dialect.skeleton import RINGS, Ring
 from npuc.runtime.plan.trace.views import ceil_div
@@ -28,13 +29,20 @@ class Pointer(NamedTuple):
         return Pointer(self.address + offset, self.register)
 
 
+class Immediate(NamedTuple):
+    """A step's integer argument, as a lane of this type."""
+
+    argument: int
+    dtype: DType
+
+
 class Instruction(NamedTuple):
-    """`scalar` names the step's argument whose value a launch puts in the last two fields."""
+    """A launch puts the value of `scalar` in the last two fields."""
 
     operation: Control | str
     registers: tuple[int, ...]
     fields: tuple[int, ...]
-    scalar: int | None = None
+    scalar: Immediate | None = None
     requests: int = 0
 
 
@@ -112,7 +120,7 @@ class Assembler:
         self._opcodes = {plain(name)[0]: FIRST_FUNCTION + i for i, name in enumerate(functions)}
         self._fields = [0]
         self._open: int | None = None  # The field of an instruction that can take more requests.
-        self.scalars: list[tuple[int, int]] = []  # (byte offset of a 32-bit value, argument)
+        self.scalars: list[tuple[int, Immediate]] = []  # Each after the byte offset of its lane.
 
     @property
     def position(self) -> int:

@@ -8,7 +8,7 @@ from npuc.dialect.routine import NO_LOOP, Node, Routine
 from npuc.dialect.target import WORD
 from npuc.runtime.plan.code import packing, slots
 from npuc.runtime.plan.code.contractions import Contractions
-from npuc.runtime.plan.code.instructions import Pointer, call, release
+from npuc.runtime.plan.code.instructions import Immediate, Pointer, call, release
 from npuc.runtime.plan.code.packing import MicroTiles
 from npuc.runtime.plan.code.values import BOTH, Values
 from npuc.runtime.plan.code.workspace import COPY, FILL, Tile, bits_of
@@ -66,7 +66,7 @@ class Operations:
 
     def _scalar(self, node: Node) -> None:
         fill = call(FILL, self._values.new(node).at, 1, 0, 0)
-        self._work.code.append(fill._replace(scalar=node.argument))
+        self._work.code.append(fill._replace(scalar=Immediate(node.argument, node.dtype)))
 
     def _iota(self, node: Node) -> None:
         values = self._values

@@ -7,7 +7,7 @@ from typing import Any
 
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.routine_ir import routine_name
-from npuc.runtime.interpreter.evaluator import Evaluator, iterations_of
+from npuc.runtime.interpreter.evaluator import Evaluator
 from npuc.runtime.interpreter.layout import Shape
 from npuc.runtime.interpreter.program import Node, Slot, uses_of
 from npuc.runtime.plan.trace.jobs import Box, Job, StepRun
@@ -165,7 +165,7 @@ class Tracer(Evaluator):
     def _spread_loop(self, node: Node, start: int, stop: int, step: int, *carried: Any) -> Any:
         assert node.body is not None
         depth, values = len(self._iterations), list(carried)
-        for induction in iterations_of(node, start, stop, step):
+        for induction in self.iterations(node, start, stop, step):
             self._iterations.append(Iteration([], []))
             values = self.run(node.body, [induction, *values])
         iterations = self._iterations[depth:]

@@ -11,6 +11,7 @@ from npuc.runtime.plan.code.instructions import (
     STEP_COUNTER,
     Assembler,
     Code,
+    Immediate,
     Repeat,
     acquire,
     add_to_register,
@@ -49,7 +50,7 @@ class Index(NamedTuple):
 class Built(NamedTuple):
     transfers: WaveTransfers
     inputs: int  # How many of the commands are for the inputs. Those for the results follow.
-    scalars: list[tuple[int, int]]  # Where the routine takes the step's integer arguments.
+    scalars: list[tuple[int, Immediate]]  # Where the routine takes the step's integer arguments.
 
 
 @dataclass(frozen=True, eq=False)

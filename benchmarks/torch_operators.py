@@ -1,0 +1,69 @@
+"""Runs torch's own OpInfo samples through the backend, and holds the results to eager torch.
+
+Every operator runs in f32. Those with any part on the NPU also run in bf16, i32 and bool, and with
+dynamic sizes, as do those that have no f32 form.
+"""
+
+import argparse
+import re
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+import torch
+from torch_interop.opinfo import DTYPES, KNOWN, judge, operators
+
+
+def outcomes_of(options, name):
+    """The outcome in f32, then each fault."""
+    torch.set_num_threads(1)
+    run = partial(judge, name, seed=options.seed, interpreted=options.interpreter)
+    first = run("f32", False, options.samples)
+    outcomes = {("f32", "static"): first}
+    if first.on_npu or not first.samples:
+        for dtype in options.dtypes:
+            if dtype != "f32":
+                outcomes[dtype, "static"] = run(dtype, False, options.samples)
+            if outcomes[dtype, "static"].on_npu and options.dynamic_samples != 0:
+                outcomes[dtype, "dynamic"] = run(dtype, True, options.dynamic_samples)
+    faults = [f"{' '.join(key)}: {f}" for key, each in outcomes.items() for f in each.faults]
+    return first.place, sum(each.samples for each in outcomes.values()), faults
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="operators (default: all)")
+    parser.add_argument("--samples", type=int, help="the most for each operator and dtype")
+    parser.add_argument("--dynamic-samples", type=int, help="the same with dynamic sizes")
+    parser.add_argument("--dtypes", nargs="*", choices=DTYPES, default=list(DTYPES))
+    parser.add_argument("--interpreter", action="store_true", help="in place of the simulator")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    options = parser.parse_args()
+    names, places, samples, wrong = options.names or list(operators()), Counter(), 0, []
+    with ProcessPoolExecutor(options.jobs) as pool:
+        outcomes = zip(names, pool.map(partial(outcomes_of, options), names), strict=True)
+        for number, (name, (place, count, faults)) in enumerate(outcomes, 1):
+            places[place] += 1
+            samples += count
+            faults = [fault for fault in faults if not re.match(KNOWN.get(name, "$^"), fault)]
+            wrong += [name] * bool(faults)
+            for fault in faults[:4]:
+                print(f"WRONG {name} {fault}", flush=True)
+            if number % 50 == 0:
+                print(f"{number} operators, {len(wrong)} wrong", file=sys.stderr, flush=True)
+    computing = places.total() - places["nowhere"]
+    print(f"measured: {samples} samples of {len(names)} operators; {len(wrong)} wrong", *wrong)
+    print(
+        f"Of the {computing} that compute in f32, {places['npu']} run wholly on the NPU "
+        f"({places['npu'] / max(computing, 1):.0%}) and {places['partly']} partly."
+    )
+    return int(bool(wrong))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
