@@ -26,4 +26,9 @@ def decode_text(data: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise NpuError(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:  # As UTF-16 without its mark has, which is valid UTF-8 too.
+        line = text.partition("\0")[0].count("\n") + 1
+        raise NpuError(
+            f"{name}:{line}: this is not UTF-8 text, since it holds NUL; save it as UTF-8"
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")

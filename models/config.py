@@ -10,6 +10,7 @@ from npuc.models.settings import Settings
 ARCHITECTURES = {
     "llama": "LlamaForCausalLM",
     "mistral": "MistralForCausalLM",
+    "ministral": "MinistralForCausalLM",
     "qwen2": "Qwen2ForCausalLM",
     "granite": "GraniteForCausalLM",
     "granitemoe": "GraniteMoeForCausalLM",
@@ -30,9 +31,14 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "final_logit_softcapping": (),
     "clip_qkv": (),
     "no_rope_layers": (),
+    "attention_chunk_size": (),
+    "per_layer_config": ({},),
+    "kv_sharing_modes": (),
+    "transformers_weights": ("model.safetensors", "model.safetensors.index.json"),
     "quantization": (),
     "quantization_config": (),
 }
+_LAYER_TYPES = ("full_attention", "sliding_attention")
 _MULTIPLIERS = ("embedding_multiplier", "residual_multiplier", "logits_scaling")
 
 
@@ -64,7 +70,7 @@ class Config:
     experts_per_token: int
     eps: float
     rope: Rope
-    window: int | None
+    window: int | tuple[int | None, ...] | None  # The keys that a query sees; or those, by layer.
     tied: bool
     qkv_bias: bool
     output_bias: bool
@@ -73,6 +79,10 @@ class Config:
     embedding_scale: float
     residual_scale: float
     logit_scale: float
+
+    @property
+    def windows(self) -> tuple[int | None, ...]:
+        return self.window if isinstance(self.window, tuple) else (self.window,) * self.layers
 
 
 def read_config(folder: Path) -> Config:
@@ -97,9 +107,10 @@ def read_config(folder: Path) -> Config:
     if head_size % 2 or not head_size:
         raise keys.error("head_dim", f"must be even and positive for RoPE, not {head_size}")
     experts, experts_per_token = _experts(keys, family)
-    may_have_biases = family not in ("mistral", "qwen2")
+    may_have_biases = family not in ("mistral", "ministral", "qwen2")
     attention_bias = may_have_biases and keys.flag("attention_bias", False)
     embedding, residual, logits = (keys.positive(name, 1.0) for name in _MULTIPLIERS)
+    windows = _windows(keys, family)
     return Config(
         vocabulary=keys.count("vocab_size"),
         hidden=hidden,
@@ -112,7 +123,7 @@ def read_config(folder: Path) -> Config:
         experts_per_token=experts_per_token,
         eps=keys.positive("rms_norm_eps", 1e-6),
         rope=_rope(keys),
-        window=_window(keys, family),
+        window=windows[0] if len(set(windows)) == 1 else windows,
         tied=keys.flag("tie_word_embeddings", False),
         qkv_bias=attention_bias or family == "qwen2",
         output_bias=attention_bias,
@@ -163,33 +174,56 @@ def _experts(keys: Settings, family: str) -> tuple[int, int]:
     return experts, chosen
 
 
-def _window(keys: Settings, family: str) -> int | None:
-    """How many keys a query sees, if that is limited. It must be the same in every layer."""
-    if family == "mistral":
-        if "sliding_window" not in keys:
-            return 4096
-        return None if keys.get("sliding_window") is None else keys.count("sliding_window")
-    keys.refuse_unless("use_sliding_window", (False,))
-    if family != "qwen2":  # Qwen2 names a window even when it uses none.
+def _windows(keys: Settings, family: str) -> tuple[int | None, ...]:
+    """For each layer, how many keys a query sees, if that is limited."""
+    layers, full = keys.count("num_hidden_layers"), _LAYER_TYPES[0]
+    if family not in ("mistral", "ministral", "qwen2"):
+        keys.refuse_unless("use_sliding_window", (False,))
         keys.refuse_unless("sliding_window", ())
-    keys.refuse_unless("layer_types", (["full_attention"] * keys.count("num_hidden_layers"),))
-    return None
+        keys.refuse_unless("layer_types", ([full] * layers,))
+        return (None,) * layers
+    unlimited = "sliding_window" in keys and keys.get("sliding_window") is None
+    first = 0
+    if family == "qwen2":  # It names a window even when it uses none.
+        unlimited = unlimited or not keys.flag("use_sliding_window", False)
+        if not unlimited and keys.get("max_window_layers") != 0:
+            first = keys.count("max_window_layers", 28)
+    window = None if unlimited else keys.count("sliding_window", 4096)
+    types = keys.get("layer_types")
+    if types is None:
+        return tuple(window if layer >= first else None for layer in range(layers))
+    if (
+        not isinstance(types, list)
+        or len(types) != layers
+        or any(t not in _LAYER_TYPES for t in types)
+    ):
+        raise keys.error("layer_types", f"must list {layers} of {' and '.join(_LAYER_TYPES)}")
+    if window is None and any(kind != full for kind in types):
+        raise keys.error("layer_types", "has a sliding layer, but no sliding_window is in use")
+    return tuple(None if kind == full else window for kind in types)
 
 
 def _rope(keys: Settings) -> Rope:
     """transformers 5 writes `rope_parameters`, where 4 wrote `rope_theta` and `rope_scaling`."""
     scaling = keys.section("rope_scaling" if keys.get("rope_scaling") else "rope_parameters")
     base = keys.section("rope_parameters").positive("rope_theta", keys.positive("rope_theta", 1e4))
+    if keys.section("rope_parameters").get("rope_theta") and not scaling.get("rope_theta"):
+        # Some versions of transformers then read that one, and some the outer one.
+        keys.section("rope_parameters").refuse_unless(
+            "rope_theta", (keys.positive("rope_theta", 1e4),)
+        )
     base = scaling.positive("rope_theta", base)
+    for by_layer in _LAYER_TYPES:
+        scaling.refuse_unless(by_layer, ())
     scaling.refuse_unless("partial_rotary_factor", (1,))
     key = "rope_type" if scaling.get("rope_type") else "type"
     scaling.refuse_unless(key, ("default", "linear", "llama3"))
     if scaling.get(key) == "linear":
         return Rope(base, scaling.positive("factor"))
     if scaling.get(key) == "llama3":
-        trained = scaling.count(
-            "original_max_position_embeddings", keys.count("max_position_embeddings", 2048)
-        )
+        # transformers lets the one outside the section win.
+        name = "original_max_position_embeddings"
+        trained = keys.count(name, scaling.count(name, keys.count("max_position_embeddings", 2048)))
         low, high = scaling.positive("low_freq_factor"), scaling.positive("high_freq_factor")
         if high < low:
             raise scaling.error("high_freq_factor", f"is {high}, below low_freq_factor")

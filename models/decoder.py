@@ -10,7 +10,7 @@ import npuc as npu
 from npuc.models.cache import Cache
 from npuc.models.config import Config
 from npuc.models.experts import mixture
-from npuc.models.weights import Experts, Layer, Linear, Mlp, Weights
+from npuc.models.weights import BalancedLayer, Experts, Layer, Linear, Mlp, Weights
 
 # Attention reads the cache in multiples of this many keys. Until the next multiple, a step differs
 # from the last only in addresses and scalars, so the runtime patches its stream and plans nothing.
@@ -48,9 +48,9 @@ def body(config: Config, weights: Weights, caches: list[Cache], x: Any, position
     table = weights.rotations
     rotations = npu.view(table, [x.shape[0], *table.shape[1:]], [position, 0, 0, 0, 0])
     x = scaled(x.astype(npu.f32), config.embedding_scale)
-    for layer, cache in zip(weights.layers, caches, strict=True):
+    for layer, cache, window in zip(weights.layers, caches, config.windows, strict=True):
         h = normed(config, x, layer.attention_norm)
-        mixed = self_attention(config, layer, cache, h, rotations, position)
+        mixed = self_attention(config, layer, cache, h, rotations, position, window)
         x = x + scaled(linear(mixed, layer.output), config.residual_scale)
         h = normed(config, x, layer.mlp_norm)
         x = x + scaled(feed_forward(config, layer.mlp, h), config.residual_scale)
@@ -65,23 +65,33 @@ def head(config: Config, weights: Weights, x: Any) -> Any:
 
 
 def self_attention(
-    config: Config, layer: Layer, cache: Cache, h: Any, rotations: Any, position: Any
+    config: Config,
+    layer: Layer,
+    cache: Cache,
+    h: Any,
+    rotations: Any,
+    position: Any,
+    window: int | None = None,
 ) -> Any:
     count, heads, size = h.shape[0], config.heads, config.head_size
     qkv = linear(h, layer.qkv)
     q = qkv[:, : heads * size].reshape(count, 1, heads, size)
     kv = qkv[:, heads * size :].reshape(count, 2, config.kv_heads, size)
-    q = rotated(q, rotations[:, :1], config.attention_scale)[:, 0]
-    store(cache, rotated(kv, rotations, 1).transpose(1, 2, 0, 3), position)
+    balance = layer.balance if isinstance(layer, BalancedLayer) else None
+    of_q, of_kv = ([balance.query_gain], [balance.gain, balance.offset]) if balance else ([], [])
+    q = rotated(q, rotations[:, :1], config.attention_scale, *of_q)[:, 0]
+    store(cache, rotated(kv, rotations, 1, *of_kv).transpose(1, 2, 0, 3), position)
 
     seen = (position + count + KEY_BLOCK - 1) // KEY_BLOCK * KEY_BLOCK
     k, v = (npu.repeat(cached(cache, i, seen), heads // config.kv_heads, axis=0) for i in (0, 1))
     scores = npu.matmul(q.swapaxes(0, 1), k.swapaxes(1, 2), out_dtype=npu.f32)
     key, query = npu.arange(k.shape[1]), npu.arange(count)[:, None] + position
     scores = npu.where(key <= query, scores, -math.inf)
-    if config.window is not None:
-        scores = npu.where(key > query - config.window, scores, -math.inf)
+    if window is not None:
+        scores = npu.where(key > query - window, scores, -math.inf)
     mixed = npu.softmax(scores).astype(npu.bf16) @ v
+    if balance is not None:
+        mixed = (mixed * balance.mixed_gain + balance.mixed_offset).astype(npu.bf16)
     return mixed.swapaxes(0, 1).reshape(count, heads * size)
 
 
@@ -92,10 +102,12 @@ def feed_forward(config: Config, mlp: Mlp | Experts, h: Any) -> Any:
     return linear(gated.astype(npu.bf16), mlp.down)
 
 
-def rotated(x: Any, rotations: Any, factor: float) -> Any:
+def rotated(x: Any, rotations: Any, factor: float, gain: Any = None, offset: Any = None) -> Any:
     """RoPE on [tokens, kinds, heads, d], pairing each element with its like in the other half."""
     halves, matrix = x.reshape(*x.shape[:3], 2, x.shape[3] // 2), rotations[:, :, None]
     turned = halves[..., :1, :] * matrix[..., 0, :, :] + halves[..., 1:, :] * matrix[..., 1, :, :]
+    turned = turned if gain is None else turned * gain
+    turned = turned if offset is None else turned + offset
     return scaled(turned, factor).astype(npu.bf16).reshape(x.shape)
 
 

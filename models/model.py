@@ -1,6 +1,5 @@
 """A language model with its context: what `npu.models.load` gives."""
 
-import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import numpy as np
 import npuc as npu
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.locks import Lock
 from npuc.models import decoder
 from npuc.models.cache import CACHE_FORMATS, cache_tensors, empty_cache
 from npuc.models.checkpoint import Checkpoint
@@ -60,7 +60,8 @@ def load(
         checkpoint = Checkpoint(name_or_folder, seed)
         end_tokens = read_end_tokens(checkpoint.folder)
         caches = cache_tensors(checkpoint.config, max_seq_len, kv_cache) * checkpoint.config.layers
-        packed = Packer(checkpoint, weights, progress).pack(max_seq_len, caches)
+        balanced = kv_cache == "int8" or options.get("precision") == "fast"
+        packed = Packer(checkpoint, weights, progress).pack(max_seq_len, caches, balanced)
     setup = Setup(int(max_seq_len), int(prefill_chunk), kv_cache, end_tokens, options)
     return Model(checkpoint.config, packed, setup)
 
@@ -71,7 +72,7 @@ class Model:
     def __init__(self, config: Config, weights: Weights, setup: Setup) -> None:
         self.config, self.weights, self.setup = config, weights, setup
         self._context: list[int] = []
-        self._lock = threading.RLock()
+        self._lock = Lock()
         with npu.options(**setup.options):
             self._caches = [
                 empty_cache(config, setup.max_seq_len, setup.kv_cache) for _ in weights.layers

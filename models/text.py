@@ -7,9 +7,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import tokenizers
+from jinja2 import nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from npuc.dialect.errors import NpuError
+from npuc.dialect.text_files import read_text
 from npuc.models.hub import Files, Source
 from npuc.models.settings import Settings
 
@@ -21,16 +25,20 @@ class Tokenizer:
         folder = Files(source).folder
         path = folder / "tokenizer.json"
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
+            self._tokenizer = tokenizers.Tokenizer.from_str(read_text(path))
         except Exception as error:  # tokenizers raises the base class itself.
             raise NpuError(f"cannot read the tokenizer {path}: {error}") from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         settings: dict[str, Any] = {}
-        for name in ("special_tokens_map.json", "tokenizer_config.json"):
+        for name in ("tokenizer_config.json", "special_tokens_map.json"):
+            # As in transformers, the second wins only over a first of the older kind.
             if (folder / name).exists():
                 values = Settings.read(folder / name).values
-                settings |= {key: value for key, value in values.items() if value is not None}
+                given = {key: value for key, value in values.items() if value is not None}
+                settings = (
+                    given | settings if "added_tokens_decoder" in settings else settings | given
+                )
         self._special = {
             key: value.get("content") if isinstance(value, dict) else value
             for key, value in settings.items()
@@ -56,9 +64,12 @@ class Tokenizer:
         """The tokens of a conversation, up to the start of the assistant's next turn."""
         if self.chat_template is None:
             raise NpuError("this model has no chat template")
+        _check_messages(messages)
         # A template comes with a download, so it runs in the sandbox.
         environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=["jinja2.ext.loopcontrols", _Generation],
         )
         environment.filters["tojson"] = _to_json
         try:
@@ -95,9 +106,30 @@ class Tokenizer:
             yield rest
 
 
+class _Generation(Extension):
+    """`{% generation %}` marks the assistant's words for training, and changes no text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.Scope(body).set_lineno(line)
+
+
+def _check_messages(messages: object) -> None:
+    """A template prints nothing for a key that is missing, and so would drop the message."""
+    if not isinstance(messages, Sequence) or isinstance(messages, str) or not messages:
+        raise NpuError(f"a chat is a list of messages, not {messages!r:.60}")
+    for message in messages:
+        has_role = isinstance(message, Mapping) and isinstance(message.get("role"), str)
+        if not has_role or not ("content" in message or "tool_calls" in message):
+            raise NpuError(f"a message has a role and a content, unlike {message!r:.60}")
+
+
 def _chat_template(folder: Path, configured: Any) -> str | None:
     if (path := folder / "chat_template.jinja").exists():
-        return path.read_text("utf-8-sig", errors="replace")
+        return read_text(path)
     if isinstance(configured, list):
         named = (each for each in configured if isinstance(each, dict))
         configured = next((e.get("template") for e in named if e.get("name") == "default"), None)

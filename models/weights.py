@@ -8,6 +8,7 @@ import numpy as np
 import npuc as npu
 from npuc.dialect.dtypes import Array
 from npuc.dialect.formats import FORMATS
+from npuc.models.balance import Balance, balance_of
 from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint, Shape
 from npuc.models.rotary import rotations
 
@@ -47,6 +48,11 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class BalancedLayer(Layer):
+    balance: Balance
+
+
+@dataclass(frozen=True)
 class Weights:
     embedding: npu.Tensor
     head: npu.Tensor | None  # None if the embedding serves.
@@ -67,17 +73,23 @@ class Packer:
         self._format, self._progress = format, progress
         self._done: set[str] = set()
 
-    def pack(self, positions: int, besides: Iterable[tuple[Shape, npu.DType]]) -> Weights:
-        """Leaves room `besides`. The largest tensors go first, while memory is still free."""
+    def pack(
+        self, positions: int, besides: Iterable[tuple[Shape, npu.DType]], balanced: bool = False
+    ) -> Weights:
+        """Leaves room `besides`. The largest tensors go first, while memory is still free.
+
+        Keys and values that will share a scale have to be `balanced`.
+        """
         config = self._config
         shared = config.tied and self._format == "bf16"
         table = rotations(config.rope, config.head_size, positions)
+        paths = [f"model.layers.{n}" for n in range(config.layers)]
         npu.reserve([*self._sizes(shared), (table.shape, npu.f32), *besides])
         return Weights(
             embedding=npu.to_device(self._joined([EMBEDDING], npu.bf16)),
             head=None if shared else self._matrix(EMBEDDING if config.tied else HEAD),
             rotations=npu.to_device(table),
-            layers=tuple(self._layer(f"model.layers.{n}") for n in range(config.layers)),
+            layers=tuple(self._layer(path, positions if balanced else None) for path in paths),
             norm=self._vector("model.norm.weight"),
         )
 
@@ -88,7 +100,17 @@ class Packer:
         if self._config.tied and not shared:
             yield self._checkpoint.shapes[EMBEDDING], self._format
 
-    def _layer(self, path: str) -> Layer:
+    def _layer(self, path: str, balanced_for: int | None) -> Layer:
+        layer = self._plain_layer(path)
+        if balanced_for is None:
+            return layer
+        weight = self._joined([f"{path}.self_attn.{part}_proj.weight" for part in "qkv"], npu.bf16)
+        bias = None if layer.qkv.bias is None else np.asarray(layer.qkv.bias)
+        norm = np.asarray(layer.attention_norm)
+        balance = balance_of(self._config, weight, bias, norm, balanced_for)
+        return layer if balance is None else BalancedLayer(**vars(layer), balance=balance)
+
+    def _plain_layer(self, path: str) -> Layer:
         return Layer(
             attention_norm=self._vector(f"{path}.input_layernorm.weight"),
             qkv=self._linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv")),

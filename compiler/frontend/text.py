@@ -3,7 +3,6 @@
 import ast
 import functools
 import linecache
-import threading
 import unicodedata
 from collections.abc import Iterator
 from importlib import resources
@@ -15,8 +14,9 @@ from lark.indenter import DedentError, Indenter
 from npuc.compiler import limits
 from npuc.compiler.frontend.text_tree import Declaration, TreeBuilder
 from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.locks import Lock
 
-_PARSE_LOCK = threading.Lock()  # The parser's indenter has state.
+_PARSE_LOCK = Lock()  # The parser's indenter has state.
 _STACK_FOR_A_LEVEL = 12  # The parser holds no more entries for one level of the syntax tree.
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _PYTHON_ONLY = ("import", "from", "class", "with", "try", "raise", "del", "global", "yield")

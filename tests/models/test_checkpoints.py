@@ -186,7 +186,12 @@ def test_configs_that_say_the_same(tmp_path: Path, one: Any, other: Any) -> None
         ({"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"embedding_multiplier": 12}, "embedding_multiplier"),
-        ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
+        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"model_type": "qwen2", "layer_types": ["sliding_attention"] * 2}, "no sliding_window"),
+        ({"model_type": "mistral", "layer_types": ["chunked_attention"] * 2}, "layer_types must"),
+        ({"attention_chunk_size": 8}, "attention_chunk_size"),
+        ({"rope_parameters": {"full_attention": LLAMA3}}, "rope_parameters.full_attention"),
+        ({"rope_parameters": {"rope_theta": 5e5}, "rope_scaling": LLAMA3}, "rope_theta"),
         ({"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ({"model_type": "granitemoe", "num_experts_per_tok": 9}, "num_experts_per_tok"),
         ({"num_key_value_heads": 3}, "num_key_value_heads must divide"),
@@ -239,7 +244,7 @@ def test_a_bad_setting_is_named(tmp_path: Path, setting: dict[str, Any]) -> None
 def test_a_model_takes_one_buffer_of_its_own_size(
     tmp_path: Path, weights: str, kv_cache: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr("npuc.runtime.storage.memory.HEAP_BYTES", (1, 1, 1, 1))
+    monkeypatch.setattr("npuc.runtime.storage.memory.SMALLEST_HEAP", 1)
     write_config(tmp_path, tie_word_embeddings=True, attention_bias=True)
     device = SimDevice()
     with use_device(device), mock.patch.object(device, "allocate", wraps=device.allocate) as spy:

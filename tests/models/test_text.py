@@ -114,3 +114,32 @@ def test_generate_refuses_in_a_line(
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert words in err
+
+
+MESSAGES = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]
+
+
+def test_a_generation_block_changes_no_text(folder: Path) -> None:
+    expected = Tokenizer(folder).chat(MESSAGES)
+    marked = TEMPLATE.replace(
+        "{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration %}"
+    )
+    configure(folder, chat_template=marked, eos_token="</s>")
+    assert Tokenizer(folder).chat(MESSAGES) == expected
+
+
+def test_a_template_in_any_encoding_is_the_clean_one_or_an_error(folder: Path) -> None:
+    expected, path = Tokenizer(folder).chat(MESSAGES), folder / "chat_template.jinja"
+    for data in (TEMPLATE.encode("utf-16"), TEMPLATE.replace("\n", "\r\n").encode("utf-8-sig")):
+        path.write_bytes(data)
+        assert Tokenizer(folder).chat(MESSAGES) == expected
+    for data in (TEMPLATE.encode("utf-16-le"), f"é{TEMPLATE}".encode("cp1252")):
+        path.write_bytes(data)
+        with pytest.raises(npu.NpuError, match=r"chat_template\.jinja:1: this is not UTF-8"):
+            Tokenizer(folder)
+
+
+@pytest.mark.parametrize("messages", ["Hi", [], ["Hi"], [{"role": "user", "text": "Hi"}]], ids=str)
+def test_a_message_that_a_template_would_drop_is_refused(folder: Path, messages: Any) -> None:
+    with pytest.raises(npu.NpuError, match=r"a chat is a list|a role and a content"):
+        Tokenizer(folder).chat(messages)

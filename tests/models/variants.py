@@ -43,6 +43,19 @@ MULTIPLIERS = {
     "logits_scaling": 3.0,
 }
 VARIANTS: dict[str, dict[str, Any]] = {
+    "outer_trained_length": {"rope_scaling": LLAMA3, "original_max_position_embeddings": 4},
+    "mistral_layer_types": {
+        "model_type": "mistral",
+        "head_dim": 16,
+        "sliding_window": 3,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+    "qwen2_late_window": {
+        "model_type": "qwen2",
+        "use_sliding_window": True,
+        "sliding_window": 2,
+        "max_window_layers": 1,
+    },
     "untied": {},
     "tied": {"tie_word_embeddings": True},
     "no_groups": {"num_key_value_heads": 4},
@@ -78,6 +91,14 @@ def drawn_tensors(folder: Path) -> dict[str, np.ndarray]:
     return {name: checkpoint.tensor(name) for name in checkpoint.shapes}
 
 
+def write_large_key_bias(folder: Path) -> Path:
+    """A Qwen2 with a bias of 150 in the channel of each half of each key that RoPE turns least."""
+    tensors = drawn_tensors(write_config(folder, model_type="qwen2", rope_theta=1e6))
+    tensors["model.layers.0.self_attn.k_proj.bias"][7::8] = 150
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 def expected_logits(variant: str) -> np.ndarray:
     return np.array(json.loads(REFERENCE.read_text())["logits"][variant])
 
@@ -93,10 +114,12 @@ def main() -> None:
     import transformers
 
     lines = []
-    for variant, changes in VARIANTS.items():
+    for variant, changes in [*VARIANTS.items(), ("large_key_bias", {})]:
         with tempfile.TemporaryDirectory() as name:
             folder = write_config(Path(name), **changes)
             save_file(drawn_tensors(folder), folder / "model.safetensors", {"format": "pt"})
+            if variant == "large_key_bias":
+                write_large_key_bias(folder)
             model, loading = transformers.AutoModelForCausalLM.from_pretrained(
                 folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
             )
