@@ -1,15 +1,15 @@
 """MLIR contexts that know the `npu` dialect, IR as text, and MLIR's locations and diagnostics."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import npuc.dialect.ops.steps  # noqa: F401  (Importing a module of ops adds them to the dialect.)
 from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.locks import Lock
 from npuc.dialect.mlir import ir
 from npuc.dialect.types import Npu
 
-_LOAD_LOCK = threading.Lock()  # Loading a dialect from two threads at once crashes MLIR.
+_LOAD_LOCK = Lock()  # Loading a dialect from two threads at once crashes MLIR.
 
 
 def new_context() -> ir.Context:

@@ -25,7 +25,8 @@ MAX_PADDING = (63, 31, 15)  # Words or steps on each side, innermost dimension f
 MAX_PACKET_ID = 31
 STREAMS_UP, STREAMS_DOWN = 6, 4  # Circuits from one row to the next, in one column.
 DEFAULT_STACK_BYTES = 1024
-MAX_STREAM_BYTES = 64 * 2**20  # The driver's heap for instruction streams.
+MAX_STREAM_BYTES = 64 * 2**20  # A process's heap in the driver, which opening the device locks.
+USABLE_STREAM_BYTES = 48 * 2**20  # For one stream. The heap holds each context's configuration too.
 WATCHDOG_SECONDS = 2.0  # The driver resets a context on which no job starts or ends for this long.
 MAX_HOST_BUFFERS = 5  # Firmware translates only these addresses, and Windows takes no more.
 
@@ -95,7 +96,9 @@ class Target:
 
 
 NPU1 = Target("npu1", AIE2, 4, 4, 3, 32, 6, ("npu1", "Phoenix"))
-NPU2 = Target("npu2", AIE2P, 8, 8, 4, 64, 16, ("npu4", "npu5", "npu6", "Strix", "Krackan"))
+NPU2 = Target(
+    "npu2", AIE2P, 8, 8, 4, 64, 16, ("npu4", "npu5", "npu6", "Strix", "Krackan", "Gorgon")
+)
 TARGETS = {target.name: target for target in (NPU1, NPU2)}
 DEFAULT_TARGET = NPU2  # Where no NPU is present and none is named.
 

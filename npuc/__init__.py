@@ -20,11 +20,15 @@ if TYPE_CHECKING:
 else:
     _LIBRARIES = ("kernels", "models")
 
+    def _load(name: str) -> object:
+        with importlib.import_module("npuc.interrupts").deferred():
+            return importlib.import_module(f"npuc.{name}")
+
     def __getattr__(name: str) -> object:
         if name in _LIBRARIES:
-            return importlib.import_module(f"npuc.{name}")
+            return _load(name)
         if name == "__all__" or not name.startswith("_"):
-            api = importlib.import_module("npuc.api")
+            api = _load("api")
             if name in ("__all__", *api.__all__):
                 return globals().setdefault(name, getattr(api, name))
         from npuc.compiler.language.foreign_names import FOR_FUNCTIONS

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,14 +14,15 @@ from npuc.compiler.elaborate.program import elaborate
 from npuc.compiler.frontend import python_source
 from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.locks import Lock
 from npuc.dialect.mlir import ir as mlir
 from npuc.lowering import executable, lowered
 from npuc.runtime.arguments import annotations, patterns
 from npuc.runtime.arguments.signature import Binding, Signature, by_parameter
-from npuc.runtime.devices import resolve
+from npuc.runtime.devices.choice import settled
 from npuc.runtime.execution.executable import Executable
 from npuc.runtime.interpreter import interpret
-from npuc.runtime.options import OPTION_NAMES, Options, current_options, validate, with_target
+from npuc.runtime.options import OPTION_NAMES, Options, current_options, validate
 
 _MAX_SPECIALISATIONS = 256  # Of one kernel. The one made longest ago is dropped first.
 
@@ -36,7 +36,7 @@ class _Specialisation:
     captures: Captures
     lowered: dict[tuple[str, str], str] = field(default_factory=dict)  # By target and precision.
     executables: dict[Options, Executable] = field(default_factory=dict)
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: Lock = field(default_factory=Lock)
 
     @functools.cached_property
     def module(self) -> mlir.Module:
@@ -77,7 +77,7 @@ class Kernel(Inlinable):
         self._settings, self._local_names = validate(settings), local_names or {}
         self._specialisations: dict[tuple[patterns.Pattern, ...], _Specialisation] = {}
         self._latest: _Specialisation | None = None
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Compile if needed, and run on the device."""
@@ -136,8 +136,7 @@ class Kernel(Inlinable):
 
     def _options(self, overrides: Mapping[str, Any]) -> Options:
         """A kernel's own options win over an `npu.options` block, as the nearer ones."""
-        options = current_options(**{**self._settings, **overrides})
-        return with_target(options, resolve(options)[1].name)
+        return settled(current_options(**{**self._settings, **overrides}))
 
     def _specialise(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

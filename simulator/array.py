@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from npuc.dialect.errors import NpuError
+from npuc.dialect.locks import Lock
 from npuc.dialect.target import WORD
 from npuc.simulator import report, stalls, stream
 from npuc.simulator.arena import Arena
@@ -92,7 +93,7 @@ class Array:
         self._cache, self._strict = cache, strict
         self._shuffle = None if seed is None else np.random.default_rng(seed % 2**64)
         self._stand_ins = StandIns(stand_ins or {})
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._designs: OrderedDict[str, list[Design]] = OrderedDict()
         self._images: dict[Design, Image] = {}
         self._loaded: Image | None = None

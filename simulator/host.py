@@ -2,6 +2,7 @@
 
 import mmap
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,11 @@ class HostBuffer:
     def forget(self, offset: int, size: int) -> None:
         self._check(offset, size)
         self._mark(-(-offset // WORD), (offset + size) // WORD, False)
+        if size >= _HUGE_FROM // 2 and hasattr(mmap, "MADV_DONTNEED"):
+            first = -(-offset // mmap.PAGESIZE) * mmap.PAGESIZE
+            length = (offset + size - first) // mmap.PAGESIZE * mmap.PAGESIZE
+            mapping: Any = self.data.base
+            getattr(mapping, "obj", mapping).madvise(mmap.MADV_DONTNEED, first, length)
 
     def unwritten(self, offset: int, size: int) -> Array | None:
         """For each byte, whether it came from unwritten memory. None if none did."""

@@ -7,14 +7,13 @@ import argparse
 import importlib.metadata
 import os
 import platform
-import sys
 from collections.abc import Iterator
 
 import npuc as npu
 from npuc.dialect.errors import NpuError
 from npuc.runtime.cache import default_cache
 from npuc.runtime.devices import resolve
-from npuc.runtime.devices.xrt import open_npu
+from npuc.runtime.devices.xrt.npu import locked_memory_limit, open_npu
 from npuc.runtime.options import DEVICES, Options
 from npuc.runtime.toolchain import find_toolchain
 from npuc.self_test import ladder
@@ -43,7 +42,7 @@ def _findings() -> Iterator[tuple[str, str]]:
         yield from (("missing", line.strip()) for line in error.message.splitlines())
     for tool in find_toolchain().tools:
         yield "missing" if not tool.path else "ok" if tool.as_pinned else "warning", tool.describe()
-    if locked := _locked_memory_limit():
+    if locked := locked_memory_limit():
         yield "note", f"`ulimit -l` lets XRT's buffers take only {locked // 2**20} MiB"
     cache = default_cache()
     yield "cache", f"{cache.folder}, {cache.size() / 2**20:.0f} of {cache.max_bytes >> 20} MiB"
@@ -52,15 +51,6 @@ def _findings() -> Iterator[tuple[str, str]]:
         yield "calls use", f"the NPU ({target.name}); `npuc doctor --test` runs self-tests on it"
     else:
         yield "calls use", f"the simulator ({target.name})"
-
-
-def _locked_memory_limit() -> int | None:
-    if sys.platform != "linux":
-        return None
-    import resource
-
-    limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
-    return None if limit == resource.RLIM_INFINITY else limit
 
 
 def _self_test(device: str) -> None:

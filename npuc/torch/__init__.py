@@ -1,5 +1,6 @@
 """npuc inside torch: the backend of `torch.compile`, and kernels as custom ops."""
 
+import npuc.interrupts as interrupts
 from npuc.dialect.errors import NpuError
 
 try:
@@ -7,8 +8,9 @@ try:
 except ModuleNotFoundError as error:
     raise NpuError("npuc.torch needs torch; install npuc with its extra, npuc[torch]") from error
 
-from npuc.torch.compiler import backend
-from npuc.torch.custom_ops import custom_op
-from npuc.torch.reports import FallbackWarning, Report, report
+with interrupts.deferred():
+    from npuc.torch.compiler import backend
+    from npuc.torch.custom_ops import custom_op
+    from npuc.torch.reports import FallbackWarning, Report, report
 
 __all__ = ["FallbackWarning", "Report", "backend", "custom_op", "report"]

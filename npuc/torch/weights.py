@@ -1,6 +1,5 @@
 """Keeps a model's parameters and buffers on the device, and sends one again when it changes."""
 
-import threading
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from torch.utils.weak import WeakIdKeyDictionary
 
 import npuc as npu
+from npuc.dialect.locks import Lock
 from npuc.runtime.arguments import host_arrays
 from npuc.torch import reports
 from npuc.torch.values import kernel_dtype
@@ -19,7 +19,7 @@ class Weights:
 
     def __init__(self) -> None:
         self._copies = WeakIdKeyDictionary()
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def reserve(self, tensors: Sequence[Any]) -> None:
         """Makes room for those that are not on the device yet, and no more."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from npuc.dialect.dtypes import Array
-from npuc.runtime.device import Device
+from npuc.runtime.device import Buffer, Device
 from npuc.runtime.execution.call import Argument, Call, FirstCall, Recording
 from npuc.runtime.options import Options
 from npuc.runtime.plan.dispatch import Dispatch
@@ -19,7 +19,7 @@ from npuc.runtime.storage.tensor import DeviceTensor
 KEPT_SHAPES = 16  # For each device.
 KEPT_PLANS = 4  # For each of those: calls whose integers differ in more than addresses.
 
-_Plans = OrderedDict[Hashable, list[Recording]]
+_Plans = OrderedDict[tuple[Hashable, ...], list[Recording]]
 
 
 class Runner:
@@ -47,6 +47,11 @@ class Runner:
             call = FirstCall(self.program, device, arguments, replace(options, check=False))
             return call.plan(run=False).dispatches
 
+    def forget_heap(self, device: Device, heap: Buffer) -> None:
+        plans = self._plans[device]
+        for key in [key for key in plans if any(isinstance(p, tuple) and heap in p for p in key)]:
+            del plans[key]
+
     def _recordings(
         self, arguments: Sequence[Argument], device: Device, prefetch: bool
     ) -> list[Recording]:
@@ -59,7 +64,10 @@ class Runner:
             for argument in arguments
         ]
         key = prefetch, *places
-        plans = self._plans.get(device) or self._plans.setdefault(device, OrderedDict())
+        plans = self._plans.get(device)
+        if plans is None:
+            plans = self._plans[device] = OrderedDict()
+            memory_of(device).users.add(self)
         recordings = plans.setdefault(key, [])
         plans.move_to_end(key)
         if len(plans) > KEPT_SHAPES:

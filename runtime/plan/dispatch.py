@@ -1,10 +1,13 @@
 """Turns jobs into dispatches: schedules their launches, places their memory and cuts the stream."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from npuc.dialect.dtypes import i32
 from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.target import USABLE_STREAM_BYTES
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.plan.search.candidates import schedule_for
 from npuc.runtime.plan.search.split import split_choices
@@ -12,16 +15,16 @@ from npuc.runtime.plan.search.staging import regular_launches
 from npuc.runtime.plan.stream import Place, Stream, Work
 from npuc.runtime.plan.tiles.nest import nest_of
 from npuc.runtime.plan.trace.jobs import Job
-from npuc.runtime.plan.trace.launch import Launch, Scalar
+from npuc.runtime.plan.trace.launch import Launch, Scalar, copy
 from npuc.runtime.plan.trace.program import Program
-from npuc.runtime.plan.trace.views import Storage
+from npuc.runtime.plan.trace.views import Storage, View
 from npuc.runtime.plan.waves.results import DUMP_BYTES
 from npuc.runtime.plan.waves.rounds import PlacedWave, Schedule, Span
 from npuc.runtime.storage.arena import Arena
-from npuc.runtime.storage.memory import MAX_BUFFER_BYTES
+from npuc.runtime.storage.memory import MAX_BUFFER_BYTES, MAX_HEAPS
 from npuc.runtime.stream.commands import Command
 
-MOST_WAVES = 4000  # Of one dispatch: about half of the memory that the driver has for streams.
+_LEAST_WAVE_BYTES = 512
 SLOWEST_CLOCK = 0.8e9  # Hertz, in the lowest power mode.
 WORTH_A_PLAN = 100_000  # Cycles. Skipping fewer does not pay for planning again as integers change.
 SPLIT_GAIN = 0.9  # Splitting a reduction has to save at least a tenth.
@@ -68,6 +71,26 @@ def _if_worthwhile(
     return spans if (1 - kept) * cycles > WORTH_A_PLAN else None
 
 
+def _heaps(launch: Launch) -> set[Buffer]:
+    return {heap for access in launch.accesses if (heap := access.storage.root.buffer) is not None}
+
+
+def _within_reach(job: Job) -> Iterator[Job]:
+    """The job, after copies into the scratch buffer of the operands in heaps beyond the fourth."""
+    launch = job.launch
+    if len(_heaps(launch)) > MAX_HEAPS:
+        largest = sorted(launch.reads, key=lambda access: -access.storage.size)
+        order = dict.fromkeys(access.storage.root.buffer for access in (*launch.writes, *largest))
+        far = [heap for heap in order if heap is not None][MAX_HEAPS:]
+        copies = {s: Storage(s.size, s.size, s.size) for s, *_ in launch.reads if s.buffer in far}
+        for pair in copies.items():
+            words = (View(each, 0, (each.size // i32.size,), (i32.size,), i32) for each in pair)
+            yield Job(copy(*words), job.location)
+        accesses = (a._replace(storage=copies.get(a.storage, a.storage)) for a in launch.accesses)
+        job = replace(job, launch=replace(launch, accesses=tuple(accesses)))
+    yield job
+
+
 class _Scheduled(NamedTuple):
     launch: Launch
     configuration: Configuration
@@ -111,7 +134,8 @@ class Planner:
 
     def plan(self, jobs: Sequence[Job], live: set[Storage]) -> list[Dispatch]:
         """Afterwards only the `live` storages keep their memory."""
-        scheduled = [part for job in jobs for part in self._scheduled(job)]
+        reachable = [each for job in jobs for each in _within_reach(job)]
+        scheduled = [part for job in reachable for part in self._scheduled(job)]
         last = {a.storage.root: part.launch for part in scheduled for a in part.launch.accesses}
         live = live | {self._dump}
         for storage in self._placed - live - set(last):
@@ -123,7 +147,7 @@ class Planner:
             for storage in storages:
                 if last[storage] is launch and storage not in live and storage.buffer is None:
                     self._free(storage)
-        return [self._dispatch(parts) for parts in self._cut(scheduled)]
+        return [dispatch for parts in self._cut(scheduled) for dispatch in self._linked(parts)]
 
     def _free(self, storage: Storage) -> None:
         self._placed.remove(storage)
@@ -158,21 +182,42 @@ class Planner:
             found.append((launch, schedule, estimate.cycles))
         return found
 
-    def _cut(self, scheduled: Sequence[_Scheduled]) -> Iterator[list[_Scheduled]]:
-        """Ends a dispatch where the configuration changes, or before it grows too long."""
+    def _cut(
+        self, scheduled: Sequence[_Scheduled], most_waves: float = math.inf
+    ) -> Iterator[list[_Scheduled]]:
+        """Ends a dispatch at another configuration, a fifth heap, or before it grows too long."""
         parts: list[_Scheduled] = []
-        waves, seconds, limit = 0, 0.0, self._dispatch_seconds or float("inf")
+        heaps: set[Buffer] = set()
+        waves, seconds, limit = 0, 0.0, self._dispatch_seconds or math.inf
         for part in scheduled:
-            first = 0
+            first, own = 0, _heaps(part.launch)
+            if parts and (
+                parts[-1].configuration is not part.configuration or len(heaps | own) > MAX_HEAPS
+            ):
+                yield parts
+                parts, heaps, waves, seconds = [], set(), 0, 0.0
             for number, wave in enumerate(part.waves):
-                other = number == 0 and parts and parts[-1].configuration is not part.configuration
-                if other or (wave.fresh and (waves >= MOST_WAVES or seconds >= limit)):
+                if wave.fresh and (waves >= most_waves or seconds >= limit):
                     yield parts + [part._replace(waves=part.waves[first:number])] * (number > first)
-                    parts, first, waves, seconds = [], number, 0, 0.0
+                    parts, heaps, first, waves, seconds = [], set(), number, 0, 0.0
                 waves, seconds = waves + 1, seconds + part.wave_seconds
             parts.append(part._replace(waves=part.waves[first:]))
+            heaps |= own
         if parts:
             yield parts
+
+    def _linked(self, parts: Sequence[_Scheduled]) -> list[Dispatch]:
+        """One dispatch, or several if its stream would not fit the driver's heap."""
+        waves = sum(len(part.waves) for part in parts)
+        size = waves * _LEAST_WAVE_BYTES
+        if size <= USABLE_STREAM_BYTES:
+            whole = self._dispatch(parts)
+            if (size := whole.stream.nbytes) <= USABLE_STREAM_BYTES:
+                return [whole]
+        pieces = list(self._cut(parts, waves / (size // USABLE_STREAM_BYTES + 1)))
+        if len(pieces) == 1:
+            raise NpuError("this step's stream cannot be cut to fit the driver", parts[0].location)
+        return [dispatch for piece in pieces for dispatch in self._linked(piece)]
 
     def _dispatch(self, parts: Sequence[_Scheduled]) -> Dispatch:
         reach: dict[Buffer | None, int] = {None: self.scratch_bytes}

@@ -209,6 +209,10 @@ class Stream:
         for at, dtype in self._scalar_fields.get(variable, ()):
             self._set_fields(at, new, dtype)
 
+    @property
+    def nbytes(self) -> int:
+        return int(self._words.nbytes)
+
     def tobytes(self) -> bytes:
         return self._words.tobytes()
 

@@ -1,12 +1,12 @@
 """Keeps a profile's dispatches, and gives them to the timing model when someone asks."""
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from npuc.dialect.errors import NpuError
+from npuc.dialect.locks import Lock
 from npuc.dialect.machines import Machine
 from npuc.runtime.plan.dispatch import Dispatch
 from npuc.runtime.plan.search.tuning import model_of
@@ -53,7 +53,7 @@ class DispatchLog:
     """A stream that is given again with the same bytes is kept and modelled only once."""
 
     def __init__(self, machine: Machine | None = None) -> None:
-        self._machine, self._lock = machine, threading.Lock()
+        self._machine, self._lock = machine, Lock()
         self._entries: list[_Entry] = []
         self._loads: list[int] = []
         self._latest: dict[Hashable, _Entry] = {}

@@ -1,7 +1,6 @@
 """Counts what the calls inside a `with profile()` do."""
 
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from npuc.dialect.errors import NpuError
+from npuc.dialect.locks import Lock
 from npuc.dialect.machines import Machine, machine_named
 from npuc.runtime.profiling.modelling import DispatchLog, Given
 from npuc.simulator.timing import KNOWN_ERROR, Timing, write_picture, write_trace
@@ -80,7 +80,7 @@ class Profile:
 
 
 _open: ContextVar[tuple[Profile, ...]] = ContextVar("npuc.profiles", default=())
-_adding = threading.Lock()  # Threads that run in copies of one context share its profiles.
+_adding = Lock()  # Threads that run in copies of one context share its profiles.
 
 
 @contextmanager

@@ -10,7 +10,10 @@ class Arena:
 
     def __init__(self, limit: int) -> None:
         self._free = [(0, limit)]
-        self.extent = 0
+        self.extent = self.used = 0
+
+    def has_room(self, size: int) -> bool:
+        return any(end - start >= _padded(size) for start, end in self._free)
 
     def take(self, size: int) -> int | None:
         size = _padded(size)
@@ -18,11 +21,13 @@ class Arena:
             if end - start >= size:
                 self._free[position : position + 1] = [(start + size, end)] * (end - start > size)
                 self.extent = max(self.extent, start + size)
+                self.used += size
                 return start
         return None
 
     def give_back(self, start: int, size: int) -> None:
         end = start + _padded(size)
+        self.used -= end - start
         first = last = bisect.bisect(self._free, (start, end))
         if first and self._free[first - 1][1] == start:
             first -= 1

@@ -1,27 +1,32 @@
 """A device's memory: a scratch buffer for the call in progress, and heaps for device tensors.
 
-A dispatch can address only a few host buffers, so every tensor lies in one of these.
+A dispatch can address only a few host buffers, so tensors share them.
 """
 
-import threading
 import weakref
 from collections import deque
+from typing import Protocol
 
 import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import BlockFormat
+from npuc.dialect.locks import Lock
 from npuc.dialect.target import MAX_HOST_BUFFERS
 from npuc.runtime.device import Buffer, Device
 from npuc.runtime.plan.trace.views import Storage, View, round_up
 from npuc.runtime.storage.arena import ALIGNMENT, Arena
 
 MAX_BUFFER_BYTES = 2**32 - 2**20  # An instruction stream gives offsets in 32 bits.
-HEAP_BYTES = (2**26, 2**29, 2**31, MAX_BUFFER_BYTES)  # Each is opened when the others are full.
-SMALLEST_SCRATCH = 2**20
+SMALLEST_HEAP, SMALLEST_SCRATCH = 2**25, 2**20
+HEAP_GROWTH = 4  # A new heap has at least this part of what is stored. An NPU locks all of it.
+MAX_HEAPS = MAX_HOST_BUFFERS - 1  # Of one dispatch.
 
-assert len(HEAP_BYTES) + 1 == MAX_HOST_BUFFERS
+
+class HeapUser(Protocol):
+    def forget_heap(self, device: Device, heap: Buffer) -> None:
+        """Drops whatever keeps the buffer alive."""
 
 
 def check_fits(storage: Storage) -> None:
@@ -38,9 +43,10 @@ class DeviceMemory:
 
     def __init__(self, device: Device) -> None:
         self._device = weakref.ref(device)
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self._heaps: dict[Buffer, Arena] = {}
         self._scratch: Buffer | None = None
+        self.users: weakref.WeakSet[HeapUser] = weakref.WeakSet()
         # The collector may drop a tensor at any moment, so its memory waits here.
         self._released: deque[tuple[Buffer, int, int]] = deque()
 
@@ -52,6 +58,8 @@ class DeviceMemory:
 
     def scratch(self, size: int, kept: int = 0) -> Buffer:
         """A buffer of at least `size` bytes, whose first `kept` are as they were."""
+        if self._released:
+            self._reclaim()
         old = self._scratch
         if old is not None and old.size >= size:
             return old
@@ -65,11 +73,7 @@ class DeviceMemory:
         """Says that tensors of this size in all are about to come, so one heap can hold them."""
         with self.lock:
             self._reclaim()
-            for arena in self._heaps.values():
-                if (address := arena.take(size)) is not None:
-                    arena.give_back(address, size)
-                    return
-            if len(self._heaps) < len(HEAP_BYTES) - 1:
+            if size and not any(arena.has_room(size) for arena in self._heaps.values()):
                 self._open_heap(min(size, MAX_BUFFER_BYTES))
 
     def place(self, storage: Storage) -> None:
@@ -77,35 +81,42 @@ class DeviceMemory:
         check_fits(storage)
         with self.lock:
             self._reclaim()
-            for buffer, arena in self._heaps.items():
+            for buffer, arena in reversed(self._heaps.items()):
                 if (found := arena.take(storage.size)) is not None:
                     storage.buffer, storage.address = buffer, found
                     return
-            if len(self._heaps) == len(HEAP_BYTES):
-                held = sum(buffer.size for buffer in self._heaps)
-                raise NpuError(
-                    f"no room on the device for a tensor of {storage.size} bytes: its heaps have "
-                    f"{held} bytes, and no more can be opened"
-                )
-            self._open_heap(storage.size)
+            stored = sum(arena.used for arena in self._heaps.values())
+            self._open_heap(min(max(storage.size, stored // HEAP_GROWTH), MAX_BUFFER_BYTES))
             self.place(storage)
 
     def release(self, storage: Storage) -> None:
+        """Memory goes back at once, unless a call is in progress."""
         assert storage.buffer is not None
         self._released.append((storage.buffer, storage.address, storage.size))
+        if storage.size >= SMALLEST_HEAP // 2 and self._device() is not None:
+            with self.lock.if_free() as is_free:
+                if is_free:
+                    self._reclaim()
 
     def _reclaim(self) -> None:
         while self._released:
             buffer, address, size = self._released.popleft()
             self._heaps[buffer].give_back(address, size)
+            buffer.forget(address, size)
+            if not self._heaps[buffer].used and (
+                len(self._heaps) > 1 or buffer.size > SMALLEST_HEAP
+            ):
+                del self._heaps[buffer]
+                for user in list(self.users):
+                    user.forget_heap(self.device, buffer)
 
     def _open_heap(self, size: int) -> None:
-        size = max(round_up(size, ALIGNMENT), HEAP_BYTES[len(self._heaps)])
+        size = max(round_up(size, ALIGNMENT), SMALLEST_HEAP)
         self._heaps[self.device.allocate(size)] = Arena(size)
 
 
 _MEMORIES: "weakref.WeakKeyDictionary[Device, DeviceMemory]" = weakref.WeakKeyDictionary()
-_CREATING = threading.Lock()
+_CREATING = Lock()
 
 
 def memory_of(device: Device) -> DeviceMemory:

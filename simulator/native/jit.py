@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from npuc.dialect import target
+from npuc.dialect.locks import Lock
 
 _FORMAT = b"npuc native code 1\n"
 _DIGEST_BYTES = 32
@@ -29,7 +29,7 @@ class CodeCache(Protocol):
     def put(self, key: str, data: bytes) -> None: ...
 
 
-_lock = threading.RLock()
+_lock = Lock()
 _libraries: dict[str, Any] = {}  # They own their code, so they stay for the life of the process.
 
 

@@ -1,12 +1,12 @@
 """Runs instruction streams on the NPU."""
 
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from npuc.dialect.errors import NpuError
+from npuc.dialect.locks import Lock
 from npuc.dialect.target import MAX_HOST_BUFFERS, MAX_STREAM_BYTES, NPU1, WATCHDOG_SECONDS, Target
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.devices.xrt.buffer import XrtBuffer
@@ -29,7 +29,7 @@ class XrtDevice:
         self._build = build
         self._uuids: dict[Configuration, Any] = {}
         self._contexts: OrderedDict[Configuration, Context] = OrderedDict()  # Oldest first.
-        self._lock = threading.RLock()
+        self._lock = Lock()
         weakref.finalize(self, _close_all, self._contexts)
 
     @property
@@ -79,8 +79,8 @@ class XrtDevice:
             raise NpuError(
                 f"a dispatch has {len(own)} buffers; the xclbin takes {MAX_HOST_BUFFERS}"
             )
-        if not 0 < len(stream) <= MAX_STREAM_BYTES:
-            raise NpuError(f"a stream has {len(stream)} bytes; the driver takes {MAX_STREAM_BYTES}")
+        if not 0 < len(stream) < MAX_STREAM_BYTES:
+            raise NpuError(f"a stream has {len(stream)} bytes; the driver has {MAX_STREAM_BYTES}")
         with self._lock:
             self.prepare(configuration)
             loads = next(reversed(self._contexts), None) != configuration
@@ -128,7 +128,8 @@ class XrtDevice:
                 self._evict(configuration)
                 raise NpuError(
                     f"XRT cannot load the configuration ({reason}); the NPU has "
-                    f"{self.target.hardware_contexts} contexts for all programs together"
+                    f"{self.target.hardware_contexts} contexts for all programs together, and this "
+                    f"stream of {len(stream)} bytes shares a heap of {MAX_STREAM_BYTES}"
                 )
             self._evict(others[0])
 

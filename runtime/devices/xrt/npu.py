@@ -8,11 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import TARGETS, Target
+from npuc.dialect.target import DEFAULT_TARGET, MAX_STREAM_BYTES, TARGETS, Target
 from npuc.runtime.toolchain.tools import GET_XRT
 
-DEVICE_NODES = Path("/dev/accel")
+DEVICE_NODES, NODE_FACTS = Path("/dev/accel"), Path("/sys/class/accel")
+_AMD = "0x1022"
 GET_PYXRT = f"{GET_XRT}, and put the folder that holds pyxrt on PYTHONPATH"
+
+
+class UnusableNpu(NpuError):
+    """There is an NPU, but something stands in the way."""
+
+
+class UnknownNpu(UnusableNpu):
+    """Nothing stands in the way but its name."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +53,51 @@ def driver_problem() -> str | None:
     return None
 
 
-def open_npu() -> Npu:
+def locked_memory_limit() -> int | None:
+    """`ulimit -l` in bytes, if there is a limit."""
+    if sys.platform != "linux":
+        return None
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def _locking_problem() -> str | None:
+    limit = locked_memory_limit()
+    if limit is None or limit > MAX_STREAM_BYTES:
+        return None
+    return (
+        f"opening an NPU locks {MAX_STREAM_BYTES >> 20} MiB, and `ulimit -l` allows {limit >> 20}: "
+        "add `* - memlock unlimited` to /etc/security/limits.conf, and log in again"
+    )
+
+
+def _has_node() -> bool:
+    """Other makers' accelerators have such nodes too."""
+    vendors = (NODE_FACTS / node.name / "device/vendor" for node in DEVICE_NODES.glob("accel*"))
+    return any(not path.exists() or path.read_text().strip() == _AMD for path in vendors)
+
+
+def open_npu(assumed: Target | None = None) -> Npu:
+    """An NPU of a name that npuc does not know is taken for the `assumed` target."""
     try:
         pyxrt = import_pyxrt()
     except NpuError as error:
-        raise NpuError("\n  ".join(filter(None, [error.message, driver_problem()]))) from None
+        kind = UnusableNpu if _has_node() else NpuError
+        raise kind("\n  ".join(filter(None, [error.message, driver_problem()]))) from None
     try:
         handle = pyxrt.device(0)
         name = str(handle.get_info(pyxrt.xrt_info_device.name))
     except RuntimeError as error:
-        lines = [f"XRT cannot open an NPU ({error})", driver_problem()]
-        raise NpuError("\n  ".join(filter(None, lines))) from None
-    for target in TARGETS.values():
-        if any(part in name for part in target.xrt_names):
-            return Npu(pyxrt, handle, name, target)
-    raise NpuError(f"XRT's first device, {name!r}, is neither an {' nor an '.join(TARGETS)}")
+        is_there = _has_node() or "No such device" not in str(error)
+        causes = [driver_problem(), _locking_problem() if is_there else None]
+        lines = filter(None, [f"XRT cannot open an NPU ({error})", *causes])
+        raise (UnusableNpu if is_there else NpuError)("\n  ".join(lines)) from None
+    known = (each for each in TARGETS.values() if any(part in name for part in each.xrt_names))
+    if (target := next(known, assumed)) is None:
+        raise UnknownNpu(
+            f"XRT's first device, {name!r}, is neither an {' nor an '.join(TARGETS)} by its name; "
+            f'if it is one, name it, as in npu.options(target="{DEFAULT_TARGET.name}")'
+        )
+    return Npu(pyxrt, handle, name, target)
