@@ -2,8 +2,7 @@
 
 Names such as `ddr-05` are rows of benchmarks/published/hardware-results.csv, which gives their
 sources. Figures marked *fitted* come from `benchmarks/fit_timing.py`. The core's are those of the
-AIE-ML architecture manual (AM020) and of Peano's scheduling tables (llvm-aie, AIE2Schedule.td);
-AIE2P is taken to have the same latencies.
+AIE-ML architecture manual (AM020) and of the listings in Peano's tests.
 """
 
 from collections.abc import Mapping
@@ -14,19 +13,7 @@ from typing import NamedTuple
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import NPU1, NPU2, Target
 
-# A core issues, in one cycle: two loads, a store, a scalar op, a move and a vector op. Integer
-# vector arithmetic and shuffles take the move slot; products and f32 sums take the vector slot.
-LOAD_UNITS = 2
-REGISTER_BITS = 512
-LOAD_LATENCY = 7  # Cycles, as are the next six.
-VECTOR_LATENCY = 6
-FLOAT_ACCUMULATE_LATENCY = 4  # From one product to the next on the same accumulator.
-INTEGER_ACCUMULATE_LATENCY = 2
-CONVERT_LATENCY = 2  # Into or out of an accumulator. Other moves are bypassed, and take 1.
-BRANCH_CYCLES = 6  # A jump and five delay slots. Assumed, as are the next three.
-LOCK_CYCLES = 4
-DESCRIPTOR_CYCLES = 8  # For a DMA channel to go from one descriptor to the next.
-EMULATED_CYCLES = 40  # A scalar division or floating-point op, for which there is no hardware.
+DESCRIPTOR_CYCLES = 8  # For a DMA channel to go from one descriptor to the next. Assumed.
 
 # DDR is read and written in whole lines, in bursts that end at a multiple of DDR_BURST_BYTES.
 # Successive bursts go to the memory's channels in turn, and one channel gives only a part of the
@@ -44,6 +31,7 @@ class Product(NamedTuple):
     steps: int  # Vector instructions, one after the other on the accumulator.
     left_moves: int = 0
     right_moves: int = 0
+    in_block_floats: bool = False  # After the moves, each operand is widened and rounded to BFP16.
 
 
 @dataclass(frozen=True)
@@ -52,7 +40,9 @@ class Generation:
 
     target: Target
     memory_port_bits: int  # Of each load and store unit.
-    accumulator_bytes: int  # Assumed.
+    accumulator_bits: int  # The least that a value takes of the accumulators.
+    registers: tuple[int, int, int]  # Scalars with pointers, vectors of 256 bits, accumulators.
+    accumulate_cycles: int  # From one sum of floats to the next on the same accumulator.
     lanes_multiplied: int  # In one cycle, of bf16 taken lane by lane.
     products: Mapping[tuple[int, int, int, int], Product]  # By operand bits, M, K and N.
     stream_bytes: int  # In one cycle.
@@ -65,11 +55,22 @@ class Generation:
     # Bytes a cycle that one column writes to DDR, or reads, if the two take turns at its port.
     column_port_bytes: tuple[float, float] | None = None
 
+    def peak_macs(self, variant: str) -> int:
+        """Of a core in one cycle, for "i8", for "bfp16", or else for exact products of bf16."""
+        return max(
+            m * k * n // product.steps
+            for (bits, m, k, n), product in self.products.items()
+            if k == 8
+            and (bits == 8, product.in_block_floats) == (variant == "i8", variant == "bfp16")
+        )
+
 
 NPU1_GENERATION = Generation(
     NPU1,
     memory_port_bits=256,
-    accumulator_bytes=1152,
+    accumulator_bits=512,
+    registers=(38, 24, 18),
+    accumulate_cycles=4,
     lanes_multiplied=16,
     products={(16, 4, 8, 4): Product(1), (8, 4, 8, 8): Product(1), (16, 4, 2, 8): Product(1)},
     stream_bytes=4,  # stream-02, -04, -05
@@ -81,15 +82,16 @@ NPU1_GENERATION = Generation(
 NPU2_GENERATION = Generation(
     NPU2,
     memory_port_bits=512,
-    accumulator_bytes=1280,
+    accumulator_bits=2048,
+    registers=(38, 24, 5),
+    accumulate_cycles=3,
     lanes_multiplied=32,
     products={
         # Exact bf16 is eight lane-by-lane products of shuffled and broadcast operands.
         (16, 8, 8, 4): Product(8, 18, 8),
         (16, 4, 8, 4): Product(8, 18, 8),
-        # With these conversions to BFP16, a 2 by 2 block runs about as fast as core_kernel-10.
-        (16, 8, 8, 8): Product(1, 3, 3),
-        (16, 4, 8, 8): Product(1, 3, 3),
+        (16, 8, 8, 8): Product(1, 0, 2, in_block_floats=True),
+        (16, 4, 8, 8): Product(1, 1, 2, in_block_floats=True),
         (8, 8, 8, 8): Product(1),
         (16, 8, 2, 8): Product(1),
     },

@@ -161,13 +161,15 @@ class _Parser:
         return blocks
 
 
-def parse(text: str) -> list[Operation]:
-    """The top-level ops of `text`."""
+def parse(text: str, outside: Operation | None = None) -> list[Operation]:
+    """The top-level ops of `text`. If `outside` is given, it owns the values that none defines."""
     parser = _Parser(text)
     parser.take(_SPACE)
     operations = []
     while parser.position < len(parser.text):
         operations.append(parser.operation({}))
-    for name, (_, line) in parser.awaited.items():
-        raise DesignError(f"{name} is never defined", line)
+    for name, (value, line) in parser.awaited.items():
+        if outside is None:
+            raise DesignError(f"{name} is never defined", line)
+        value.owner = outside
     return operations

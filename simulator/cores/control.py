@@ -5,13 +5,14 @@ from typing import Any
 
 from llvmlite import ir
 
-from npuc.dialect.generic.tree import Block, Operation, Region, Type, Value
+from npuc.dialect.generic.tree import Operation, Region, Type
 from npuc.simulator.cores import intrinsics, lanes
 from npuc.simulator.cores.analysis import is_leaf_loop, may_spin
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
 from npuc.simulator.cores.grouping import casts_to
 from npuc.simulator.design import ACQUIRE_AT_LEAST, RELEASE
 from npuc.simulator.engine.state import Agent, Fault, Machine, Pause
+from npuc.simulator.native import flow
 from npuc.simulator.native.primitives import I64, VOID
 from npuc.simulator.native.records import field_offset
 
@@ -41,12 +42,6 @@ def emit_body(e: Emitter, region: Region) -> None:
         e.emit(block.operations)
 
 
-def _run(e: Emitter, block: Block, carried: Sequence[Value] = ()) -> list[Any]:
-    """Emits a block of a structured op, and gives the operands of its terminator."""
-    e.emit(block.operations[:-1], carried)
-    return e.operands(block.operations[-1])
-
-
 def _turn(e: Emitter, op: Operation) -> None:
     """Ends an iteration so that neither Ctrl-C nor the rest of the array waits for ever."""
     b, empty, fuelled = e.builder, e.block(), e.block()
@@ -67,7 +62,7 @@ def _turn(e: Emitter, op: Operation) -> None:
 @LOWERINGS.of("scf.for")
 def _for(e: Emitter, op: Operation) -> None:
     b, (body,) = e.builder, op.regions[0]
-    (counter, *carried), (start, stop, step, *initial) = body.arguments, op.operands
+    (_, *carried), (start, stop, step, *initial) = body.arguments, op.operands
     for argument, value in zip(body.arguments, (start, *initial), strict=True):
         e.assign([argument], [e.fresh(value)])
     leaf = is_leaf_loop(op) and not (e.pause and may_spin(op))
@@ -80,19 +75,14 @@ def _for(e: Emitter, op: Operation) -> None:
         trips = lanes.apply(b, "smax", b.sdiv(span, size), I64(0))
         e.require(b.icmp_signed("<", trips, I64(MAX_TRIPS)), op, Fault.CORE_RUNAWAY)
         e.add_to(e.fuel, b.neg(trips))
-    head, inside, after = e.block(), e.block(), e.block()
-    e.jump(head)
-    compare = b.icmp_unsigned if op.attributes.get("unsignedCmp") else b.icmp_signed
-    b.cbranch(compare("<", e.value(counter), e.value(stop)), inside, after)
-    b.position_at_end(inside)
-    yielded = _run(e, body, carried)
-    e.assign([counter], [b.add(e.value(counter), e.value(step))])
-    for value, source, result in zip(carried, body.operations[-1].operands, yielded, strict=True):
-        if e.homes.get(casts_to(source)[-1]) is not e.cell(value):  # Or it was changed in place.
-            e.assign([value], [result])
-    if not leaf:
-        _turn(e, op)
-    e.jump(head, after)
+
+    def iteration() -> None:
+        pairs = zip(carried, body.operations[-1].operands, e.run(body, carried), strict=True)
+        for value, source, result in pairs:
+            if e.homes.get(casts_to(source)[-1]) is not e.cell(value):  # Or it changed in place.
+                e.assign([value], [result])
+
+    flow.for_loop(e, op, iteration, lambda: None if leaf else _turn(e, op))
     for result, value in zip(op.results, carried, strict=True):
         if result in e.cells or result.type != value.type:
             e.assign([result], [e.value(value)])
@@ -102,56 +92,16 @@ def _for(e: Emitter, op: Operation) -> None:
 
 @LOWERINGS.of("scf.while")
 def _while(e: Emitter, op: Operation) -> None:
-    (before,), (body,) = op.regions
-    e.assign(before.arguments, e.operands(op))
-    head, inside, after = e.block(), e.block(), e.block()
-    e.jump(head)
-    proceed, *passed = _run(e, before)
-    e.assign(body.arguments, passed)
-    e.assign(op.results, passed)
-    e.builder.cbranch(proceed, inside, after)
-    e.builder.position_at_end(inside)
-    e.assign(before.arguments, _run(e, body))
-    _turn(e, op)
-    e.jump(head, after)
+    flow.while_loop(e, op, lambda: _turn(e, op))
 
 
-@LOWERINGS.of("scf.if", "scf.index_switch")
-def _choose(e: Emitter, op: Operation) -> None:
-    targets, after = [e.block() for _ in op.regions], e.block()
-    (selector,) = e.operands(op)
-    if op.name == "scf.if":
-        e.builder.cbranch(selector, *targets)
-    else:
-        switch = e.builder.switch(selector, targets[0])
-        for number, target in zip(op.attributes["cases"], targets[1:], strict=True):
-            switch.add_case(I64(number), target)
-    for region, target in zip(op.regions, targets, strict=True):
-        e.builder.position_at_end(target)
-        if region:
-            e.assign(op.results, _run(e, region[0]))
-        e.jump(after)
+LOWERINGS.of("scf.if", "scf.index_switch")(flow.choice)
 
 
 @LOWERINGS.of("cf.br", "cf.cond_br", "cf.switch")
 def _branch(e: Emitter, op: Operation) -> None:
     _turn(e, op)
-    b, operands = e.builder, iter(e.operands(op))
-    selector = None if op.name == "cf.br" else next(operands)
-    edges = [e.block() for _ in op.successors]
-    if op.name == "cf.switch":
-        switch = b.switch(selector, edges[0])
-        cases = op.attributes["case_values"].patterns if edges[1:] else ()
-        for number, edge in zip(cases, edges[1:], strict=True):
-            switch.add_case(number, edge)
-    elif op.name == "cf.cond_br":
-        b.cbranch(selector, *edges)
-    else:
-        b.branch(edges[0])
-    for edge, successor in zip(edges, op.successors, strict=True):
-        b.position_at_end(edge)
-        e.assign(successor.arguments, [next(operands) for _ in successor.arguments])
-        b.branch(e.blocks[successor])
+    flow.branch(e, op, e.blocks)
 
 
 @LOWERINGS.of("cf.assert")

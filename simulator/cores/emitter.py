@@ -199,6 +199,11 @@ class Emitter:
                 self.homes.clear()
         self.settle_counts()
 
+    def run(self, block: Block, carried: Sequence[Value] = ()) -> list[Any]:
+        """Emits a block of a structured op, and gives the operands of its terminator."""
+        self.emit(block.operations[:-1], carried)
+        return self.operands(block.operations[-1])
+
     # Counting
 
     def count_arithmetic(self, op: Operation, type_: Type) -> None:

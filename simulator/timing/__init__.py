@@ -2,10 +2,11 @@
 
 from npuc.simulator.timing.model import TimingModel
 from npuc.simulator.timing.picture import array_picture, write_picture
-from npuc.simulator.timing.result import KNOWN_ERROR, DispatchTiming, Mark, Step, Timing
+from npuc.simulator.timing.result import CODE_ERROR, KNOWN_ERROR, DispatchTiming, Mark, Step, Timing
 from npuc.simulator.timing.trace import write_trace
 
 __all__ = [
+    "CODE_ERROR",
     "KNOWN_ERROR",
     "DispatchTiming",
     "Mark",

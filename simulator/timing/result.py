@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ CORES, DDR, STREAMS, COMMANDS = "cores", "DDR", "streams", "commands"
 RESOURCES = (CORES, DDR, STREAMS, COMMANDS)
 LATENCY = "latency"  # The limit when no resource is busy for even half of the time.
 KNOWN_ERROR = "median 7%, worst 40% on published designs held out of its fit"
+CODE_ERROR = "median 11%, worst 51% on code that Peano has built"
 
 
 class Mark(NamedTuple):
@@ -79,6 +80,12 @@ class DispatchTiming:
     tracks: tuple[Tile | Port | None, ...]  # None is the instruction processor.
     timeline: Array | None  # If asked for: rows of (track, start, end), in femtoseconds.
     stream_bytes: int = 0
+    least_seconds: float | None = None  # For the work that was asked for, where that is known.
+
+    @property
+    def roofline_seconds(self) -> float:
+        issued = sum(step.roofline_seconds for step in self.steps)
+        return issued if self.least_seconds is None else self.least_seconds
 
     @property
     def dispatch_seconds(self) -> float:
@@ -93,7 +100,7 @@ class DispatchTiming:
 
 @dataclass(frozen=True, eq=False)
 class Timing:
-    """Modelled device time. Nothing in it was measured on an NPU; see `KNOWN_ERROR`."""
+    """Modelled device time. Nothing in it was measured on an NPU; see `known_error`."""
 
     dispatches: tuple[DispatchTiming, ...]
     loads: frozenset[int] = frozenset()  # The dispatches that first load their configuration.
@@ -119,7 +126,14 @@ class Timing:
     @cached_property
     def total(self) -> Step:
         """All steps together, without dispatches and loads."""
-        return joined(self.steps, "all steps")
+        least = sum(each.roofline_seconds for each in self.dispatches)
+        return replace(joined(self.steps, "all steps"), roofline_seconds=least)
+
+    @property
+    def known_error(self) -> str:
+        """That of generated code if the cores limit most of the time, or else that of transfers."""
+        in_cores = sum(step.seconds for step in self.steps if step.limit == CORES)
+        return CODE_ERROR if 2 * in_cores > self.total.seconds else KNOWN_ERROR
 
     @cached_property
     def lines(self) -> tuple[Step, ...]:
@@ -151,7 +165,7 @@ class Timing:
             for row in rows
         ]
         machines = ", ".join(dict.fromkeys(each.machine.name for each in self.dispatches))
-        note = f"Modelled{' for ' * bool(machines)}{machines}. Known error: {KNOWN_ERROR}."
+        note = f"Modelled{' for ' * bool(machines)}{machines}. Known error: {self.known_error}."
         return "\n".join([*(line.rstrip() for line in lines), note])
 
     def __str__(self) -> str:

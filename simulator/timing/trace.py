@@ -9,7 +9,7 @@ from npuc.dialect.target import Tile
 from npuc.simulator.design import Port
 from npuc.simulator.timing.events.state import SECOND
 from npuc.simulator.timing.files import write_text
-from npuc.simulator.timing.result import KNOWN_ERROR, DispatchTiming, Timing
+from npuc.simulator.timing.result import DispatchTiming, Timing
 
 FORMAT_VERSION = 1
 _MICROSECONDS = 1e6
@@ -33,7 +33,7 @@ def write_trace(timing: Timing, path: str | os.PathLike[str]) -> None:
         events.append(_slice((_HOST, _CALLS), "dispatch", start, start + dispatch.seconds))
         events += _dispatch(dispatch, start + dispatch.dispatch_seconds, names)
         start += dispatch.seconds
-    about = {"version": FORMAT_VERSION, "times": f"modelled, not measured: {KNOWN_ERROR}"}
+    about = {"version": FORMAT_VERSION, "times": f"modelled, not measured: {timing.known_error}"}
     trace = {"displayTimeUnit": "ns", "otherData": about, "traceEvents": [*_names(names), *events]}
     write_text(path, json.dumps(trace, separators=(",", ":")))
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from simulator.handmade import CORE, WORDS, Design, constant, one_core
 
 import npuc as npu
-from npuc.dialect import machines
+from npuc.dialect.core.instructions import JUMP_CYCLES, LOAD_LATENCY
 from npuc.dialect.machines import MACHINES
 from npuc.runtime.execution.simulation import Simulation
 
@@ -58,8 +58,7 @@ def test_a_loop_that_loads_and_stores_takes_its_whole_chain_each_time() -> None:
       %y = arith.addf %x, %x : {BF16}
       vector.store %y, %out[%i] : {type_}, {BF16}
     }}"""
-    chain = machines.LOAD_LATENCY + 2 * machines.CONVERT_LATENCY + machines.VECTOR_LATENCY + 1
-    assert each_iteration(loop, type_) == chain == 18
+    assert each_iteration(loop, type_) == pytest.approx(19, abs=0.01)  # 18 in elementwise-04.
 
 
 def sums(count: int) -> str:
@@ -75,16 +74,18 @@ def sums(count: int) -> str:
     }}"""
 
 
-@pytest.mark.parametrize(("accumulators", "expected"), [(1, 4), (4, 4), (7, 7)])
+@pytest.mark.parametrize(("accumulators", "expected"), [(1, 3), (4, 4), (7, 7)])
 def test_a_loop_without_stores_is_bound_by_a_recurrence_or_a_slot(
     accumulators: int, expected: int
 ) -> None:
-    assert each_iteration(sums(accumulators)) == expected
+    assert each_iteration(sums(accumulators)) == pytest.approx(expected, abs=0.01)
 
 
-def test_two_loads_go_in_one_cycle() -> None:
+def test_two_loads_go_in_one_cycle_unless_they_meet_in_a_bank() -> None:
     loads = " ".join(f"%x{n} = vector.load %in[%i] : {TYPE}, {F32}" for n in range(6))
-    assert each_iteration(f"scf.for %i = %c0 to %n step %c1 {{ {loads} }}") == 3
+    assert each_iteration(f"scf.for %i = %c0 to %n step %c1 {{ {loads} }}") == pytest.approx(
+        4, abs=0.01
+    )
 
 
 def test_a_loop_costs_the_same_in_closed_form_as_when_it_runs() -> None:
@@ -97,7 +98,7 @@ def test_a_loop_costs_the_same_in_closed_form_as_when_it_runs() -> None:
       }}
     }}"""
     closed, run = (cycles(nest.replace("SOURCE", source)) for source in ("%c1", "%i"))
-    assert closed == run > 48 * 32 * machines.LOAD_LATENCY
+    assert closed == run > 48 * 32 * LOAD_LATENCY
 
 
 def test_a_huge_loop_is_not_run() -> None:
@@ -160,7 +161,7 @@ def test_branches_between_blocks_are_followed() -> None:
     cf.cond_br %more, ^head(%next : index), ^done
     ^done:"""
     few, many = (cycles_in(modelled(steered(body, trips))) for trips in (5, 105))
-    assert many - few == 100 * (machines.BRANCH_CYCLES + 2)
+    assert many - few == 100 * (JUMP_CYCLES + 1)
 
 
 def test_wild_addresses_and_divisors_do_no_harm() -> None:

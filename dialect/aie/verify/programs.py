@@ -9,6 +9,7 @@ from npuc.dialect.aie.verify.intrinsics import INTRINSICS
 from npuc.dialect.aie.verify.layout import free_bytes
 from npuc.dialect.aie.verify.locks import core_reaches
 from npuc.dialect.aie.verify.operations import refusal
+from npuc.dialect.generic.errors import DesignError
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import PROGRAM_BYTES, Target
 
@@ -91,9 +92,13 @@ def _offset(value: ir.Value) -> tuple[int, int]:
 
 
 def check_sizes(design: Design) -> Iterator[str]:
-    functions = size.measure_functions(design.device, design.target)
+    try:
+        needs = size.core_estimates(design.device, design.target)
+    except DesignError as error:
+        yield f"a core's size cannot be estimated: {error.message}"
+        return
     for core in design.cores:
-        need = size.total(size.measure(core.op, design.target), functions)
+        need = needs[core.op]
         limits = (
             ("program memory", need.program_bytes, PROGRAM_BYTES),
             ("stack", need.stack_bytes, core.stack_bytes),

@@ -9,8 +9,8 @@ do the contents of all tensors.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from npuc.dialect.core.selection import LOADS, STORES, is_intrinsic
 from npuc.dialect.generic.tree import Operation, Value
-from npuc.simulator.timing.cores.instructions import LOADS, STORES, is_intrinsic
 
 _INTEGER_OPS = """addi subi muli andi ori xori shli shrui shrsi divui divsi remui remsi floordivsi
     ceildivsi ceildivui maxsi minsi maxui minui cmpi select extui extsi trunci index_cast
@@ -23,6 +23,7 @@ _STEERING = {
     "scf.index_switch": 1,
     "scf.condition": 1,
     "cf.cond_br": 1,
+    "cf.switch": 1,
     "aie.use_lock": 2,
 }
 
@@ -144,4 +145,5 @@ class Control:
 
 def passed_values(branch: Operation) -> list[list[Value]]:
     """What a `cf` branch passes to each successor."""
-    return branch.segments()[1:] if branch.name == "cf.cond_br" else [branch.operands]
+    passed = iter(branch.operands[branch.name != "cf.br" :])
+    return [[next(passed) for _ in block.arguments] for block in branch.successors]

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
+from npuc.dialect.core.lifetimes import is_call
+from npuc.dialect.core.schedule import Cost, Schedule, schedule
+from npuc.dialect.core.selection import LOADS
 from npuc.dialect.generic.tree import Block, Operation, Region, Value
-from npuc.dialect.machines import BRANCH_CYCLES, LOAD_LATENCY, LOCK_CYCLES
 from npuc.simulator.design import ACQUIRE_AT_LEAST, RELEASE
 from npuc.simulator.errors import DesignError
+from npuc.simulator.native import flow
 from npuc.simulator.native.primitives import I1, I64, POINTER, VOID, call_named
 from npuc.simulator.native.records import FIELD_BYTES, field_offset
 from npuc.simulator.timing.cores import values
-from npuc.simulator.timing.cores.control import passed_values
-from npuc.simulator.timing.cores.instructions import LOADS, is_intrinsic
-from npuc.simulator.timing.cores.schedule import Cost, loop_cost, straight_cost
 from npuc.simulator.timing.events.loop import FUEL
 from npuc.simulator.timing.events.state import Core, Request
 
@@ -29,11 +29,6 @@ if TYPE_CHECKING:
 LARGEST_ACCESS = 4096  # Bytes.
 _LARGEST_SCALE = 2**31
 _ITERATIONS_BETWEEN_PAUSES = 64
-
-
-def _breaks_flow(op: Operation) -> bool:
-    calls = op.name == "func.call" and not is_intrinsic(op)
-    return bool(op.regions) or calls or op.name == "aie.use_lock"
 
 
 def _bits(value: Value) -> int:
@@ -53,11 +48,13 @@ class Emitter:
         self.scale, self.account = (I64(1), I64(0)) if self.pauses else function.args[1:3]
         self.resume_at = [self.builder.block]
         self.slots: dict[Value, Any] = {}
+        self.schedule = Schedule()
         self.frame = self.prologue.load(self.field("frame", self.prologue), typ=POINTER)
         for value in inputs or ():
             self.slot(value)
 
     def emit(self, owner: Operation) -> None:
+        self.schedule = schedule(owner, self.library.generation)
         parameters = [x for x in owner.regions[0][0].arguments if x in self.control.needed]
         for parameter, argument in zip(parameters, self.function.args[3:], strict=True):
             self.set(parameter, argument)
@@ -87,22 +84,22 @@ class Emitter:
             )
         return self.slots[value]
 
-    def get(self, value: Value) -> Any:
+    def value(self, value: Value) -> Any:
         kind = ir.IntType(_bits(value))
         if value not in self.control.needed:
             return kind(0)
         return self.builder.trunc(self.builder.load(self.slot(value), typ=I64), kind)
 
     def wide(self, value: Value) -> Any:
-        return values.resized(self.builder, self.get(value), 64, signed=True)
+        return values.resized(self.builder, self.value(value), 64, signed=True)
 
     def set(self, value: Value, content: Any) -> None:
         self.builder.store(values.resized(self.builder, content, 64), self.slot(value))
 
-    def copy(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
-        pairs = zip(sources, targets, strict=True)
-        for target, content in [(t, self.get(s)) for s, t in pairs if t in self.control.needed]:
-            self.set(target, content)
+    def assign(self, values: Sequence[Value], results: Sequence[Any]) -> None:
+        for value, result in zip(values, results, strict=True):
+            if value in self.control.needed:
+                self.set(value, result)
 
     def add(self, pointer: Any, amount: Any) -> None:
         self.builder.store(self.builder.add(self.builder.load(pointer, typ=I64), amount), pointer)
@@ -118,12 +115,12 @@ class Emitter:
             )
             self.add(builder.inttoptr(address, POINTER), builder.mul(self.scale, I64(cost.cycles)))
 
-    def new_blocks(self, count: int) -> list[Any]:
-        return [self.function.append_basic_block() for _ in range(count)]
+    def block(self) -> Any:
+        return self.function.append_basic_block()
 
     def jump(self, target: Any, then: Any = None) -> None:
         self.builder.branch(target)
-        self.builder.position_at_end(then or self.function.append_basic_block())
+        self.builder.position_at_end(then or target)
 
     def leave(self, terminator: Operation | None = None) -> None:
         """Returns, and goes on in a block that nothing reaches."""
@@ -136,7 +133,7 @@ class Emitter:
     def pause(self, request: Request) -> None:
         self.builder.store(I64(len(self.resume_at)), self.field("resume_at"))
         self.builder.ret(I64(request.value))
-        self.resume_at += self.new_blocks(1)
+        self.resume_at.append(self.block())
         self.builder.position_at_end(self.resume_at[-1])
 
     def spend_fuel(self) -> None:
@@ -144,7 +141,7 @@ class Emitter:
         self.add(self.field("fuel"), I64(-1))
         pauses = self.pauses and isinstance(self.scale, ir.Constant)
         reserve = FUEL - _ITERATIONS_BETWEEN_PAUSES if pauses else 0
-        empty, after = self.new_blocks(2)
+        empty, after = self.block(), self.block()
         spent = self.builder.icmp_signed("<=", self.read("fuel"), I64(reserve))
         self.builder.cbranch(spent, empty, after)
         self.builder.position_at_end(empty)
@@ -152,111 +149,58 @@ class Emitter:
             self.pause(Request.NOTHING)
         else:
             self.leave()
-        self.jump(after, after)
+        self.jump(after)
 
     def region(self, region: Region, finish: Callable[[Operation], None]) -> None:
         """`finish` emits each terminator that leaves the region."""
-        after, *starts = self.new_blocks(1 + len(region))
-        labels = dict(zip(region, starts, strict=True))
-        self.builder.branch(starts[0] if region else after)
+        after, labels = self.block(), {block: self.block() for block in region}
+        self.builder.branch(labels[region[0]] if region else after)
         for block in region:
             self.builder.position_at_end(labels[block])
-            self.statements(block.operations[:-1])
+            self.run(block)
             if block.operations[-1].successors:
-                self.branch(block.operations[-1], labels)
+                self.spend_fuel()
+                flow.branch(self, block.operations[-1], labels)
             else:
                 finish(block.operations[-1])
                 self.builder.branch(after)
         self.builder.position_at_end(after)
 
-    def branch(self, op: Operation, labels: dict[Block, Any]) -> None:
-        if op.name not in ("cf.br", "cf.cond_br"):
-            raise DesignError(f"the timing model does not support {op.name}", op.line)
-        self.charge(Cost(BRANCH_CYCLES))
-        self.spend_fuel()
-        edges = self.new_blocks(len(op.successors))
-        self.builder.cbranch(self.get(op.operands[0]) if edges[1:] else I1(1), edges[0], edges[-1])
-        for edge, passed, block in zip(edges, passed_values(op), op.successors, strict=True):
-            self.builder.position_at_end(edge)
-            self.copy(passed, block.arguments)
-            self.builder.branch(labels[block])
+    def run(self, block: Block) -> list[Any]:
+        for op in block.operations:
+            self.charge(self.schedule.before.get(op, Cost()))
+            if op is not block.operations[-1]:
+                self.statement(op)
+        return [self.value(operand) for operand in block.operations[-1].operands]
 
-    def statements(self, ops: Sequence[Operation]) -> None:
-        structures = {
-            "scf.for": self.for_loop,
-            "scf.while": self.while_loop,
-            "scf.if": self.choice,
-            "scf.index_switch": self.choice,
-            "scf.execute_region": lambda op: self.yielding(op.regions[0], op.results),
-            "func.call": self.call,
-            "aie.use_lock": self.use_lock,
-        }
-        straight: list[Operation] = []
-        for op in ops:
-            if not _breaks_flow(op):
-                straight.append(op)
-                self.compute(op)
-                continue
-            if op.name not in structures:
-                raise DesignError(f"the timing model does not support {op.name}", op.line)
-            self.charge(straight_cost(straight, self.library.generation))
-            straight = []
-            structures[op.name](op)
-        self.charge(straight_cost(straight, self.library.generation))
+    def statement(self, op: Operation) -> None:
+        def finish(end: Operation) -> None:
+            self.assign(op.results, [self.value(operand) for operand in end.operands])
 
-    def yielding(self, region: Region, results: Sequence[Value]) -> None:
-        self.region(region, lambda terminator: self.copy(terminator.operands, results))
-
-    def choice(self, op: Operation) -> None:
-        after, *arms = self.new_blocks(1 + len(op.regions))
-        if op.name == "scf.if":
-            self.charge(Cost(BRANCH_CYCLES))
-            self.builder.cbranch(self.get(op.operands[0]), *arms)
-        else:  # Through a table, and back.
-            self.charge(Cost(LOAD_LATENCY + 2 * BRANCH_CYCLES))
-            switch = self.builder.switch(self.get(op.operands[0]), arms[0])
-            for case, arm in zip(op.attributes["cases"], arms[1:], strict=True):
-                switch.add_case(I64(case), arm)
-        for region, arm in zip(op.regions, arms, strict=True):
-            self.builder.position_at_end(arm)
-            self.yielding(region, op.results)
-            self.builder.branch(after)
-        self.builder.position_at_end(after)
-
-    def while_loop(self, op: Operation) -> None:
-        (before,), (body,) = op.regions
-        head, inside, after = self.new_blocks(3)
-        self.copy(op.operands, before.arguments)
-        self.jump(head, head)
-        self.statements(before.operations[:-1])
-        self.charge(Cost(BRANCH_CYCLES))
-        proceed, *passed = before.operations[-1].operands
-        self.copy(passed, body.arguments)
-        self.copy(passed, op.results)
-        self.builder.cbranch(self.get(proceed), inside, after)
-        self.builder.position_at_end(inside)
-        self.yielding([body], before.arguments)
-        self.spend_fuel()
-        self.jump(head, after)
+        if op.name == "scf.for":
+            self.for_loop(op)
+        elif op.name == "scf.while":
+            flow.while_loop(self, op, self.spend_fuel)
+        elif op.name == "scf.execute_region":
+            self.region(op.regions[0], finish)
+        elif op.regions:
+            flow.choice(self, op)
+        elif op.name == "aie.use_lock":
+            self.use_lock(op)
+        elif is_call(op):
+            self.call(op)
+        else:
+            self.compute(op)
 
     def for_loop(self, op: Operation) -> None:
-        builder = self.builder
-        counter, *carried = op.regions[0][0].arguments
-        innermost = not any(map(_breaks_flow, op.body))
-        costs = loop_cost(op, self.library.generation) if innermost else None
-        self.charge(Cost(BRANCH_CYCLES))  # Over the loop, if it is empty.
-        if costs:
-            self.charge(costs.once)
+        builder, (body,) = self.builder, op.regions[0]
+        (counter, *carried), (start, stop, step, *initial) = body.arguments, op.operands
 
         def iteration() -> None:
-            self.charge(costs.each if costs else Cost(BRANCH_CYCLES))
-            if costs:
-                for inner in op.body[:-1]:
-                    self.compute(inner)
-            else:
-                self.statements(op.body[:-1])
+            if op in self.schedule.turns:
+                self.charge(self.schedule.turns[op].cost)
+            self.assign(carried, self.run(body))
 
-        start, stop, step = op.operands[:3]
         if self.control.repeats(op):
             distance = builder.sub(self.wide(stop), self.wide(start))
             distance = values.extreme(builder, "smax", distance, I64(0))
@@ -268,23 +212,13 @@ class Emitter:
             iteration()
             self.scale = outer
             return
-        head, inside, after = self.new_blocks(3)
-        self.set(counter, self.get(start))
-        self.copy(op.operands[3:], carried)
-        self.jump(head, head)
-        position = builder.trunc(builder.load(self.slot(counter), typ=I64), self.get(stop).type)
-        builder.cbranch(builder.icmp_signed("<", position, self.get(stop)), inside, after)
-        builder.position_at_end(inside)
-        iteration()
-        self.copy(op.body[-1].operands, carried)
-        self.add(self.slot(counter), self.wide(step))
-        self.spend_fuel()
-        self.jump(head, after)
-        self.copy(carried, op.results)
+        self.control.needed.add(counter)
+        self.assign(body.arguments, [self.value(value) for value in (start, *initial)])
+        flow.for_loop(self, op, iteration, self.spend_fuel)
+        self.assign(op.results, [self.value(value) for value in carried])
 
     def call(self, op: Operation) -> None:
         name, callee = op.attributes["callee"], self.control.callee(op)
-        self.charge(Cost(2 * BRANCH_CYCLES))
         # A function that touches no memory is a part of its caller's work.
         helper = callee is not None and all(x.type.kind != "memref" for x in op.operands)
         account = self.account if helper else I64(self.library.account_of(name))
@@ -304,9 +238,8 @@ class Emitter:
     def use_lock(self, op: Operation) -> None:
         if not self.pauses:
             raise DesignError("the timing model does not support a lock in a function", op.line)
-        self.charge(Cost(LOCK_CYCLES))
         action, amount = op.attributes["action"], self.wide(op.operands[1])
-        self.builder.store(self.get(op.operands[0]), self.field("lock"))
+        self.builder.store(self.value(op.operands[0]), self.field("lock"))
         signed = self.builder.neg(amount) if action == ACQUIRE_AT_LEAST else amount
         self.builder.store(signed, self.field("amount"))
         self.pause(Request.RELEASE if action == RELEASE else Request.ACQUIRE)
@@ -331,7 +264,7 @@ class Emitter:
             return builder.load(pointer, typ=ir.IntType(8 * kind.element_bytes), align=1)
         if op.name in ("memref.alloca", "memref.get_global"):
             return builder.add(self.read("scratch"), I64(self.library.scratch_for(op)))
-        operands = [self.get(operand) for operand in op.operands]
+        operands = [self.value(operand) for operand in op.operands]
         if kind.kind == "memref":
             return values.view_address(builder, op, operands)
         return values.integer_op(builder, op, operands)
@@ -341,17 +274,17 @@ class Emitter:
         target = builder.inttoptr(self.address(op.operands[1:]), POINTER)
         if value.type.kind == "vector":
             size = I64(min(value.type.bytes, LARGEST_ACCESS))
-            arguments = [target, builder.inttoptr(self.get(value), POINTER), size, I1(0)]
+            arguments = [target, builder.inttoptr(self.value(value), POINTER), size, I1(0)]
             call_named(builder, "llvm.memmove.p0.p0.i64", VOID, arguments)
         else:
-            content = values.resized(builder, self.get(value), 8 * value.type.element_bytes)
+            content = values.resized(builder, self.value(value), 8 * value.type.element_bytes)
             builder.store(content, target, align=1)
 
     def address(self, operands: Sequence[Value]) -> Any:
         """Of a memref's element. Whatever the indices, it lies within the model's memory."""
         builder, memref = self.builder, operands[0]
-        indices = [self.get(index) for index in operands[1 : 1 + len(memref.type.shape)]]
-        address = values.element_address(builder, memref.type, self.get(memref), indices)
+        indices = [self.value(index) for index in operands[1 : 1 + len(memref.type.shape)]]
+        address = values.element_address(builder, memref.type, self.value(memref), indices)
         lowest = self.read("lowest")
         offset = values.extreme(builder, "umin", builder.sub(address, lowest), self.read("reach"))
         return builder.add(lowest, offset)

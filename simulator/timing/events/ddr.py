@@ -20,7 +20,8 @@ def request(channel: Channel, words: int) -> int:
         address = (channel.first + locate(channel.descriptor, position)) * WORD
         _add_run(model, way, address, address + run * WORD)
         position += run
-    model.ddr_bytes[channel.sends] += words * WORD
+    if channel.sends:  # What is written counts as it is delivered.
+        model.ddr_bytes[1] += words * WORD
     channel.tile.port.load = words * WORD * model.port_byte_times[channel.sends]
     return max(_serve(model, channel.tile.port), _serve_shared(model, way))
 

@@ -137,6 +137,8 @@ def _deliver(receiver: Channel, values: U32, count: int, carries: int) -> None:
     if carries:
         control_data.scatter(receiver, values, taken)
     receiver.position += taken
+    if receiver.tile.row == SHIM_ROW:
+        receiver.model.ddr_bytes[0] += taken * WORD
     if count > taken:
         receiver.fifo_carries = carries | (receiver.fifo_carries if receiver.fifo_count else 0)
         copy_bytes(receiver.fifo.at(receiver.fifo_count), values.at(taken), (count - taken) * WORD)
