@@ -36,7 +36,7 @@ def abridged(name, dispatch):
 
 
 def designs_of(row, whole):
-    kernel, *arguments = row.call()
+    kernel, *arguments = next(row.calls())
     with npu.options(device="sim", **row.options):
         executable = kernel.compile(*arguments)
         for each in executable.dispatches(*arguments):
@@ -52,8 +52,8 @@ def main():
     parser.add_argument("names", nargs="*", default=[""])
     parser.add_argument("--whole", action="store_true", help="abridge no stream")
     options, aiecc, opt = parser.parse_args(), find_aiecc(), acceptance.find_opt()
-    if aiecc.path is None:
-        sys.exit(f"aiecc is not on PATH. To get it: {aiecc.remedy}")
+    if aiecc.path is None or opt is None:
+        sys.exit(f"PATH must hold LLVM's opt-21 or later, and aiecc: {aiecc.remedy}")
     rows = [row for row in KERNELS + MODELS if any(part in row.name for part in options.names)]
     designs = (design for row in rows for design in designs_of(row, options.whole))
     verdicts = [judge(design, aiecc, opt) for design in designs]

@@ -26,12 +26,12 @@ HEADS = {
         "Work",
         "Machine",
         "npuc, modelled",
-        "Published, measured on hardware",
+        "With the host's time",
+        "Best published, measured on hardware",
         "Roofline",
-        "Goal",
         "Limit",
     ),
-    "measured": ("Work", "Measured here", "Baseline, same run", "Ratio", "Goal"),
+    "measured": ("Work", "Measured here", "Baseline, same run", "Ratio"),
 }
 
 

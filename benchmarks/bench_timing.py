@@ -5,8 +5,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+from published.loops import CASES, SIZED, TIMED
 from published.plot import plot
 from published.rows import ROWS, hardware_results, summary
+from published.schedules import listings
 
 import npuc as npu
 
@@ -25,9 +27,22 @@ def show_speed() -> None:
     print(f"  measured: {taken:.1f} s of CPU to model, {taken / baseline:.1f} times NumPy's in f32")
 
 
+def show_code() -> None:
+    print("\n| Built by Peano | Counted | Half | Real | Modelled | Error |")
+    print("| --- | --- | --- | ---: | ---: | ---: |")
+    for case in CASES:
+        cells = [case.source, case.unit, "fitted" if case.fitted else "held out"]
+        print(f"| {' | '.join(cells)} | {case.real:,.0f} | {case.modelled:,} | {case.error:+.0%} |")
+    for name, cases in (("cycles", TIMED), ("bytes", SIZED)):
+        for half, part in (("all", cases), ("held out", [c for c in cases if not c.fitted])):
+            errors = [case.error for case in part]
+            print(f"{name}, {half}: {summary(errors)}, mean {np.mean(errors):+.0%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", type=Path, help="where to write the plot, as SVG")
+    parser.add_argument("--schedules", type=Path, help="the page of schedules to bring up to date")
     options = parser.parse_args()
     modelled = {row: row.modelled_seconds() for row in ROWS}
     errors = {row: seconds / row.published_seconds - 1 for row, seconds in modelled.items()}
@@ -47,6 +62,10 @@ def main() -> None:
             print(f"  {family}, {len(found)} rows: {summary(found)}")
     if options.plot:
         options.plot.write_text(plot(modelled), encoding="utf-8")
+    show_code()
+    if options.schedules:
+        introduction = options.schedules.read_text(encoding="utf-8").partition("## ")[0]
+        options.schedules.write_text(introduction + listings(), encoding="utf-8")
     show_speed()
 
 

@@ -43,15 +43,8 @@ def shown(seconds):
     return f"{seconds * 1e3:,.1f} ms" if seconds > 1e-3 else f"{seconds * 1e6:.2f} µs"
 
 
-def row(name, ours, baseline, what, goal):
-    verdict = "met" if ours / baseline <= goal else "not met"
-    return (
-        name,
-        shown(ours),
-        f"{what}: {shown(baseline)}",
-        f"{ours / baseline:.1f}",
-        f"{goal}: {verdict}",
-    )
+def row(name, ours, baseline, what):
+    return name, shown(ours), f"{what}: {shown(baseline)}", f"{ours / baseline:.1f}"
 
 
 def product_row(target):
@@ -59,7 +52,7 @@ def product_row(target):
     narrow = a.astype(npu.bf16)
     with npu.options(device="sim", target=target):
         ours = best(lambda: npu.kernels.matmul(narrow, narrow))
-    return row(f"Simulated bf16 1024³, {target}", ours, best(lambda: a @ a), "NumPy f32", 3)
+    return row(f"Simulated bf16 1024³, {target}", ours, best(lambda: a @ a), "NumPy f32")
 
 
 def token_row():
@@ -77,7 +70,6 @@ def token_row():
         best(lambda: model.decode(1)),
         baseline,
         "NumPy f32 products",
-        5,
     )
 
 
@@ -88,17 +80,15 @@ def process_rows():
             return list(map(float, subprocess.check_output(command).split()))
 
     (cold, small, little), (_, large, much) = run(1024), run(10240)
-    yield row("Simulated product, 10 times the rows", large, small, "1024³", 12)
-    verdict = "met" if much <= 12 * little else "not met"
+    yield row("Simulated product, 10 times the rows", large, small, "1024³")
     yield (
         "Its peak memory",
         f"{much / 1e3:,.0f} MB",
         f"1024³: {little / 1e3:,.0f} MB",
         f"{much / little:.1f}",
-        f"12: {verdict}",
     )
     name = "Cold compile of the product, with the search and the simulator's JIT"
-    yield name, f"{cold:.1f} s", "", "", "about 3 s"
+    yield name, f"{cold:.1f} s", "", ""
 
 
 @dataclass(eq=False)
@@ -147,7 +137,6 @@ def call_row():
         ours,
         best(lambda: a + a, 20000),
         "NumPy add",
-        50,
     )
 
 

@@ -1,18 +1,23 @@
-"""The modelled rows of bench_speed.py. Calls are planned and modelled, and never run."""
+"""The modelled rows of bench_speed.py. The host does its whole work, for a device that is idle."""
 
 import json
 import tempfile
 from collections.abc import Callable
+from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from bench_decoder import LLAMA_1B, POSITIONS
 from published.rows import hardware_results
+from speed_measured import IdleDevice
 
 import npuc as npu
+from npuc.runtime.devices import use_device
 
-FAST = {"precision": "fast"}
+FAST, NPU1 = {"precision": "fast"}, {"target": "npu1"}
+EARLIER_CALLS = 2
 
 
 @npu.jit
@@ -22,23 +27,39 @@ def linear(x, w):
 
 
 def product(m, k, n, dtype=npu.bf16):
-    return lambda: (linear, np.zeros((m, k), dtype), np.zeros((n, k), dtype))
+    def calls():
+        weights = npu.to_device(np.ones((n, k), dtype))
+        while True:
+            yield linear, np.ones((m, k), dtype), weights
+
+    return calls
 
 
 def prefill_attention():
-    q, k = (np.zeros((1, heads, 2048, 64), npu.bf16) for heads in (32, 8))
-    return npu.kernels.attention, q, k, k, True
+    while True:
+        q, k, v = (np.ones((1, heads, 2048, 64), npu.bf16) for heads in (32, 8, 8))
+        yield npu.kernels.attention, q, k, v, True
+
+
+@lru_cache(maxsize=1)
+def versions(weights):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(LLAMA_1B))
+        model = npu.models.load(folder, weights, seed=0, prefill_chunk=POSITIONS)
+    return {name: (kernel, *given[:3]) for name, kernel, given in model.versions()}
 
 
 def llama(version, weights):
-    def call():
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "config.json").write_text(json.dumps(LLAMA_1B))
-            model = npu.models.load(folder, weights, seed=0, prefill_chunk=POSITIONS)
-        calls = {name: (kernel, *given) for name, kernel, given in model.versions()}
-        return calls[version] if version == "prefill" else (*calls[version][:-1], POSITIONS - 1)
+    """Each call has tokens that no earlier one had, and each decode step a new position."""
 
-    return call
+    def calls():
+        random = np.random.default_rng(0)
+        for position in count(POSITIONS - 1 - EARLIER_CALLS):
+            ids = random.integers(0, LLAMA_1B["vocab_size"], POSITIONS, np.int32)
+            rest = (ids, 0, 1) if version == "prefill" else (int(ids[0]), position)
+            yield *versions(weights)[version], *rest
+
+    return calls
 
 
 class Row(NamedTuple):
@@ -47,29 +68,38 @@ class Row(NamedTuple):
     name: str
     published: str
     machine: str
-    call: Callable[[], tuple]
+    calls: Callable
     options: dict
     work: float | None
     unit: str
-    goal: float
+    differences: str = ""  # Of the published row.
 
 
-CUBE = 2 * 4096**3 / 1e12
-LARGE, NPU1 = product(4096, 4096, 4096), {"target": "npu1"}
+CUBE, LARGE = 2 * 4096**3 / 1e12, (4096, 4096, 4096)
+CHESS = "a similar size; built by Chess"
 KERNELS = [
     Row(
         "GEMM 4096³, i8 to i32",
         "gemm-09",
         "krackan",
-        product(4096, 4096, 4096, npu.i8),
+        product(*LARGE, npu.i8),
         {},
         CUBE,
         "TOPS",
-        22.2,
+        CHESS,
     ),
-    Row("GEMM 4096³, bf16, fast", "gemm-10", "krackan", LARGE, FAST, CUBE, "TFLOP/s", 13.1),
-    Row("GEMM 4096³, bf16, npu1", "gemm-04", "phoenix", LARGE, NPU1, CUBE, "TFLOP/s", 2.8),
-    Row("GEMM 2048³, bf16", "gemm-26", "krackan", product(2048, 2048, 2048), {}, None, "ms", 7.9),
+    Row(
+        "GEMM 4096³, bf16 by BFP16",
+        "gemm-10",
+        "krackan",
+        product(*LARGE),
+        FAST,
+        CUBE,
+        "TFLOP/s",
+        CHESS,
+    ),
+    Row("GEMM 4096³, bf16", "gemm-04", "phoenix", product(*LARGE), NPU1, CUBE, "TFLOP/s", CHESS),
+    Row("GEMM 2048³, exact bf16", "gemm-26", "krackan", product(2048, 2048, 2048), {}, None, "ms"),
     Row(
         "GEMV 8192×2048, bf16",
         "gemv-04",
@@ -78,75 +108,80 @@ KERNELS = [
         {},
         2**25 / 1e9,
         "GB/s",
-        40.9,
     ),
     Row(
-        "Causal attention, 2,048 positions, fast",
+        "Causal attention, 2,048 positions, BFP16",
         "attention-01",
         "strix",
         prefill_attention,
         FAST,
         None,
         "ms",
-        15.4,
     ),
 ]
 MODELS = [
     Row(
         "Llama 3.2 1B decode, bf16",
         "model-01",
-        "strix",
+        "krackan",
         llama("decode", "bf16"),
         {},
         1,
         "tokens/s",
-        19,
     ),
     Row(
         "Llama 3.2 1B decode, q4_0",
-        "model-07",
+        "model-10",
         "strix",
         llama("decode", "q4_0"),
         {},
         1,
         "tokens/s",
-        64.5,
+        "its cache is BFP16, and its Q6_K head is finished on the host",
     ),
     Row(
-        "Llama 3.2 1B prefill of 1,024, fast",
-        "model-09",
+        "Llama 3.2 1B prefill of 1,024, q4_0 by BFP16",
+        "model-12",
         "strix",
-        llama("prefill", "bf16"),
+        llama("prefill", "q4_0"),
         FAST,
         POSITIONS,
         "tokens/s",
-        3000,
+        "its cache is BFP16",
     ),
 ]
 
 
+def published_figure(row):
+    theirs = hardware_results()[row.published]
+    seconds = {"us": 1e-6, "ms": 1e-3, "s": 1}.get(theirs["unit"])
+    value = float(theirs["value"])
+    source = theirs["source"] if "arXiv" in theirs["source"] else theirs["source"].split()[0]
+    figure = shown(row, value * seconds) if seconds else f"{value:.3g}"
+    return f"{figure} ({'; '.join(filter(None, [row.published, source, row.differences]))})"
+
+
+def shown(row, seconds):
+    figure = row.work / seconds if row.work else seconds * 1e3
+    return f"{figure:,.0f}" if figure >= 1000 else f"{figure:.3g}"
+
+
 def modelled_rows(with_models):
+    device = IdleDevice()
     for row in KERNELS + MODELS * with_models:
-        kernel, *arguments = row.call()
-        with (
-            npu.options(device="sim", **row.options),
-            npu.profile(row.machine, run=False) as counts,
-        ):
-            kernel(*arguments)
-        total, theirs = counts.timing.total, hardware_results()[row.published]
-        ours, roofline = (
-            row.work / seconds if row.work else seconds * 1e3
-            for seconds in (counts.modelled_seconds, total.roofline_seconds)
-        )
-        value = float(theirs["value"]) / (1e3 if theirs["unit"] == "us" else 1)
-        source = theirs["source"] if "arXiv" in theirs["source"] else theirs["source"].split()[0]
-        met = ours >= row.goal if row.work else ours <= row.goal
+        with use_device(device), npu.options(**row.options):
+            calls = row.calls()
+            for _ in range(EARLIER_CALLS + 1):
+                kernel, *arguments = next(calls)
+                with npu.profile(row.machine) as counts:
+                    kernel(*arguments)
+        total = counts.timing.total
         yield (
-            row.name,
+            f"{row.name}, {row.unit}",
             row.machine,
-            f"{ours:,.4g} {row.unit}",
-            f"{value:,.4g} ({row.published}: {source})",
-            f"{roofline:,.5g}" if roofline > 9999 else f"{roofline:,.4g}",
-            f"{row.goal:,g}: {'met' if met else 'not met'}",
+            shown(row, counts.modelled_seconds),
+            shown(row, counts.modelled_seconds + counts.host_seconds),
+            published_figure(row),
+            shown(row, counts.roofline_seconds),
             f"{total.limit}, {total.busy.get(total.limit, 0) / total.seconds:.0%} busy",
         )

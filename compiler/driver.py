@@ -3,9 +3,11 @@
 from npuc.dialect.configurations import configurations_of
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine_ir import routine_ops
+from npuc.dialect.skeleton import STACK_BYTES
 from npuc.passes.base import Pass, set_options
 from npuc.passes.configure import Configure
 from npuc.passes.pipeline import PIPELINE, run_passes
+from npuc.passes.size_cores import SizeCores
 from npuc.passes.tile import Tile
 from npuc.passes.widen_functions import WidenFunctions
 
@@ -25,12 +27,15 @@ def lower_again(module: ir.Module) -> ir.Module:
     return module
 
 
-def reconfigure(module: ir.Module, room: int) -> ir.Module:
-    """Groups a lowered module's steps again, in configurations of at most `room` bytes."""
+def reconfigure(module: ir.Module, room: int, stack: int = STACK_BYTES) -> ir.Module:
+    """Groups a lowered module's steps again, in configurations of at most `room` bytes.
+
+    Their cores get at least `stack` bytes of stack.
+    """
     for configuration in configurations_of(module):
         configuration.erase()
-    passes = [Configure(room), WidenFunctions(room), *PIPELINE[_position(WidenFunctions) + 1 :]]
-    run_passes(module, passes, verify=False)
+    passes = [Configure(room), WidenFunctions(room), SizeCores(stack)]
+    run_passes(module, [*passes, *PIPELINE[_position(SizeCores) + 1 :]], verify=False)
     return module
 
 

@@ -16,6 +16,7 @@ and for booleans as 0 or 1): vector `v` of row `r` has 16 lanes and lies at
 `pointer + r * row + v * step`, 64-byte aligned. A stride of 0 broadcasts. Counts are at least 1.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -143,9 +144,30 @@ def widened(function: str, width: int) -> str:
 
 
 def plain(function: str) -> tuple[str, int]:
-    """The function that a version stands for, and its width."""
+    """The name without its width, and the width."""
     name, _, suffix = function.rpartition(".")
     return (name, int(suffix[1])) if suffix in ("x2", "x4") else (function, 1)
+
+
+# Most of a small function is its loops. Where room is short, those of these families share them:
+# `binary.add_f32+mul_f32` takes one more argument, which picks the variant in each turn.
+MERGED_FAMILIES = ("unary", "binary", "ternary", "across", "load", "store", "move", "arrange")
+COUNTS = ("rows", "columns", "vectors", "groups", "count", "depth", "outer", "inner", "m", "n", "k")
+
+
+def merged(functions: Sequence[str]) -> str:
+    """Of plain functions of one family."""
+    return f"{family_of(functions[0]).name}.{'+'.join(f.partition('.')[2] for f in functions)}"
+
+
+def members(function: str) -> list[str]:
+    """The plain functions that a version stands for."""
+    family, _, variants = plain(function)[0].partition(".")
+    return [f"{family}.{variant}" for variant in variants.split("+")]
+
+
+def parameters_of(function: str) -> tuple[str, ...]:
+    return family_of(function).parameters + ("variant",) * ("+" in function)
 
 
 def family_of(function: str) -> Family:

@@ -9,11 +9,13 @@ that does not vary along an axis of its frame is broadcast along it.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from npuc.dialect.configurations import Costs
 from npuc.dialect.dtypes import DType
+from npuc.dialect.skeleton import WORK_BYTES
 
 NO_LOOP = -1
 
@@ -113,6 +115,9 @@ class Routine:
     placements: tuple[str, ...] = ()  # Roles for the array's columns and rows; `b` is any other.
     split: tuple[str, ...] = ()  # The partial and the merge routine that can stand in for this one.
     configuration: str = ""
+    # Of that configuration, for the planner.
+    work_bytes: int = WORK_BYTES
+    costs: Costs = field(default_factory=dict, repr=False)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

@@ -70,7 +70,8 @@ def _attributes(record: Any) -> dict[str, ir.Attribute]:
     return {
         field.name: _attribute(getattr(record, field.name))
         for field in fields(record)
-        if field.name not in _STRUCTURE
+        if field.repr
+        and field.name not in _STRUCTURE
         and (field.default is MISSING or repr(getattr(record, field.name)) != repr(field.default))
     }
 

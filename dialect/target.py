@@ -9,8 +9,13 @@ from typing import Literal, NamedTuple, get_args
 
 from npuc.dialect.errors import NpuError
 
-MLIR_AIE_COMMIT = "3ca0193cea9e2c39ec670a65f93e1dd43c969f22"
+MLIR_AIE_VERSION = "1.4.2.dev14+gc84915b"
+MLIR_AIE_COMMIT = "c84915b06"
+# Its parent, which has no wheel and differs only in the placer. npuc places every tile itself.
+MLIR_AIE_PARENT = "3ca0193cea9e2c39ec670a65f93e1dd43c969f22"
 PEANO_VERSION = "21.0.0.2026080301+c9c5ecb7"
+# These builds drop an accumulator's update in loops (llvm-aie#1262, #1269), as may those between.
+BROKEN_PEANO_DAYS = range(20260821, 20260827)
 
 WORD = 4  # Bytes. DMA offsets, lengths and strides are whole words.
 SHIM_ROW, MEMTILE_ROW, FIRST_CORE_ROW = 0, 1, 2

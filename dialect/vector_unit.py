@@ -16,6 +16,12 @@ UNCHANGED_MODE = 22  # The first vector as it is.
 # Modes that transpose a matrix within one vector, by the bits of an element, rows and columns.
 TRANSPOSE_MODES = {(16, 4, 8): 29, (8, 8, 8): 35}
 
+ASSUME = "llvm.assume"  # LLVM's own. It becomes no instruction.
+
+# The numbers of control registers, as `set.ctrl.reg` takes them, and a mode of rounding.
+ROUNDING_REGISTERS, SATURATION_REGISTERS = {AIE2: 6, AIE2P: 1}, {AIE2: 9, AIE2P: 0}
+NEAREST_EVEN = 12
+
 ELEMENTWISE_BF16 = 60  # The control word of a multiply-accumulate that works lane by lane.
 BFP16_8X8_8X8T = 780  # That of a product of signed BFP16 blocks, the right one transposed.
 

@@ -5,6 +5,7 @@ import inspect
 import re
 import types
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Optional, cast, overload
 
@@ -23,6 +24,7 @@ from npuc.runtime.devices.choice import settled
 from npuc.runtime.execution.executable import Executable
 from npuc.runtime.interpreter import interpret
 from npuc.runtime.options import OPTION_NAMES, Options, current_options, validate
+from npuc.runtime.profiling.profile import host_time, open_profiles
 
 _MAX_SPECIALISATIONS = 256  # Of one kernel. The one made longest ago is dropped first.
 
@@ -81,9 +83,10 @@ class Kernel(Inlinable):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Compile if needed, and run on the device."""
-        specialisation, bound = self._specialise(args, kwargs)
-        options = self._options({})
-        return bound.finish(specialisation.executable(options).run(bound.arguments, options))
+        with host_time() if open_profiles() else nullcontext():
+            specialisation, bound = self._specialise(args, kwargs)
+            options = self._options({})
+            return bound.finish(specialisation.executable(options).run(bound.arguments, options))
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the interpreter, which defines what the kernel means."""

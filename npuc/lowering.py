@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from npuc.dialect.aie import device_of, estimate, parse_design
+from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError
+from npuc.dialect.skeleton import LARGEST_STACK, STACK_BYTES, stack_for
 from npuc.dialect.target import PROGRAM_BYTES
 from npuc.runtime.arguments.signature import Signature
 from npuc.runtime.cache import build_identity, default_cache
@@ -20,7 +22,7 @@ from npuc.runtime.execution.executable import Executable
 from npuc.runtime.execution.saved import read_saved
 from npuc.runtime.options import Options, active_settings, validate
 from npuc.runtime.profiling.profile import record
-from npuc.runtime.toolchain import ProgramTooLarge
+from npuc.runtime.toolchain import ProgramTooLarge, StackTooSmall
 
 Build = Callable[[Configuration], object]
 
@@ -44,8 +46,8 @@ def executable(text: str, signature: Signature, options: Options) -> Executable:
 
 
 def fitted(made: Executable, build: Build) -> Executable:
-    """The executable, split into more configurations until `build` finds each small enough."""
-    room, refused = PROGRAM_BYTES, set()
+    """The executable, split further or given more stack until `build` finds that each core fits."""
+    room, stack, refused = PROGRAM_ROOM, STACK_BYTES, set()
     while True:
         try:
             for configuration in made.configurations:
@@ -58,7 +60,10 @@ def fitted(made: Executable, build: Build) -> Executable:
             module = parse_design(error.configuration.text)
             estimated = estimate(device_of(module.operation), made.target).program_bytes
             room = min(room, estimated * PROGRAM_BYTES // error.size.program_bytes)
-        made = Executable(_split_again(made.text, room), made.signature, made.options)
+        except StackTooSmall as error:
+            if (stack := stack_for(error.size.stack_bytes)) > LARGEST_STACK:
+                raise
+        made = Executable(_split_again(made.text, room, stack), made.signature, made.options)
 
 
 def load_executable(folder: str | os.PathLike[str], /, **options: Any) -> Executable:
@@ -80,13 +85,13 @@ def _lowered_again(text: str) -> str:
     return _cached((text, "again"), compile_it)
 
 
-def _split_again(text: str, room: int) -> str:
+def _split_again(text: str, room: int, stack: int) -> str:
     def compile_it() -> str:
         from npuc.compiler.driver import reconfigure
 
-        return print_module(reconfigure(parse_module(text), room))
+        return print_module(reconfigure(parse_module(text), room, stack))
 
-    return _cached((text, f"in {room} bytes"), compile_it)
+    return _cached((text, f"in {room} bytes, over {stack}"), compile_it)
 
 
 def _cached(key: tuple[str, ...], compile_it: Callable[[], str]) -> str:

@@ -3,15 +3,16 @@
 from collections.abc import Set
 from dataclasses import replace
 
+from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.configurations import build_configuration, configurations_of
 from npuc.dialect.context import error_at
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.steps import LaunchOp
 from npuc.dialect.routine import Node, Routine
 from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_name, routine_ops
-from npuc.dialect.target import PROGRAM_BYTES
+from npuc.dialect.target import PROGRAM_BYTES, Target
 from npuc.passes.base import Pass, target_of
-from npuc.passes.core.footprint import fits, program_bytes
+from npuc.passes.core.footprint import fits, program_bytes, smallest
 from npuc.passes.outline import kernel_functions
 from npuc.passes.rewriting import walk
 
@@ -31,8 +32,8 @@ class Configure(Pass):
 
     name = "npu-configure"
 
-    def __init__(self, room: int = PROGRAM_BYTES) -> None:
-        """`room` is less than a core's program memory once a build has shown the estimate low."""
+    def __init__(self, room: int = PROGRAM_ROOM) -> None:
+        """`room` is less than usual once a build has shown the estimate low."""
         self._room = room
 
     def run(self, module: ir.Module) -> None:
@@ -50,15 +51,19 @@ class Configure(Pass):
                 raise error_at(launch, "this step has no routine; run npu-tile first")
             members = [name, *routines[name].split]
             needed = BASE_FUNCTIONS.union(*(_functions(routines[member]) for member in members))
-            if (size := program_bytes(_fewest(needed), target)) > PROGRAM_BYTES:
-                raise error_at(launch, f"this step needs {size} bytes of a core's {PROGRAM_BYTES}")
             joined = _fewest(groups[-1] | needed)
-            if placed and needed - groups[-1] and not fits(joined, target, self._room):
-                groups.append(set())
+            grows = not placed or needed - groups[-1]
+            if grows and not self._holds(joined, target):
+                size = program_bytes(smallest(_fewest(needed)), target)
+                if size > PROGRAM_BYTES:
+                    raise error_at(
+                        launch, f"this step needs {size} bytes of a core's {PROGRAM_BYTES}"
+                    )
+                groups += [set()] * bool(placed)
             groups[-1] |= needed
             placed |= dict.fromkeys(members, len(groups) - 1)
 
-        groups = [each if fits(each, target, self._room) else _fewest(each) for each in groups]
+        groups = [each if self._holds(each, target) else _fewest(each) for each in groups]
 
         def assigned(routine: Routine) -> list[Routine]:
             if (number := placed.get(routine.name)) is None:
@@ -69,6 +74,9 @@ class Configure(Pass):
         with ir.InsertionPoint(module.body):
             for number, functions in enumerate(groups):
                 build_configuration(_name(number), sorted(functions))
+
+    def _holds(self, functions: Set[str], target: Target) -> bool:
+        return any(fits(names, target, self._room) for names in (functions, smallest(functions)))
 
 
 def _fewest(functions: Set[str]) -> set[str]:

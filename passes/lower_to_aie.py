@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from npuc.dialect import skeleton
 from npuc.dialect.aie import ops
-from npuc.dialect.configurations import configurations_of, functions_of
+from npuc.dialect.configurations import configurations_of, functions_of, stack_of
 from npuc.dialect.errors import NpuError
-from npuc.dialect.isa import FAMILIES, family_of
+from npuc.dialect.isa import FAMILIES, parameters_of
 from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import COLUMN_CHANNEL, COLUMN_RING, RESULT_RING, ROW_CHANNEL, ROW_RING
 from npuc.dialect.target import (
@@ -43,7 +43,7 @@ def _is_lowered(configuration: ir.Operation) -> bool:
 
 def lower_configuration(holder: ir.Operation, names: Sequence[str], target: Target) -> None:
     """Replaces the functions in `holder` by a device whose routines can call the named ones."""
-    library = ops.children(holder)
+    library, stack = ops.children(holder), stack_of(holder)
     by_name = {ops.symbol(op): op for op in library}
     functions = [_tile_function(name, by_name) for name in names]
     with ir.InsertionPoint(holder.regions[0].blocks[0]):
@@ -53,7 +53,7 @@ def lower_configuration(holder: ir.Operation, names: Sequence[str], target: Targ
         op.move_before(terminator)
     ops.defer_symbols(device)
     with ops.inside(device):
-        emit_sequencer(functions)
+        emit_sequencer(functions, skeleton.memory_bytes(stack))
         rows = range(FIRST_CORE_ROW + CORE_ROWS)
         tiles = {(c, r): ops.tile(c, r) for c in range(target.columns) for r in rows}
         _routes(tiles, target)
@@ -61,14 +61,14 @@ def lower_configuration(holder: ir.Operation, names: Sequence[str], target: Targ
             for lock in range(MEMTILE.locks):
                 ops.lock(tiles[column, MEMTILE_ROW], lock, 0 if lock % 2 else skeleton.ROOM)
             for row in range(CORE_ROWS):
-                _core(tiles[column, FIRST_CORE_ROW + row], column, row)
+                _core(tiles[column, FIRST_CORE_ROW + row], column, row, stack)
 
 
 def _tile_function(name: str, library: dict[str, ir.Operation]) -> TileFunction:
     if name not in library or name.partition(".")[0] not in FAMILIES:
         raise NpuError(f"the configuration lists {name!r}, but holds no such tile function")
     parameters = tuple(library[name].attributes["function_type"].value.inputs[1:])
-    expected = family_of(name).parameters
+    expected = parameters_of(name)
     if len(parameters) != len(expected):
         raise NpuError(f"{name} must take the core's memory and then {', '.join(expected)}")
     return TileFunction(name, parameters)
@@ -91,9 +91,9 @@ def _routes(tiles: Tiles, target: Target) -> None:
             ops.flow(memtile, ROW_CHANNEL, tiles[column, FIRST_CORE_ROW + row], ROW_RING.channel)
 
 
-def _core(tile: ir.Value, column: int, row: int) -> None:
+def _core(tile: ir.Value, column: int, row: int, stack: int) -> None:
     place = f"{column}_{FIRST_CORE_ROW + row}"
-    memory = ops.buffer(tile, f"memory_{place}", skeleton.STACK_BYTES, skeleton.MEMORY_BYTES)
+    memory = ops.buffer(tile, f"memory_{place}", stack, skeleton.memory_bytes(stack))
     channels, locks = [], []
     for number, ring in enumerate(skeleton.RINGS):
         slots = range(ring.address, ring.end, ring.slot_bytes)
@@ -106,5 +106,5 @@ def _core(tile: ir.Value, column: int, row: int) -> None:
         channels.append(ops.Channel(direction, ring.channel, transfers))
         locks.append(RingLocks(acquire=gives, release=takes))
     ops.core_dma(tile, channels)
-    with ops.core(tile, skeleton.STACK_BYTES):
+    with ops.core(tile, stack):
         emit_core_body(memory, locks, column, row)

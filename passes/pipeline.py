@@ -15,6 +15,7 @@ from npuc.passes.map_array import MapArray
 from npuc.passes.plan_buffers import PlanBuffers
 from npuc.passes.settle_values import SettleValues
 from npuc.passes.simplify import Simplify
+from npuc.passes.size_cores import SizeCores
 from npuc.passes.skip_masked import SkipMasked
 from npuc.passes.snapshot_reads import SnapshotReads
 from npuc.passes.split_reductions import SplitReductions
@@ -48,6 +49,7 @@ PIPELINE: list[Pass] = [
     MapArray(),
     Configure(),
     WidenFunctions(),
+    SizeCores(),
     Vectorize(),
     LowerToAie(),
     VerifyAie(),

@@ -12,17 +12,22 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from npuc.dialect import ops
+from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, LoopKind
+from npuc.dialect.target import NPU1
 from npuc.dialect.tensors import Size, dtype, producer, shape
+from npuc.passes.core.footprint import fits, smallest
+from npuc.passes.core.library import elementwise_function
 from npuc.passes.rewriting import same_block, users
 
 # A wave has descriptors for this many operands, and a routine room for about this many calls.
 MAX_LOADS = 10
 MAX_WEIGHT = 44
 MAX_PRODUCTS = 2
-MAX_LARGE_FUNCTIONS = 3  # So that any one step fits a core's program memory.
+MAX_LARGE_FUNCTIONS = 3
+LARGE_ROOM = PROGRAM_ROOM - 6 * 1024  # For those and the sequencer, so that any step fits a core.
 LONG_ROW = 16384  # Elements. No core can keep more.
 ONE_TILE_OF_ROWS = 32  # With no more rows, a product meets its right operand about once.
 MAX_HEAD = 256  # The longest axis that attention's tiles span whole.
@@ -84,6 +89,12 @@ def _is_stored(value: ir.Value) -> bool:
     return (
         _is_stored(op.source) if op is not None and is_layout(op) else not isinstance(op, COMPUTED)
     )
+
+
+def _fit_together(large: set[str]) -> bool:
+    """By the longer code of the two targets."""
+    names = smallest(elementwise_function(fn, "f32") for fn in large)
+    return len(large) < 2 or (len(large) <= MAX_LARGE_FUNCTIONS and fits(names, NPU1, LARGE_ROOM))
 
 
 def is_cheap(op: ir.OpView) -> bool:
@@ -215,7 +226,7 @@ class StepSpace:
         weight = sum(
             WEIGHTS.get(type(member), 0.4 * isinstance(member, SOURCES)) for member in members
         )
-        return len(large) <= MAX_LARGE_FUNCTIONS and loads <= MAX_LOADS and weight <= MAX_WEIGHT
+        return _fit_together(large) and loads <= MAX_LOADS and weight <= MAX_WEIGHT
 
     def _is_met_once(self, request: Request) -> bool:
         """Whether it is for the right operand of a product with few rows."""

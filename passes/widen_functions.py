@@ -1,20 +1,22 @@
 """Spends the program memory that a configuration has left on speed.
 
 A tile function that works on several vectors at once hides the latencies of one behind the others,
-and so runs up to four times as fast. It is that much larger, too.
+and so runs up to four times as fast. It is that much larger, too. Where room is short, the least
+used functions share their loops instead.
 """
 
 import math
 from collections import Counter
 
+from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.configurations import configurations_of, functions_of, set_functions
-from npuc.dialect.isa import WIDE_FAMILIES, WIDEST, family_of, plain, widened
+from npuc.dialect.isa import MERGED_FAMILIES, WIDE_FAMILIES, WIDEST, family_of, members, widened
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, Node, Routine
 from npuc.dialect.routine_ir import read_routine, routine_ops
 from npuc.dialect.target import PROGRAM_BYTES, Target
 from npuc.passes.base import Pass, target_of
-from npuc.passes.core.footprint import fits, program_bytes
+from npuc.passes.core.footprint import costs, fits, program_bytes, smallest, stack_bytes
 
 FEWEST_ELEMENTS = 2048  # A function that sees fewer in a launch takes less time than the launch.
 DYNAMIC_EXTENT = 1024  # What a loop counts as when only the call knows its extent.
@@ -24,43 +26,84 @@ LARGEST_BYTES = PROGRAM_BYTES // 3
 # A function's time and its size both follow its length, so elements alone rank what a byte buys.
 # The second copy of a body saves half of the time, and the next two an eighth each.
 GAINS = {2: 1 / 2, WIDEST: 1 / 8}
-RESERVE = 512  # Bytes left free, since the estimate is least sure of large, unrolled functions.
+UNMERGED_GAIN = 1  # A function that shares its loops takes about twice as long.
+MOST_REFUSALS = 6  # After so many, too little room is left to be worth the search.
+LEAST_GAIN = 0.9  # A wider version that takes more of the time than this is not worth its room.
 
 
 class WidenFunctions(Pass):
-    """Replace the most used tile functions by wider versions, while those fit."""
+    """Choose a version of each tile function: wide for the most used, merged if room is short."""
 
     name = "npu-widen-functions"
 
-    def __init__(self, room: int = PROGRAM_BYTES) -> None:
-        self._room = room - RESERVE
+    def __init__(self, room: int = PROGRAM_ROOM) -> None:
+        self._room = room
 
     def run(self, module: ir.Module) -> None:
         routines = [read_routine(op) for op in routine_ops(module)]
         for op in configurations_of(module):
             functions, name = functions_of(op), op.attributes["sym_name"].value
-            if all(plain(function)[1] == 1 for function in functions):
+            if all(members(function) == [function] for function in functions):
                 uses = _uses([routine for routine in routines if routine.configuration == name])
-                set_functions(op, self._widened(functions, uses, target_of(module)))
+                set_functions(op, self._versions(functions, uses, target_of(module)))
 
-    def _widened(self, functions: tuple[str, ...], uses: Counter[str], target: Target) -> list[str]:
-        chosen = {function: function for function in functions}
+    def _versions(
+        self, functions: tuple[str, ...], uses: Counter[str], target: Target
+    ) -> list[str]:
+        """Functions keep their own loops, unless that leaves no room for a wanted version."""
         offers = [
             (elements * gain, function, width)
             for function, elements in uses.items()
+            if family_of(function).name in WIDE_FAMILIES and elements >= FEWEST_ELEMENTS
             # Loops and calls stay in a wide version, so a very large function gains little.
-            if elements >= FEWEST_ELEMENTS and program_bytes([function], target) <= LARGEST_BYTES
+            if program_bytes([function], target) <= LARGEST_BYTES
             for width, gain in GAINS.items()
         ]
-        for _, function, width in sorted(offers, reverse=True):
-            wider = chosen | {function: widened(function, width)}
-            if fits(wider.values(), target, self._room):
-                chosen = wider
-        return list(chosen.values())
+        if fits(functions, target, self._room):
+            own = {function: function for function in functions}
+            if self._take(sorted(offers, reverse=True), own, functions, target):
+                return list(own.values())
+        alone = [
+            function for function in functions if family_of(function).name not in MERGED_FAMILIES
+        ]
+        own = {function: function for function in alone}
+        offers += [(uses[f] * UNMERGED_GAIN, f, 1) for f in functions if f not in alone]
+        self._take(sorted(offers, reverse=True), own, functions, target)
+        return _with_the_rest_merged(own, functions)
+
+    def _take(
+        self,
+        offers: list[tuple[float, str, int]],
+        own: dict[str, str],
+        functions: tuple[str, ...],
+        target: Target,
+    ) -> bool:
+        """Puts in `own` each version that is faster and fits. Whether there was room for all."""
+        stack = stack_bytes(_with_the_rest_merged(own, functions), target)
+        refused: set[str] = set()
+        for _, function, width in offers:
+            version = widened(function, width)
+            if len(refused) >= MOST_REFUSALS or function in refused:
+                continue
+            if (
+                function in own
+                and costs(version, target)[-1] > LEAST_GAIN * costs(own[function], target)[-1]
+            ):
+                continue
+            names = _with_the_rest_merged(own | {function: version}, functions)
+            if not fits(names, target, self._room):
+                refused.add(function)
+            elif stack_bytes(names, target) <= stack:
+                own[function] = version
+        return not refused
+
+
+def _with_the_rest_merged(own: dict[str, str], functions: tuple[str, ...]) -> list[str]:
+    return sorted([*own.values(), *smallest(set(functions) - own.keys())])
 
 
 def _uses(routines: list[Routine]) -> Counter[str]:
-    """Roughly how many elements each function that can be widened works on."""
+    """Roughly how many elements each function works on."""
     uses: Counter[str] = Counter()
     partials, merges = ({r.split[i] for r in routines if r.split} for i in (0, 1))
     for routine in routines:
@@ -83,7 +126,7 @@ def _uses(routines: list[Routine]) -> Counter[str]:
             # An operand in panels is arranged anew for each tile, so it counts as its product does.
             owners = [x for x in node.operands if x.side] + [node] * (not node.side)
             for function in [f for x in owners for f in x.functions] + ["unary.copy"] * copies:
-                if family_of(function).name in WIDE_FAMILIES:
-                    once = family_of(function).name == "across" and not node.local
-                    uses[function] += 0 if once else math.prod(extents) // share
+                family = family_of(function).name
+                once = family == "splat" or (family == "across" and not node.local)
+                uses[function] += 0 if once else math.prod(extents) // share
     return uses

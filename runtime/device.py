@@ -1,10 +1,12 @@
 """What the runtime needs from a device. The simulator and XRT both give it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from npuc.dialect.configurations import Costs
 from npuc.dialect.dtypes import Array
+from npuc.dialect.skeleton import STACK_BYTES
 from npuc.dialect.target import Target
 
 
@@ -15,6 +17,8 @@ class Configuration:
     target: Target
     text: str
     functions: tuple[str, ...]  # The tile functions, in the order of their opcodes.
+    stack_bytes: int = STACK_BYTES
+    costs: Costs = field(default_factory=dict, compare=False)
 
 
 class Buffer(Protocol):

@@ -98,11 +98,17 @@ def _is_weight(value: object) -> bool:
     return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
 
 
+# torch's rewrites of these round their integers otherwise than its kernels do, or check less.
+_KEPT_WHOLE = ("aten.linspace", "aten.logspace", "aten.index_add")
+
+
 def _decompositions() -> dict[Any, Any]:
     """torch's rewrites into simpler operators, for those that have no meaning of their own here."""
     table = {**core_aten_decompositions(), **get_decompositions([torch.ops.aten.native_group_norm])}
     return {
         operator: rewrite
         for operator, rewrite in table.items()
-        if str(operator) not in MEANINGS and str(operator).rpartition(".")[0] not in MEANINGS
+        if str(operator) not in MEANINGS
+        and str(operator).rpartition(".")[0] not in MEANINGS
+        and not str(operator).startswith(_KEPT_WHOLE)
     }

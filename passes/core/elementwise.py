@@ -9,8 +9,7 @@ from npuc.passes.core import arithmetic, conversions, integers, transcendental
 from npuc.passes.core.arithmetic import rank, unless_nan
 from npuc.passes.core.lanes import INFINITY, SIGN, Floats, Ints, Lanes, repeat
 from npuc.passes.core.memory import Index
-
-LaneFunction = Callable[..., Lanes]  # Its operands are `Ints`: the bits as they were loaded.
+from npuc.passes.core.variants import LaneFunction, Variants, one_function
 
 
 def _on_floats(functions: dict[str, LaneFunction]) -> dict[str, LaneFunction]:
@@ -123,7 +122,11 @@ ACROSS = {
 
 
 def map_tile(
-    function: LaneFunction, rows: Index, vectors: Index, width: int = 1, **tiles: Index
+    variant: LaneFunction | Variants[LaneFunction],
+    rows: Index,
+    vectors: Index,
+    width: int = 1,
+    **tiles: Index,
 ) -> None:
     """`tiles` holds `dst` and the operands, each with its strides: `a`, `a_row`, `a_step`, ..."""
     names = [name for name in ("dst", "a", "b", "c") if name in tiles]
@@ -137,13 +140,19 @@ def map_tile(
                 for name, first in firsts.items()
             )
             loaded = [[place.load() for place in places] for places in operands]
-            for place, result in zip(dst, list(map(function, *loaded)), strict=True):
+            for place, result in zip(
+                dst, rows.code.in_step(one_function(variant), *loaded), strict=True
+            ):
                 place.store(result)
 
 
-def across(function: LaneFunction, dst: Index, count: Index, width: int = 1) -> None:
+def across(
+    variant: LaneFunction | Variants[LaneFunction], dst: Index, count: Index, width: int = 1
+) -> None:
+    function = one_function(variant)
+
     def combine_neighbours(*vectors: Ints) -> list[Lanes]:
-        return [function(x.evens(x, 32), x.odds(x, 32)) for x in vectors]
+        return dst.code.in_step(lambda x: function(x.evens(x, 32), x.odds(x, 32)), vectors)
 
     offsets = [n * VECTOR_BYTES for n in _others(count, width)]
     for n in count.each(step=width):

@@ -1,9 +1,14 @@
 """Functions under construction: their symbols, constants, casts and loops."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain, zip_longest
+from typing import TypeVar
 
 from npuc.dialect.mlir import arith, func, ir, scf, vector
 from npuc.dialect.target import Target
+from npuc.dialect.vector_unit import ASSUME
+
+_Result = TypeVar("_Result")
 
 
 def integer(bits: int) -> ir.Type:
@@ -12,6 +17,12 @@ def integer(bits: int) -> ir.Type:
 
 def vector_of(lanes: int, element: ir.Type) -> ir.Type:
     return ir.VectorType.get([lanes], element)
+
+
+def _after(value: ir.Value) -> ir.InsertionPoint:
+    if isinstance(value.owner, ir.Block):
+        return ir.InsertionPoint.at_block_begin(value.owner)
+    return ir.InsertionPoint.after(value.owner)
 
 
 class Library:
@@ -66,6 +77,7 @@ class Code:
         self.inlines = False  # Whether subroutines are spelt out, so that their work can overlap.
         self._entry = entry
         self._constants: dict[ir.Attribute, ir.Value] = {}
+        self._positive: set[ir.Value] = set()
         self._casts: dict[tuple[ir.Value, ir.Type], ir.Value] = {}
 
     def constant(self, type_: ir.Type, value: float) -> ir.Value:
@@ -96,13 +108,20 @@ class Code:
         if value.type == type_:
             return value
         if (value, type_) not in self._casts:
-            if isinstance(value.owner, ir.Block):
-                place = ir.InsertionPoint.at_block_begin(value.owner)
-            else:
-                place = ir.InsertionPoint.after(value.owner)
-            with place:
+            with _after(value):
                 self._casts[value, type_] = vector.bitcast(type_, value)
         return self._casts[value, type_]
+
+    def assume_positive(self, value: ir.Value) -> None:
+        """Tells LLVM so, where the value is defined."""
+        if value not in self._positive:
+            self._positive.add(value)
+            self.library.declare(ASSUME, [integer(1)], [])
+            with _after(value):
+                zero = arith.constant(value.type, 0)
+                self.library.call_for_all(
+                    ASSUME, [arith.cmpi(arith.CmpIPredicate.sgt, value, zero)]
+                )
 
     def intrinsic(self, name: str, result: ir.Type, *operands: ir.Value | int) -> ir.Value:
         """Call one of the target's intrinsics. Python integers become i32 constants."""
@@ -115,6 +134,25 @@ class Code:
         values = [self.constant(integer(32), x) if isinstance(x, int) else x for x in operands]
         self.library.declare(symbol, [value.type for value in values], results)
         return self.library.call_for_all(symbol, values)
+
+    def in_step(
+        self, function: Callable[..., _Result], *operands: Sequence[object]
+    ) -> list[_Result]:
+        """Like `map`, but the calls' ops take turns, so they overlap and share each constant."""
+        if len(operands[0]) == 1:
+            return list(map(function, *operands))
+        results, chains = [], []
+        for arguments in zip(*operands, strict=True):
+            mark = ir.Operation.create("ub.poison", [integer(1)])
+            results.append(function(*arguments))
+            block = mark.block
+            ops = list(block.operations)
+            chains.append(ops[ops.index(mark) + 1 :])
+            mark.erase()
+        for op in chain.from_iterable(zip_longest(*chains)):
+            if op is not None:
+                block.append(op)
+        return results
 
     def fold(
         self,

@@ -1,4 +1,4 @@
-"""How much of a core's memory a set of tile functions would take, without lowering anything."""
+"""What tile functions would take of a core's memory and time, without lowering anything."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -6,13 +6,45 @@ from dataclasses import replace
 from functools import cache
 
 from npuc.dialect.aie import ops
-from npuc.dialect.aie.size import Body, Estimate, measure, measure_functions, total
-from npuc.dialect.isa import family_of, plain
+from npuc.dialect.aie.size import (
+    MARGIN,
+    PROGRAM_ROOM,
+    Estimate,
+    Scheduled,
+    scheduled,
+    scheduled_functions,
+    total,
+)
+from npuc.dialect.configurations import COST_VECTORS, DEPTHS
+from npuc.dialect.core.cycles import call_cycles
+from npuc.dialect.core.schedule import Schedule, Turn
+from npuc.dialect.isa import MERGED_FAMILIES, family_of, merged, parameters_of, plain
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import DATA_BYTES, MEMORY_BYTES, RINGS, STACK_BYTES
-from npuc.dialect.target import PROGRAM_BYTES, Target
+from npuc.dialect.skeleton import DATA_BYTES, MEMORY_BYTES, RINGS, STACK_BYTES, stack_for
+from npuc.dialect.target import Target
 from npuc.passes.core.library import emit_functions
-from npuc.passes.core.sequencer import RingLocks, TileFunction, emit_core_body, emit_sequencer
+from npuc.passes.core.sequencer import (
+    RESUME,
+    RingLocks,
+    TileFunction,
+    emit_core_body,
+    emit_sequencer,
+)
+
+# The parameter of each family that its innermost loop follows, and the vectors of 16 elements that
+# go with 4 of it. For `gemv` they are the weights.
+_PROBES = {
+    **dict.fromkeys(("unary", "binary", "ternary"), ("vectors", 4)),
+    **dict.fromkeys(("across", "fill", "iota", "splat"), ("count", 4)),
+    **dict.fromkeys(("load", "store"), ("groups", 8)),
+    "move": ("columns", 0.25),
+    "panels": ("rows", 8),
+    "arrange": ("inner", 16),
+    "unblock": ("count", 32),
+    "unpack": ("depth", 64),
+    "gemv": ("k", 64),
+}
+_PIECES = 8  # In each direction, of the product that gives a piece's cost.
 
 
 def program_bytes(function_names: Iterable[str], target: Target) -> int:
@@ -20,14 +52,34 @@ def program_bytes(function_names: Iterable[str], target: Target) -> int:
     return footprint(function_names, target).program_bytes
 
 
-def fits(function_names: Iterable[str], target: Target, room: int = PROGRAM_BYTES) -> bool:
+def own_bytes(name: str, target: Target) -> int:
+    """Of one function, without what it calls."""
+    return _with_subroutines(name, target)[name][1].program_bytes
+
+
+def loops_of(name: str, target: Target) -> list[Turn]:
+    """The innermost loops of one function."""
+    return list(_with_subroutines(name, target)[name][1].turns.values())
+
+
+def stack_bytes(function_names: Iterable[str], target: Target) -> int:
+    """The stack to give a core with these functions."""
+    return stack_for(round(footprint(function_names, target).stack_bytes * (1 + MARGIN)))
+
+
+def fits(function_names: Iterable[str], target: Target, room: int = PROGRAM_ROOM) -> bool:
     """Whether one configuration can hold these functions, in `room` bytes of program memory."""
     need = footprint(function_names, target)
-    return (
-        need.program_bytes <= room
-        and need.data_bytes <= DATA_BYTES
-        and need.stack_bytes <= STACK_BYTES
-    )
+    return need.program_bytes <= room and need.data_bytes <= DATA_BYTES
+
+
+def smallest(plain_names: Iterable[str]) -> list[str]:
+    """The functions, merged wherever their families allow."""
+    groups: dict[str, list[str]] = {}
+    for name in sorted(plain_names):
+        family = family_of(name).name
+        groups.setdefault(family if family in MERGED_FAMILIES else name, []).append(name)
+    return [merged(group) for group in groups.values()]
 
 
 def footprint(function_names: Iterable[str], target: Target) -> Estimate:
@@ -36,40 +88,67 @@ def footprint(function_names: Iterable[str], target: Target) -> Estimate:
 
 
 @cache
+def costs(name: str, target: Target, variant: int = 0) -> tuple[int, ...]:
+    """A tile function's cycles, as `configurations.Costs` defines them."""
+    family, functions = family_of(name), _with_subroutines(name, target)
+
+    def cycles(**counts: int) -> int:
+        numbers = counts | {"variant": variant}
+        return call_cycles(name, [0, *(numbers.get(p, 1) for p in parameters_of(name))], functions)
+
+    if family.name == "mma":
+        return tuple(cycles(m=_PIECES, n=_PIECES, k=k) // _PIECES**2 for k in range(1, DEPTHS + 1))
+    count, vectors = _PROBES[family.name]
+    return (round((cycles(**{count: 24}) - cycles(**{count: 8})) * COST_VECTORS / (4 * vectors)),)
+
+
+@cache
+def call_cost(target: Target) -> int:
+    """Cycles for the sequencer to decode an instruction, and for a function to start and return."""
+    name = "unary.copy"
+    function, schedule = _sequencer(frozenset([name]), target)[RESUME]
+    loop = next(op for op in function.body if op.name == "scf.while")
+    switch = next(op for op in loop.body if op.regions)
+    path = (*loop.body, *switch.regions[-1][0].operations)
+    own = sum(schedule.before[op].cycles for op in path if op in schedule.before)
+    return own + call_cycles(name, [0, 0, 0, 1, 1], _with_subroutines(name, target))
+
+
+@cache
 def _footprint(names: frozenset[str], target: Target) -> Estimate:
     versions = {plain(name)[0]: name for name in names}
     functions = {
-        symbol: replace(body, callees=frozenset(versions.get(c, c) for c in body.callees))
-        for symbol, body in _sequencer(frozenset(versions), target).items()
+        symbol: replace(body, callees={versions.get(callee, callee) for callee in body.callees})
+        for symbol, (_, body) in _sequencer(frozenset(versions), target).items()
     }
     for name in names:
-        functions |= _with_subroutines(name, target)
+        functions |= {symbol: body for symbol, (_, body) in _with_subroutines(name, target).items()}
     return total(_core(target), functions)
 
 
 @cache
-def _sequencer(names: frozenset[str], target: Target) -> dict[str, Body]:
+def _sequencer(names: frozenset[str], target: Target) -> dict[str, Scheduled]:
     with _scratch() as module:
         index = ir.IndexType.get()
-        emit_sequencer([TileFunction(n, (index,) * len(family_of(n).parameters)) for n in names])
-        return measure_functions(module, target)
+        emit_sequencer([TileFunction(n, (index,) * len(parameters_of(n))) for n in sorted(names)])
+        return scheduled_functions(module, target)
 
 
 @cache
-def _with_subroutines(name: str, target: Target) -> dict[str, Body]:
+def _with_subroutines(name: str, target: Target) -> dict[str, Scheduled]:
     with _scratch() as module:
         emit_functions([name], target)
-        return measure_functions(module, target)
+        return scheduled_functions(module, target)
 
 
 @cache
-def _core(target: Target) -> Body:
+def _core(target: Target) -> Schedule:
     with _scratch() as module:
         tile = ops.tile(0, 0)
         memory, lock = ops.buffer(tile, "memory", STACK_BYTES, MEMORY_BYTES), ops.lock(tile, 0, 0)
         with ops.core(tile, STACK_BYTES):
             emit_core_body(memory, [RingLocks(lock, lock)] * len(RINGS), 0, 0)
-        return measure(ops.children(module)[-1], target)
+        return scheduled(ops.children(module)[-1], target)[1]
 
 
 @contextmanager

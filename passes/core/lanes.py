@@ -198,6 +198,22 @@ class Ints(Lanes):
         return Ints(code, code.intrinsic("I512.v16.acc64.srs", words.type, wide, right, signed))
 
 
+def _name_of(value: ir.Value) -> str:
+    op = producer(value)
+    return "" if op is None else str(op.name)
+
+
+def _uncast(value: ir.Value) -> ir.Value:
+    return _uncast(value.owner.operands[0]) if _name_of(value) == "vector.bitcast" else value
+
+
+def _is_logic(value: ir.Value) -> bool:
+    """Whether LLVM has it as an `and` or an `or`. It makes one of a sum in which no bits meet."""
+    if _name_of(value) == "arith.addi":
+        return any(_is_logic(_uncast(operand)) for operand in value.owner.operands)
+    return _name_of(value) in ("arith.andi", "arith.ori")
+
+
 class Floats(Lanes):
     """16 numbers in f32."""
 
@@ -215,19 +231,13 @@ class Floats(Lanes):
     def term(self) -> "Floats":
         """The value, fit to enter an accumulator.
 
-        npu1's is typed as 64-bit lanes. LLVM moves that cast up through `and` and `or` and into
-        constants, and Peano has no rule for those on such lanes.
+        That is typed as 64-bit lanes. LLVM moves the cast up through `and` and `or`, and on npu1
+        into constants, and Peano has no rule for those on such lanes.
         """
-        source = self.value
-        while (op := producer(source)) is not None and op.name == "vector.bitcast":
-            source = op.operands[0]
-        moves = op is not None and op.name in ("arith.andi", "arith.ori", "arith.constant")
-        is_zero = moves and self.code.is_zero(source)
-        return (
-            self.opaque()
-            if self.code.target.architecture == AIE2 and moves and not is_zero
-            else self
-        )
+        source = _uncast(self.value)
+        is_constant = _name_of(source) == "arith.constant" and not self.code.is_zero(source)
+        moves = _is_logic(source) or (is_constant and self.code.target.architecture == AIE2)
+        return self.opaque() if moves else self
 
     @property
     def magnitude(self) -> Ints:
@@ -357,7 +367,8 @@ def subroutine(function: Callable[..., Floats]) -> Callable[..., Floats]:
         code = next(x.code for x in operands if isinstance(x, Floats))
         values = [Ints.of(code, x if isinstance(x, Floats) else bits_of(x)).words for x in operands]
         if code.inlines:
-            return function(*(Floats(code, value) for value in values))
+            given = zip(operands, (Floats(code, value) for value in values), strict=True)
+            return function(*(each if isinstance(x, Floats) else each.term for x, each in given))
         code.library.define(name, [value.type for value in values], [values[0].type], body)
         return Floats(code, code.library.call(name, values))
 

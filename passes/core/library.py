@@ -6,7 +6,18 @@ from typing import TypeVar
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import FORMATS
-from npuc.dialect.isa import WIDE_FAMILIES, family_of, plain
+from npuc.dialect.isa import (
+    COUNTS,
+    MERGED_FAMILIES,
+    WIDE_FAMILIES,
+    WIDEST,
+    family_of,
+    members,
+    merged,
+    parameters_of,
+    plain,
+    widened,
+)
 from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import MEMORY_BYTES
 from npuc.dialect.target import Target
@@ -14,6 +25,7 @@ from npuc.dialect.vector_unit import PRODUCT_SHAPES
 from npuc.passes.core import elementwise, mma, movement, products, unpacking
 from npuc.passes.core.emitter import Code, Library, integer
 from npuc.passes.core.memory import Index
+from npuc.passes.core.variants import Variants
 
 Generator = Callable[..., None]  # It takes the family's parameters by name, each an `Index`.
 
@@ -56,29 +68,39 @@ def tile_functions(target: Target) -> dict[str, Generator]:
     }
 
 
-def emit_functions(names: Iterable[str], target: Target) -> None:
+def emit_functions(names: Iterable[str], target: Target, size: int = MEMORY_BYTES) -> None:
     """Emit tile functions, and once each whatever they call, at the current insertion point.
 
-    A tile function takes the core's memory, then an `index` for each parameter of its family.
+    Each takes the core's memory, of `size` bytes, then an `index` for each of its parameters.
     """
     library, generators = Library(target, ir.InsertionPoint.current), tile_functions(target)
-    memory = ir.MemRefType.get([MEMORY_BYTES], integer(8))
+    memory = ir.MemRefType.get([size], integer(8))
     for name in names:
-        base, width = plain(name)
-        if base not in generators or (width > 1 and family_of(name).name not in WIDE_FAMILIES):
+        width, family = plain(name)[1], name.partition(".")[0]
+        if (
+            not generators.keys() >= set(members(name))
+            or (width > 1 and ("+" in name or family not in WIDE_FAMILIES))
+            or ("+" in name and family not in MERGED_FAMILIES)
+        ):
             raise NpuError(f"{target.name} has no tile function {name!r}")
-        parameters = family_of(name).parameters
+        parameters = parameters_of(name)
         inputs = [memory, *(ir.IndexType.get() for _ in parameters)]
-        library.define(name, inputs, [], partial(_body, generators[base], parameters, width))
+        variants = [generators[member] for member in members(name)]
+        library.define(name, inputs, [], partial(_body, variants, parameters, width))
 
 
 def _body(
-    generator: Generator, parameters: tuple[str, ...], width: int, code: Code
+    variants: list[Generator], parameters: tuple[str, ...], width: int, code: Code
 ) -> list[ir.Value]:
+    pairs = zip(parameters, code.arguments[1:], strict=True)
+    values = {name: Index(code, argument, name in COUNTS) for name, argument in pairs}
+    generator = variants[0]
+    if isinstance(generator, partial) and (which := values.pop("variant", None)):
+        choices = [each.args[0] for each in variants if isinstance(each, partial)]
+        generator = partial(generator.func, Variants(choices, which))
     if width > 1:
         generator, code.inlines = partial(generator, width=width), True
-    values = (Index(code, argument) for argument in code.arguments[1:])
-    generator(**dict(zip(parameters, values, strict=True)))
+    generator(**values)
     return []
 
 
@@ -102,3 +124,16 @@ def arrange_function(operand: str, type_: str, target: Target) -> str | None:
         raise NpuError(f"{target.name} has no {type_} product")
     variant = f"{operand}_{type_}"
     return f"arrange.{variant}" if variant in products.ARRANGEMENTS else None
+
+
+def every_version(target: Target) -> list[str]:
+    """Each tile function at each width, and merged with its neighbours where they can be."""
+    names = list(tile_functions(target))
+    wide = [name for name in names if family_of(name).name in WIDE_FAMILIES]
+    families = ([n for n in names if family_of(n).name == family] for family in MERGED_FAMILIES)
+    together = [group[n : n + 4] for group in families for n in range(0, len(group), 4)]
+    return [
+        *names,
+        *(widened(name, width) for width in (2, WIDEST) for name in wide),
+        *(merged(group) for group in together if len(group) > 1),
+    ]

@@ -16,6 +16,7 @@ class Index:
 
     code: Code
     value: ir.Value
+    is_positive: bool = False  # For certain, so that a loop up to it needs no test on the way in.
 
     def __add__(self, other: "Index | int") -> "Index":
         return Index(self.code, arith.addi(self.value, self._operand(other)))
@@ -24,7 +25,8 @@ class Index:
         return Index(self.code, arith.subi(self.value, self._operand(other)))
 
     def __mul__(self, other: "Index | int") -> "Index":
-        return Index(self.code, arith.muli(self.value, self._operand(other)))
+        stays = self.is_positive and isinstance(other, int) and other > 0
+        return Index(self.code, arith.muli(self.value, self._operand(other)), stays)
 
     def __and__(self, other: int) -> "Index":
         return Index(self.code, arith.andi(self.value, self._operand(other)))
@@ -32,9 +34,15 @@ class Index:
     def minimum(self, other: "Index | int") -> "Index":
         return Index(self.code, arith.minsi(self.value, self._operand(other)))
 
+    def bound(self) -> ir.Value:
+        """The value, as the end of a loop."""
+        if self.is_positive:
+            self.code.assume_positive(self.value)
+        return self.value
+
     def each(self, step: int = 1) -> Iterator["Index"]:
         """A loop up to this count. The body of the Python `for` runs once, and emits the loop's."""
-        loop = scf.ForOp(self.code.index(0), self.value, self.code.index(step))
+        loop = scf.ForOp(self.code.index(0), self.bound(), self.code.index(step))
         with ir.InsertionPoint(loop.body):
             yield Index(self.code, loop.induction_variable)
             scf.YieldOp([])

@@ -24,11 +24,10 @@ def mma(variant: str, k: Index, width: int = 1, **parameters: Index) -> None:
     older = code.target.architecture == AIE2
     multiplier = (_BlockFloatMultiplier if variant == "bfp16" else _Multiplier)(variant, code)
     product = _Product(multiplier, **parameters)
-    # On npu2, the loads and stores are dwarfed by exact products and by the long steps of i8.
-    if width < WIDEST or not (older or variant == "bfp16"):
+    if width < WIDEST or not (older or variant != "bf16"):
         product.add(k, pieces=min(width, 2))
         return
-    depths, pieces = ((2 * WIDEST, WIDEST), 1) if older else ((WIDEST,), 2)
+    depths, pieces = (2 * WIDEST, WIDEST), 1 if older else 2
     for depth in depths:
         whole = k & -depth
         for first in whole.each(step=depth):
@@ -115,7 +114,7 @@ class _Product:
             return multiplier.add(sums, left + k * self.a_k, [right + offset for right in rights])
 
         if isinstance(depth, Index):
-            sums = left.code.fold(depth.value, sums, step)
+            sums = left.code.fold(depth.bound(), sums, step)
         else:
             lines = [left.strided(self.a_k, depth), *(x.strided(self.b_k, depth) for x in rights)]
             for a, *b in zip(*lines, strict=True):

@@ -10,6 +10,7 @@ from npuc.passes.core.conversions import from_f16, to_f16
 from npuc.passes.core.emitter import integer, vector_of
 from npuc.passes.core.lanes import Ints, repeat
 from npuc.passes.core.memory import Index
+from npuc.passes.core.variants import Variants, each_of
 
 _STORED_BYTES = 32  # What a conversion moves at once: the shortest vector access.
 
@@ -43,7 +44,7 @@ def splat(dst: Index, src: Index, count: Index) -> None:
 
 
 def move(
-    element_bytes: int,
+    variant: int | Variants[int],
     dst: Index,
     src: Index,
     rows: Index,
@@ -56,8 +57,9 @@ def move(
     for row in rows.each():
         source, destination = src + row * src_row, dst + row * dst_row
         for column in columns.each():
-            element = (source + column * src_column).load_scalar(integer(8 * element_bytes))
-            (destination + column * dst_column).store_scalar(element)
+            here, there = source + column * src_column, destination + column * dst_column
+            for element_bytes in each_of(variant):
+                there.store_scalar(here.load_scalar(integer(8 * element_bytes)))
 
 
 @dataclass(frozen=True)
@@ -108,18 +110,25 @@ STORAGE = {
 
 
 def load(
-    storage: Storage, dst: Index, src: Index, rows: Index, groups: Index, src_row: Index
+    variant: Storage | Variants[Storage],
+    dst: Index,
+    src: Index,
+    rows: Index,
+    groups: Index,
+    src_row: Index,
 ) -> None:
     for row in rows.each():
         source, first = src + row * src_row, row * groups
         for group in groups.each():
-            start = source + group * (storage.pieces * _STORED_BYTES)
-            wide = [storage.widen(start + n * _STORED_BYTES) for n in range(storage.pieces)]
-            (dst + (first + group) * (GROUP * WORD)).store_vectors(wide)
+            place = dst + (first + group) * (GROUP * WORD)
+            for storage in each_of(variant):
+                start = source + group * (storage.pieces * _STORED_BYTES)
+                offsets = range(0, storage.pieces * _STORED_BYTES, _STORED_BYTES)
+                place.store_vectors([storage.widen(start + offset) for offset in offsets])
 
 
 def store(
-    storage: Storage,
+    variant: Storage | Variants[Storage],
     dst: Index,
     src: Index,
     rows: Index,
@@ -132,6 +141,7 @@ def store(
         source, first = src + row * src_row, row * groups
         for group in groups.each():
             wide = (source + group * stride).load_strided(src_step, count)
-            pieces = [wide[n : n + storage.vectors] for n in range(0, count, storage.vectors)]
-            place = dst + (first + group) * (storage.pieces * _STORED_BYTES)
-            place.store_vectors([storage.narrow(*piece) for piece in pieces])
+            for storage in each_of(variant):
+                pieces = [wide[n : n + storage.vectors] for n in range(0, count, storage.vectors)]
+                place = dst + (first + group) * (storage.pieces * _STORED_BYTES)
+                place.store_vectors([storage.narrow(*piece) for piece in pieces])

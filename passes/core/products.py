@@ -12,6 +12,7 @@ from npuc.dialect.vector_unit import PRODUCT_SHAPES
 from npuc.passes.core import block_floats, conversions
 from npuc.passes.core.lanes import HIGH_HALF, Floats, Ints, Lanes
 from npuc.passes.core.memory import Index
+from npuc.passes.core.variants import Variants, each_of
 
 _PANEL_ROW_BYTES = 2 * BLOCK
 
@@ -92,23 +93,32 @@ ARRANGEMENTS: dict[str, tuple[int, Callable[..., Sequence[Lanes]]]] = {
 
 
 def arrange(
-    variant: str, dst: Index, outer: Index, inner: Index, outer_stride: Index, width: int = 1
+    variant: str | Variants[str],
+    dst: Index,
+    outer: Index,
+    inner: Index,
+    outer_stride: Index,
+    width: int = 1,
 ) -> None:
     """A wide version takes `width` pairs of vectors. A short group repeats its last block."""
-    vectors, reorder = ARRANGEMENTS[variant]
-    size, group = vectors * VECTOR_BYTES, 1 if width == 1 else 2 * width // vectors
+    group = 2 * width // ARRANGEMENTS[variant][0] if width > 1 and isinstance(variant, str) else 1
     for run in outer.each():
         start = dst + run * outer_stride
-        last = start + (inner - 1) * size if width > 1 else start
         for n in inner.each(step=group):
-            first = start + n * size
-            places = [first, *((first + i * size).minimum(last) for i in range(1, group))]
-            blocks = [reorder(*place.load_lanes(vectors)) for place in places]
-            for place, block in zip(places, blocks, strict=True):
-                if variant in ("b_bfp16", "bt_bfp16"):
-                    block_floats.store(place, block_floats.convert(*block))
-                else:
-                    place.store(*block)
+            for name in each_of(variant):
+                vectors, reorder = ARRANGEMENTS[name]
+                size = vectors * VECTOR_BYTES
+                first = start + n * size
+                places = [first]
+                if group > 1:
+                    last = start + (inner - 1) * size
+                    places += [(first + i * size).minimum(last) for i in range(1, group)]
+                blocks = [reorder(*place.load_lanes(vectors)) for place in places]
+                for place, block in zip(places, blocks, strict=True):
+                    if name in ("b_bfp16", "bt_bfp16"):
+                        block_floats.store(place, block_floats.convert(*block))
+                    else:
+                        place.store(*block)
 
 
 def unblock(variant: str, dst: Index, count: Index) -> None:

@@ -63,15 +63,15 @@ class RingLocks:
     release: ir.Value
 
 
-def emit_sequencer(functions: Sequence[TileFunction]) -> None:
+def emit_sequencer(functions: Sequence[TileFunction], size: int = MEMORY_BYTES) -> None:
     """Builds the shared functions, for tile functions in the order of their opcodes."""
-    with _function(RESET) as (memory,):
+    with _function(RESET, size) as (memory,):
         _reset(_Memory(memory))
         func.return_([])
-    with _function(FETCH) as (memory,):
+    with _function(FETCH, size) as (memory,):
         _fetch(_Memory(memory))
         func.return_([])
-    with _function(RESUME, [_i32(), _i32()], [_i32()]) as (memory, column, row):
+    with _function(RESUME, size, [_i32(), _i32()], [_i32()]) as (memory, column, row):
         func.return_([_resume(_Memory(memory), column, row, functions)])
 
 
@@ -80,7 +80,7 @@ def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, ro
     one = constant(1)
     routines = locks[RINGS.index(ROW_RING)]
 
-    select_nearest_even(memory)
+    select_nearest_even(memory, STATE_ADDRESS)
     ops.call(RESET, [memory])
     forever = scf.WhileOp([], [])
     with ir.InsertionPoint(forever.before.blocks.append()):
@@ -126,13 +126,13 @@ def _if_any(requests: ir.Value, bits: int) -> Iterator[None]:
         scf.yield_([])
 
 
-def select_nearest_even(memory: ir.Value) -> None:
+def select_nearest_even(memory: ir.Value, address: int = 0) -> None:
     """Has mlir-aie set nearest-even rounding, which it does for a core with a bf16 product in it.
 
     The product depends on a byte that was just cleared. MLIR does not see through that, so the
     mode is set, and LLVM does, so the product takes no program memory.
     """
-    byte, start = ir.IntegerType.get_signless(8), _index(0)
+    byte, start = ir.IntegerType.get_signless(8), _index(address)
     zero = arith.constant(byte, 0)
     memref.store(zero, memory, [start])
     never = scf.IfOp(arith.cmpi(arith.CmpIPredicate.ne, memref.load(memory, [start]), zero))
@@ -162,7 +162,7 @@ class _Memory:
 
     def __init__(self, memory: ir.Value) -> None:
         self.bytes = memory
-        self.words = self._view(WORD, MEMORY_BYTES // WORD, _index(0))
+        self.words = self._view(WORD, memory.type.shape[0] // WORD, _index(0))
 
     def _view(self, size: int, count: int, start: ir.Value) -> ir.Value:
         kind = ir.MemRefType.get([count], ir.IntegerType.get_signless(8 * size))
@@ -317,9 +317,9 @@ def _switch(
 
 @contextmanager
 def _function(
-    name: str, parameters: Sequence[ir.Type] = (), results: Sequence[ir.Type] = ()
+    name: str, size: int, parameters: Sequence[ir.Type] = (), results: Sequence[ir.Type] = ()
 ) -> Iterator[list[ir.Value]]:
-    memory = ir.MemRefType.get([MEMORY_BYTES], ir.IntegerType.get_signless(8))
+    memory = ir.MemRefType.get([size], ir.IntegerType.get_signless(8))
     block = func.FuncOp(name, ([memory, *parameters], list(results))).add_entry_block()
     with ir.InsertionPoint(block):
         yield list(block.arguments)

@@ -4,6 +4,7 @@ A vector holds one column of a micro-tile: the codes of 32 rows, as exact intege
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from npuc.dialect.formats import CODE_BIAS, TILE, BlockFormat
@@ -103,7 +104,7 @@ def _block_sums(format_: BlockFormat, block: _Block, a: Index, a_k: Index) -> li
             sums = _add_products(sums, first, second)
         return sums
 
-    return _halves(code, code.fold(block.panels.value, _zeros(code), step))
+    return _halves(code, code.fold(block.panels.bound(), _zeros(code), step))
 
 
 def _blocks(format_: BlockFormat, start: Index, depth: Index) -> Iterator[_Block]:
@@ -111,14 +112,19 @@ def _blocks(format_: BlockFormat, start: Index, depth: Index) -> Iterator[_Block
     size = format_.block // BLOCK
     for first in depth.each(step=_PANELS):
         tile = start + first * (format_.tile_bytes // _PANELS)
-        scales, panels = tile + format_.code_bytes, (depth - first).minimum(_PANELS)
+        scales, panels = tile + format_.code_bytes, _up_to(_PANELS, depth - first)
         if size == _PANELS:
             yield _Block(tile, scales, first, panels)
             continue
         for inner in panels.each(step=size):
             codes = tile + inner * (BLOCK * _column_bytes(format_))
-            rest = (panels - inner).minimum(size)
+            rest = _up_to(size, panels - inner)
             yield _Block(codes, scales + inner * (TILE // size), first + inner, rest)
+
+
+def _up_to(most: int, left: Index) -> Index:
+    """Inside a loop over `left`, some of it always remains."""
+    return replace(left.minimum(most), is_positive=True)
 
 
 def _column_bytes(format_: BlockFormat) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from npuc.dialect.errors import NpuError
 from npuc.runtime.cache import DiskCodeCache
 from npuc.runtime.device import Buffer, Configuration
-from npuc.runtime.profiling.profile import record
+from npuc.runtime.profiling.profile import host_time, record
 from npuc.simulator.array import Array, Counts
 from npuc.simulator.host import HostBuffer
 from npuc.simulator.native.jit import CodeCache
@@ -31,7 +31,8 @@ class SimDevice:
         own = [buffer for buffer in buffers if isinstance(buffer, HostBuffer)]
         if len(own) != len(buffers):
             raise NpuError("the simulator was given a buffer of another device")
-        counts = self._array.run(configuration.text, stream, own)
+        with host_time(counted=False):
+            counts = self._array.run(configuration.text, stream, own)
         if counts.warnings:
             self._array.unload()
             raise counts.warnings[0]

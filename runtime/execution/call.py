@@ -17,7 +17,7 @@ from npuc.runtime.plan.trace.program import Program
 from npuc.runtime.plan.trace.tracer import Tracer
 from npuc.runtime.plan.trace.views import Storage, View, allocate
 from npuc.runtime.profiling.modelling import given_by
-from npuc.runtime.profiling.profile import calls_run, open_profiles, record_stream
+from npuc.runtime.profiling.profile import calls_run, host_time, open_profiles, record_stream
 from npuc.runtime.storage.memory import (
     check_fits,
     elements,
@@ -129,7 +129,8 @@ class Call:
                     raise
                 raise error.at(dispatch.locations[dispatch.stream.launch_at(offset)]) from None
             if open_profiles():
-                record_stream(given_by(dispatch, stream))
+                with host_time(counted=False):
+                    record_stream(given_by(dispatch, stream))
 
     def _buffer(self, view: View) -> Buffer:
         buffer = view.storage.root.buffer or self._scratch

@@ -21,6 +21,7 @@ from npuc.runtime.execution.saved import Saved, files_of
 from npuc.runtime.options import Options, active_settings, with_target
 from npuc.runtime.plan.dispatch import Dispatch
 from npuc.runtime.plan.trace.program import read_program
+from npuc.runtime.profiling.profile import host_time
 from npuc.runtime.stream.check import check_stream
 from npuc.runtime.stream.sequence import with_sequence
 
@@ -57,7 +58,8 @@ class Executable:
             check=self.options.check or settings.get("check", False),
             prefetch=self.options.prefetch and settings.get("prefetch", True),
         )
-        return bound.finish(self.run(bound.arguments, options))
+        with host_time():
+            return bound.finish(self.run(bound.arguments, options))
 
     def run(self, arguments: Sequence[Argument], options: Options) -> list[Array]:
         """Runs on the flat arguments that the signature gives."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from npuc.dialect.dtypes import i32
@@ -14,6 +14,7 @@ from npuc.runtime.plan.search.split import split_choices
 from npuc.runtime.plan.search.staging import regular_launches
 from npuc.runtime.plan.stream import Place, Stream, Work
 from npuc.runtime.plan.tiles.nest import nest_of
+from npuc.runtime.plan.trace.demand import Demand
 from npuc.runtime.plan.trace.jobs import Job
 from npuc.runtime.plan.trace.launch import Launch, Scalar, copy
 from npuc.runtime.plan.trace.program import Program
@@ -39,7 +40,11 @@ class Dispatch:
     heaps: tuple[Buffer, ...]
     buffer_sizes: tuple[int, ...]  # As far as the stream reaches into each.
     locations: tuple[SourceLocation | None, ...]  # Of each launch,
-    names: tuple[str, ...]  # as are these.
+    names: tuple[str, ...]  # as are these,
+    demands: tuple[Demand, ...] = ()  # and these.
+    whole_demand: Demand = field(
+        default_factory=Demand
+    )  # That of a call's jobs goes with their first dispatch.
 
     @property
     def commands(self) -> list[Command]:
@@ -97,6 +102,7 @@ class _Scheduled(NamedTuple):
     waves: Sequence[PlacedWave]
     wave_seconds: float
     location: SourceLocation | None
+    demand: Demand
 
 
 class Planner:
@@ -147,7 +153,9 @@ class Planner:
             for storage in storages:
                 if last[storage] is launch and storage not in live and storage.buffer is None:
                     self._free(storage)
-        return [dispatch for parts in self._cut(scheduled) for dispatch in self._linked(parts)]
+        dispatches = [each for parts in self._cut(scheduled) for each in self._linked(parts)]
+        whole = Demand([job.launch for job in jobs], live)
+        return [*(replace(first, whole_demand=whole) for first in dispatches[:1]), *dispatches[1:]]
 
     def _free(self, storage: Storage) -> None:
         self._placed.remove(storage)
@@ -164,6 +172,7 @@ class Planner:
                     best = other
         except NpuError as error:
             raise NpuError(error.message, job.location) from None
+        longest = max(best, key=lambda found: found[2], default=None)
         for launch, schedule, cycles in best:
             used = {argument for band in launch.routine.bands for argument, _ in band.scalars}
             scalars = tuple((argument, launch.scalars[argument]) for argument in sorted(used))
@@ -173,7 +182,8 @@ class Planner:
                 self.guards.add(Guard(schedule, scalars, cycles, spans))
             waves = schedule.waves(spans)
             seconds = cycles / SLOWEST_CLOCK / len(waves)
-            yield _Scheduled(launch, self._configuration, waves, seconds, job.location)
+            demand = Demand([job.launch] if longest and launch is longest[0] else [])
+            yield _Scheduled(launch, self._configuration, waves, seconds, job.location, demand)
 
     def _schedules(self, launches: Sequence[Launch]) -> list[tuple[Launch, Schedule, float]]:
         found = []
@@ -198,7 +208,8 @@ class Planner:
                 parts, heaps, waves, seconds = [], set(), 0, 0.0
             for number, wave in enumerate(part.waves):
                 if wave.fresh and (waves >= most_waves or seconds >= limit):
-                    yield parts + [part._replace(waves=part.waves[first:number])] * (number > first)
+                    begun = part._replace(waves=part.waves[first:number], demand=Demand())
+                    yield parts + [begun] * (number > first)
                     parts, heaps, first, waves, seconds = [], set(), number, 0, 0.0
                 waves, seconds = waves + 1, seconds + part.wave_seconds
             parts.append(part._replace(waves=part.waves[first:]))
@@ -238,4 +249,5 @@ class Planner:
             tuple(reach.values()),
             tuple(part.location for part in parts),
             tuple(part.launch.routine.name for part in parts),
+            tuple(part.demand for part in parts),
         )

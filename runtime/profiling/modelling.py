@@ -1,15 +1,17 @@
 """Keeps a profile's dispatches, and gives them to the timing model when someone asks."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.locks import Lock
-from npuc.dialect.machines import Machine
+from npuc.dialect.machines import Machine, machine_like
 from npuc.runtime.plan.dispatch import Dispatch
 from npuc.runtime.plan.search.tuning import model_of
+from npuc.runtime.plan.trace.demand import Needs
 from npuc.simulator.timing import DispatchTiming, Mark, Timing, TimingModel
 
 KEPT_STREAM_BYTES = 256 * 2**20  # Beyond this, streams are modelled at once and then dropped.
@@ -23,6 +25,7 @@ class Given(NamedTuple):
     origin: Hashable  # Of the stream: one with the same origin and bytes is the same dispatch.
     model: Callable[[], TimingModel]
     marks: Callable[[], Sequence[Mark]]
+    needs: Sequence[Needs] = ()  # Of all of it, then of each step, if npuc planned it.
 
 
 def given_by(dispatch: Dispatch, stream: bytes) -> Given:
@@ -30,10 +33,22 @@ def given_by(dispatch: Dispatch, stream: bytes) -> Given:
     text, plan = dispatch.configuration.text, dispatch.stream
     names, locations = dispatch.names, dispatch.locations
 
+    generation = machine_like(dispatch.configuration.target.architecture).generation
+    needs = [demand.needs(generation) for demand in (dispatch.whole_demand, *dispatch.demands)]
+
     def marks() -> list[Mark]:
         return list(map(Mark, plan.launch_ends(), names, locations))
 
-    return Given(text, stream, plan, partial(model_of, text), marks)
+    return Given(text, stream, plan, partial(model_of, text), marks, needs)
+
+
+def _against(timing: DispatchTiming, whole: Needs, *each: Needs) -> DispatchTiming:
+    """With the rooflines of the work that was asked for, in place of what was issued."""
+    steps = [
+        replace(step, roofline_seconds=min(step.roofline_seconds, needs.seconds(timing.machine)))
+        for step, needs in zip(timing.steps, chain(each, repeat(Needs())), strict=False)
+    ]
+    return replace(timing, steps=tuple(steps), least_seconds=whole.seconds(timing.machine))
 
 
 @dataclass(eq=False)
@@ -46,6 +61,7 @@ class _Entry:
             if (given := self.given) is None:
                 raise NpuError("this profile has too many dispatches for a trace; profile fewer")
             self.timing = given.model().run(given.stream, machine, given.marks(), timeline)
+            self.timing = _against(self.timing, *given.needs) if given.needs else self.timing
         return self.timing
 
 

@@ -1,6 +1,7 @@
 """Counts what the calls inside a `with profile()` do."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +12,7 @@ from npuc.dialect.errors import NpuError
 from npuc.dialect.locks import Lock
 from npuc.dialect.machines import Machine, machine_named
 from npuc.runtime.profiling.modelling import DispatchLog, Given
-from npuc.simulator.timing import KNOWN_ERROR, Timing, write_picture, write_trace
+from npuc.simulator.timing import Timing, write_picture, write_trace
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Profile:
     ddr_bytes_by_column: list[int] = field(default_factory=list)
     runs: bool = True  # Otherwise the calls are only planned and modelled.
     log: DispatchLog = field(default_factory=DispatchLog, repr=False, compare=False)
+    # Measured CPU time in the calls, without the simulation and this profile's own modelling.
+    host_seconds: float = field(default=0.0, compare=False)
 
     @property
     def timing(self) -> Timing:
@@ -39,6 +42,11 @@ class Profile:
     def modelled_seconds(self) -> float:
         """Device time by the timing model, with the dispatches and the loads of the array."""
         return self.timing.seconds
+
+    @property
+    def roofline_seconds(self) -> float:
+        """The least time for the arguments' needed bytes, the results, and unpadded products."""
+        return self.timing.total.roofline_seconds
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the modelled timeline, for Perfetto."""
@@ -70,9 +78,10 @@ class Profile:
         }
         if not self.runs:  # The simulator has counted nothing.
             rows = {name: rows[name] for name in ("compilations", "dispatches", "configurations")}
+        rows["host time"] = f"{self.host_seconds * 1e3:,.1f} ms"
         try:
             rows["modelled time"] = f"{self.modelled_seconds * 1e3:,.3f} ms"
-            note = f"(the model's known error: {KNOWN_ERROR})"
+            note = f"(the model's known error: {self.timing.known_error})"
         except NpuError as error:
             note = f"no modelled time: {error}"
         width = max(map(len, rows.values()))
@@ -80,6 +89,7 @@ class Profile:
 
 
 _open: ContextVar[tuple[Profile, ...]] = ContextVar("npuc.profiles", default=())
+_on_host = ContextVar("npuc.on_host", default=False)
 _adding = Lock()  # Threads that run in copies of one context share its profiles.
 
 
@@ -107,6 +117,21 @@ def open_profiles() -> tuple[Profile, ...]:
 def calls_run() -> bool:
     profiles = _open.get()
     return not profiles or profiles[-1].runs
+
+
+@contextmanager
+def host_time(counted: bool = True) -> Iterator[None]:
+    """Whether this thread's CPU time inside is the host's. The innermost block decides."""
+    outer, profiles, start = _on_host.get(), _open.get(), time.thread_time()
+    token = _on_host.set(counted)
+    try:
+        yield
+    finally:
+        _on_host.reset(token)
+        seconds = (counted - outer) * (time.thread_time() - start)
+        with _adding:
+            for counts in profiles:
+                counts.host_seconds += seconds
 
 
 def record_stream(given: Given) -> None:

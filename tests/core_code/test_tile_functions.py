@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
+from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.isa import WIDEST, widened
 from npuc.dialect.skeleton import MEMORY_BYTES
-from npuc.dialect.target import NPU1, PROGRAM_BYTES, TARGETS
-from npuc.passes.core.footprint import program_bytes
+from npuc.dialect.target import NPU1, TARGETS
+from npuc.passes.core.footprint import program_bytes, smallest
 from npuc.passes.core.library import arrange_function, elementwise_function
 
 A, B, DST = DATA + 64, 16 * 1024, 32 * 1024
@@ -250,4 +251,4 @@ DECODER = """
 
 
 def test_a_decoder_leaves_room_for_a_weight_format(target: str) -> None:
-    assert program_bytes(DECODER.split(), TARGETS[target]) <= PROGRAM_BYTES - 2048
+    assert program_bytes(smallest(DECODER.split()), TARGETS[target]) <= PROGRAM_ROOM - 2048

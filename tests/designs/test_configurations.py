@@ -7,7 +7,7 @@ from npuc.dialect.aie import configuration_text, device_of, estimate, parse_desi
 from npuc.dialect.errors import NpuError
 from npuc.dialect.skeleton import STACK_BYTES
 from npuc.dialect.target import TARGETS
-from npuc.passes.core.footprint import fits, footprint, program_bytes
+from npuc.passes.core.footprint import fits, footprint, program_bytes, stack_bytes
 from npuc.passes.core.library import tile_functions
 
 FUNCTIONS = ("mma.bf16", "unary.exp_f32", "unary.sigmoid_f32", "ternary.where", "store.bf16")
@@ -49,11 +49,12 @@ def test_a_shared_subroutine_counts_once(target: str) -> None:
     )
 
 
-def test_the_whole_library_needs_several_configurations_but_one_stack(target: str) -> None:
+def test_the_whole_library_needs_several_configurations(target: str) -> None:
     names = tile_functions(TARGETS[target])
     assert not fits(names, TARGETS[target])
     assert fits(FUNCTIONS, TARGETS[target])
-    assert footprint(names, TARGETS[target]).stack_bytes <= STACK_BYTES
+    assert stack_bytes(FUNCTIONS, TARGETS[target]) == STACK_BYTES
+    assert stack_bytes(names, TARGETS[target]) > footprint(names, TARGETS[target]).stack_bytes
 
 
 @pytest.mark.parametrize("text", ["aie.device(npu2) {}", '"aie.device"('])

@@ -65,7 +65,7 @@ FIVE_DOWN = "".join(
 RTP = """%v = arith.constant 1 : i32
 "aiex.npu.rtp_write"(%v) {buffer = @kept, index = 64 : ui32} : (i32) -> ()"""
 STACK_HOG = "%big = memref.alloca() : memref<4096xi32>"
-MANY_ADDS = "\n".join(f"%sum{n} = arith.addi %words, %words : vector<16xi32>" for n in range(3000))
+MANY_ADDS = "\n".join(f"%sum{n} = arith.addi %words, %words : vector<16xi32>" for n in range(6000))
 FORTY_LIVE = "\n".join(
     [f"%v{n} = vector.load %slot[%i] : memref<1024xi32>, vector<16xi32>" for n in range(40)]
     + [f"vector.store %v{n}, %slot[%i] : memref<1024xi32>, vector<16xi32>" for n in range(40)]

@@ -4,6 +4,7 @@ These are the ones that mlir-aie's XLLVM dialect declares, and so that Peano is 
 """
 
 from npuc.dialect.target import AIE2, AIE2P
+from npuc.dialect.vector_unit import ASSUME
 
 _BOTH = """
     I256.v16.acc32.srs I256.v16.acc64.srs I256.v32.acc32.srs I256.v8.acc64.srs
@@ -37,5 +38,6 @@ _ONLY = {
 
 INTRINSICS = {
     architecture: frozenset(f"llvm.{architecture}.{name}" for name in (_BOTH + own).split())
+    | {ASSUME}
     for architecture, own in _ONLY.items()
 }

@@ -2,12 +2,13 @@
 
 import struct
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
 from npuc.dialect import isa
 from npuc.dialect.dtypes import DType
-from npuc.dialect.isa import FIRST_FUNCTION, VECTOR_BYTES, Control, family_of, plain
+from npuc.dialect.isa import FIRST_FUNCTION, VECTOR_BYTES, Control, family_of, members
 from npuc.dialect.skeleton import RINGS, Ring
 from npuc.runtime.plan.trace.views import ceil_div
 
@@ -113,11 +114,21 @@ def only_requests(code: Sequence[Instruction | Repeat]) -> Code:
     return kept
 
 
+@lru_cache(maxsize=64)
+def _opcodes(functions: tuple[str, ...]) -> dict[str, list[int]]:
+    """Each plain function's opcode, and its number in a merged one."""
+    return {
+        member: [opcode, *[variant] * ("+" in name)]
+        for opcode, name in enumerate(functions, FIRST_FUNCTION)
+        for variant, member in enumerate(members(name))
+    }
+
+
 class Assembler:
     """Lays out one wave's routine for a configuration with these tile functions."""
 
     def __init__(self, functions: Sequence[str]) -> None:
-        self._opcodes = {plain(name)[0]: FIRST_FUNCTION + i for i, name in enumerate(functions)}
+        self._opcodes = _opcodes(tuple(functions))
         self._fields = [0]
         self._open: int | None = None  # The field of an instruction that can take more requests.
         self.scalars: list[tuple[int, Immediate]] = []  # Each after the byte offset of its lane.
@@ -173,8 +184,9 @@ class Assembler:
                 self._fields[self._open] |= requests
                 return
         self._open = None if operation is Control.REPEAT else len(self._fields)
-        opcode = self._opcodes[operation] if isinstance(operation, str) else int(operation)
+        opcode, *variant = self._opcodes[operation] if isinstance(operation, str) else [operation]
         registers = sum(register << 4 * i for i, register in enumerate(instruction.registers))
         self._fields += (opcode | requests, registers, *instruction.fields)
         if instruction.scalar is not None:
             self.scalars.append((self.position - 2 * FIELD_BYTES, instruction.scalar))
+        self._fields += variant

@@ -28,7 +28,7 @@ class Values:
 
     def __init__(self, tiling: Tiling, kept: frozenset[Node]) -> None:
         self.tiling, self.nest, self.kept = tiling, tiling.nest, kept
-        self.work = Workspace()
+        self.work = Workspace(self.nest.routine.work_bytes)
         self.segments: list[Segment] = []
         self.sizes = list(tiling.tiles)  # Of the tile at hand, in each loop.
         self.row_multiple = BLOCK if self.nest.routine.contracts else 1

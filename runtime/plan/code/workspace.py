@@ -14,7 +14,6 @@ from npuc.runtime.plan.trace.views import round_up
 
 COPY = "unary.copy"
 FILL = "fill.word"
-WORK_END = WORK_ADDRESS + WORK_BYTES
 
 
 class WorkAreaFull(DoesNotFit):
@@ -65,19 +64,20 @@ def bits_of(value: float, dtype: DType) -> int:
 class Workspace:
     """First-fit memory, and the calls that every kind of node needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int = WORK_BYTES) -> None:
         self.code: Code = []
+        self._end = WORK_ADDRESS + size
         self._used: dict[int, int] = {}
 
     def allocate(self, size: int, overrun: int = 0) -> Pointer:
-        """`overrun` bytes after the block may be read, so they must not be a DMA's."""
+        """`overrun` bytes after the block may be read, so they must lie in the work area too."""
         size = round_up(size, VECTOR_BYTES)
         address = WORK_ADDRESS
         for start in sorted(self._used):
             if start - address >= size:
                 break
             address = start + self._used[start]
-        if address + size + overrun > WORK_END:
+        if address + size + overrun > self._end:
             raise WorkAreaFull("the tiles do not fit in a core")
         self._used[address] = size
         return Pointer(address)

@@ -12,8 +12,8 @@ from itertools import count, islice, product, takewhile
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.isa import BLOCK, GROUP, LANES
-from npuc.dialect.routine import NO_LOOP
-from npuc.dialect.skeleton import COLUMN_RING, WORK_BYTES
+from npuc.dialect.routine import NO_LOOP, Routine
+from npuc.dialect.skeleton import COLUMN_RING, WORK_ADDRESS, memory_bytes
 from npuc.dialect.target import CORE_ROWS, WORD, Target
 from npuc.runtime.device import Configuration
 from npuc.runtime.plan.code.emitter import emit
@@ -38,6 +38,7 @@ CLEAR_GAIN = 0.05  # Less is within the model's error.
 
 @lru_cache(maxsize=1024)
 def schedule_for(nest: Nest, configuration: Configuration) -> tuple[Schedule, Estimate]:
+    nest = replace(nest, routine=_placed(nest.routine, configuration))
     fitting = _fitting(_candidates(nest, configuration.target), configuration.functions)
     best = next(fitting, None)
     if best is None:
@@ -50,6 +51,12 @@ def schedule_for(nest: Nest, configuration: Configuration) -> tuple[Schedule, Es
             seconds[best[0]] *= 1 - CLEAR_GAIN
             best = min(best, *close, key=lambda choice: seconds[choice[0]])
     return _hinted(best[0].tiling, configuration.functions) or best
+
+
+@lru_cache(maxsize=1024)
+def _placed(routine: Routine, configuration: Configuration) -> Routine:
+    work_bytes = memory_bytes(configuration.stack_bytes) - WORK_ADDRESS
+    return replace(routine, work_bytes=work_bytes, costs=configuration.costs)
 
 
 def _fitting(
@@ -134,7 +141,7 @@ def _candidates(nest: Nest, target: Target) -> Iterator[Tiling]:
     for rows, columns in product(
         _sizes(ROW_TILES, nest.extents[m]), _sizes(COLUMN_TILES, nest.extents[n])
     ):
-        if max(accumulators, 1) * rows * columns * WORD > WORK_BYTES:
+        if max(accumulators, 1) * rows * columns * WORD > nest.routine.work_bytes:
             continue
         tiles = [1] * len(nest.extents)
         tiles[m], tiles[n], tiles[d] = rows, columns, nest.extents[d]

@@ -5,41 +5,21 @@ from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
+from npuc.dialect.configurations import CALL, COST_VECTORS, DEPTHS, Costs
 from npuc.dialect.formats import TILE
 from npuc.dialect.isa import BLOCK, GROUP, LANES
 from npuc.dialect.machines import DDR_BURST_BYTES, machine_like
 from npuc.dialect.routine import NO_LOOP, Node
-from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING, WORK_BYTES
-from npuc.dialect.target import AIE2, AIE2P, CORE_ROWS, WORD
+from npuc.dialect.skeleton import COLUMN_RING, RESULT_RING, ROW_RING
+from npuc.dialect.target import CORE_ROWS, WORD
 from npuc.runtime.plan.code.packing import gemv_of, stays_packed
 from npuc.runtime.plan.tiles.nest import Nest
 from npuc.runtime.plan.tiles.phases import phases_of
 from npuc.runtime.plan.tiles.tiling import Tiling
 from npuc.runtime.plan.trace.views import ceil_div, round_up
 
-CALL_CYCLES = 40  # For the sequencer to decode and start one instruction.
 WAVE_CYCLES, COLUMN_CYCLES = 6000, 3500  # For the firmware to set up a wave, and each column of it.
 OVERLAP = 0.25  # Resources work side by side, but not perfectly: the others count this much.
-
-# Cycles for one block of a product, and for one vector of the dearer elementwise functions.
-BLOCK_CYCLES = {AIE2: {"bf16": 4, "i8": 2.5}, AIE2P: {"bf16": 21, "i8": 1.3, "bfp16": 2}}
-GEMV_CYCLES = {AIE2: 16, AIE2P: 10}  # For 32 packed weights and one row.
-VECTOR_CYCLES = {"add": 2, "sub": 2, "copy": 1, "where": 3, "mul": 20, "peak": 3, "mask": 3}
-OTHER_VECTOR_CYCLES, UNPACK_CYCLES, TRANSCENDENTAL_CYCLES = 6, 8, 100
-TRANSCENDENTALS = (
-    "exp",
-    "log",
-    "sin",
-    "cos",
-    "tanh",
-    "sqrt",
-    "rsqrt",
-    "rec",
-    "sig",
-    "gelu",
-    "div",
-    "pow",
-)
 
 
 class Estimate(NamedTuple):
@@ -105,7 +85,9 @@ def _passes(tiling: Tiling) -> int:
         )
         for node in kept
     )
-    return sum(phase.looped for phase in phases) if size * WORD > 0.75 * WORK_BYTES else 1
+    return (
+        sum(phase.looped for phase in phases) if size * WORD > 0.75 * nest.routine.work_bytes else 1
+    )
 
 
 def _band_share(tiling: Tiling) -> float:
@@ -146,30 +128,35 @@ def _traffic(tiling: Tiling, index: int, counts: list[int]) -> float:
 
 
 def _core_cycles(tiling: Tiling, steps: float) -> float:
-    tiles, name = tiling.tiles, tiling.target.architecture
+    tiles, costs = tiling.tiles, tiling.nest.routine.costs
+    (call,) = costs[CALL]
     total = 0.0
     for (rows, columns, looped), (calls, cycles) in _vector_work(tiling.nest).items():
         vectors = (1 if rows == NO_LOOP else tiles[rows]) * (
             1 if columns == NO_LOOP else ceil_div(tiles[columns], LANES)
         )
-        total += (calls * CALL_CYCLES + vectors * cycles) * (steps if looped else 1)
+        total += (calls * call + vectors * cycles / COST_VECTORS) * (steps if looped else 1)
     for node in tiling.nest.routine.of_kind("contract"):
         rows, columns = tiling.nest.frame(node)
         (depth,) = set(tiling.nest.frame(node.operands[0])) - {rows}
-        if gemv_of(tiling.nest, node):
-            vectors = tiles[rows] * ceil_div(tiles[columns], TILE) * tiles[depth]
-            total += (vectors * GEMV_CYCLES[name] + CALL_CYCLES) * len(node.terms) * steps
+        if gemv := gemv_of(tiling.nest, node):
+            weights = tiles[rows] * round_up(tiles[columns], TILE) * tiles[depth] / LANES
+            total += (weights * costs[gemv][0] / COST_VECTORS + call) * len(node.terms) * steps
             continue
-        blocks = ceil_div(tiles[rows], BLOCK) * round_up(tiles[columns], GROUP) // BLOCK
-        blocks *= ceil_div(tiles[depth], BLOCK) + 1  # One more for the accumulator's round trip.
-        kind = node.functions[0].partition(".")[2]
-        total += (blocks * BLOCK_CYCLES[name][kind] + CALL_CYCLES) * len(node.terms) * steps
+        pieces = ceil_div(tiles[rows], BLOCK) * round_up(tiles[columns], GROUP) // LANES
+        each = _piece_cycles(costs[node.functions[0]], ceil_div(tiles[depth], BLOCK))
+        total += (pieces * each + call) * len(node.terms) * steps
+        # An operand that is not in panels already is converted for each product.
+        converting = sum(costs[f][0] for f in node.functions if f.startswith(("panels", "arrange")))
+        for operand, loop in zip(node.operands, (rows, columns), strict=False):
+            elements = 0 if operand.side else tiles[loop] * tiles[depth]
+            total += elements / LANES * converting / COST_VECTORS * steps
     return total
 
 
 @lru_cache(maxsize=256)
 def _vector_work(nest: Nest) -> dict[tuple[int, int, bool], tuple[int, int]]:
-    """Calls, and cycles a vector, for each shape of tile in and outside the sequential loop."""
+    """Calls and `Costs` for each shape of tile, in and outside the sequential loop."""
     calls: Counter[tuple[int, int, bool]] = Counter()
     cycles: Counter[tuple[int, int, bool]] = Counter()
     for node in nest.routine.nodes:
@@ -180,16 +167,23 @@ def _vector_work(nest: Nest) -> dict[tuple[int, int, bool], tuple[int, int]]:
         )
         key = (rows, columns, shaped in nest.routine.varying)
         calls[key] += 3 if node.op in ("load", "store") else 1
-        cycles[key] += 0 if node.tiled_loops and stays_packed(nest, node) else _vector_cycles(node)
+        if not (node.tiled_loops and stays_packed(nest, node)):
+            cycles[key] += _vector_cycles(node, nest.routine.costs)
     return {key: (calls[key], cycles[key]) for key in calls}
 
 
-def _vector_cycles(node: Node) -> int:
-    if node.tiled_loops:
-        return UNPACK_CYCLES
-    if node.op not in ("map", "reduce"):
-        return 1 if node.side else 2 if node.functions else LANES
-    name = node.functions[0].partition(".")[2]
-    if name.startswith(TRANSCENDENTALS):
-        return TRANSCENDENTAL_CYCLES
-    return VECTOR_CYCLES.get(name.partition("_")[0], OTHER_VECTOR_CYCLES)
+def _piece_cycles(by_depth: tuple[int, ...], blocks: int) -> int:
+    """Past the end of the table, each further run of half its length adds the same."""
+    half = DEPTHS // 2
+    runs = max(0, ceil_div(blocks - DEPTHS, half))
+    return by_depth[blocks - runs * half - 1] + runs * (by_depth[-1] - by_depth[half - 1])
+
+
+def _vector_cycles(node: Node, costs: Costs) -> int:
+    """For COST_VECTORS vectors."""
+    if node.op == "contract":
+        return 0
+    names = [name for name in node.functions if not name.startswith(("splat", "across"))]
+    if node.op == "store" and not names:
+        names = ["unary.copy"]
+    return sum(costs[name][0] for name in names)

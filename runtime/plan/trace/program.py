@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from npuc.dialect.aie import configuration_text
-from npuc.dialect.configurations import configurations_of, functions_of
+from npuc.dialect.configurations import configurations_of, costs_of, functions_of, stack_of
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import func, ir
 from npuc.dialect.routine import Routine
@@ -55,6 +55,7 @@ def read_program(module: ir.Module) -> Program:
         raise NpuError("this module has not been lowered")
     target = target_named(attributes["npu.target"].value)
     functions = [op for op in body if isinstance(op, func.FuncOp)]
+    named = {op.attributes["sym_name"].value: op for op in configurations}
     return Program(
         target,
         attributes["npu.precision"].value if "npu.precision" in attributes else "exact",
@@ -62,9 +63,9 @@ def read_program(module: ir.Module) -> Program:
         {function.name.value: read_function(function) for function in functions[1:]},
         {op.sym_name.value: read_routine(op) for op in routine_ops(module)},
         {
-            op.attributes["sym_name"].value: Configuration(
-                target, configuration_text(op), functions_of(op)
+            name: Configuration(
+                target, configuration_text(op), functions_of(op), stack_of(op), costs_of(op)
             )
-            for op in configurations
+            for name, op in named.items()
         },
     )
