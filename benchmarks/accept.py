@@ -1,35 +1,36 @@
 """Gives every example and library kernel, on both targets, to the real aiecc.
 
-Each program is run on the simulator, and the first call of each kernel that it compiles is handed
-to aiecc. The programs are `examples/*.py`, each kernel of `examples/*.npu`, a call of each name in
-`npuc.kernels` (from accept_cases.py), some random programs, and all tile functions. Arguments
-select them by name.
+Each program is run on the simulator, from `aie.mlir` and from the LLVM IR that aiecc makes of it,
+and the bits must agree. The first call of each kernel is also judged as a whole design. The
+programs are `examples/*.py`, each kernel of `examples/*.npu`, a call of each name in `npuc.kernels`
+(from accept_cases.py), some random programs, and all tile functions. Arguments select them by name.
 """
 
 import argparse
 import contextlib
 import io
-import os
 import runpy
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
 import fuzz
 from accept_cases import CASES
+from core_code import one_core
 
 import npuc as npu
 from npuc import cli
-from npuc.dialect.aie import configuration_text
-from npuc.dialect.context import new_context
-from npuc.dialect.mlir import ir
 from npuc.dialect.target import TARGETS, Target
-from npuc.passes.core.library import emit_functions, tile_functions
-from npuc.passes.lower_to_aie import lower_configuration
+from npuc.passes.core.library import every_version
+from npuc.runtime.devices import use_device
+from npuc.runtime.devices.twin import TwinDevice
 from npuc.runtime.execution.executable import Executable, design_text
 from npuc.runtime.options import Options, current_options
 from npuc.runtime.toolchain import Tool, acceptance
@@ -106,33 +107,24 @@ def designs_of(name: str, program: Callable[[], object], target: Target) -> list
     return [design for found in designs.values() for design in found]
 
 
-def whole_library(target: Target) -> Design:
-    """Too large for a core, but only Peano would mind."""
-    names = list(tile_functions(target))
-    with new_context(), ir.Location.unknown():
-        module = ir.Module.create()
-        with ir.InsertionPoint(module.body):
-            emit_functions(names, target)
-        lower_configuration(module.operation, names, target)
-        return Design("tile functions", target, configuration_text(module.operation))
+def call_library(target: Target, device: TwinDevice) -> list[Design]:
+    """On one core. They are far too large for it, but only Peano would mind."""
+    loaded = one_core.configuration(target.name, tuple(every_version(target)))
+    one_core.call_each(one_core.Bench(loaded, device))
+    return [Design(f"{len(loaded.functions)} tile functions", target, loaded.text)]
 
 
-def judge(design: Design, aiecc: Tool, opt: Path | None) -> bool:
+def judge(design: Design, aiecc: Tool, opt: Path) -> bool:
     try:
         llvm_ir, stream = acceptance.real_outputs(design.text, aiecc)
-        problems = list(acceptance.core_problems(llvm_ir, design.target))
-        if opt:
-            after = acceptance.core_problems(acceptance.optimised(llvm_ir, opt), design.target)
-            problems += (f"after opt -O1, {problem}" for problem in after)
+        problems = list(acceptance.core_problems(acceptance.optimised(llvm_ir, opt), design.target))
+        if not design.stream:
+            problems = [problem for problem in problems if not problem.endswith(" is missing")]
         problems += filter(None, [acceptance.stream_difference(design.stream, stream)])
     except npu.NpuError as error:
         problems = [str(error)]
-    report(
-        design.name,
-        design.target,
-        problems,
-        f", {len(design.stream):,} bytes" * bool(design.stream),
-    )
+    size = f", {len(design.stream):,} bytes" * bool(design.stream)
+    report(design.name, design.target, problems, size)
     return not problems
 
 
@@ -141,37 +133,39 @@ def report(name: str, target: Target, problems: Sequence[str], detail: str = "")
     print("\n    ".join([line, *problems]), file=sys.__stdout__, flush=True)
 
 
+def accept(target: Target, wanted: Sequence[str], aiecc: Tool, opt: Path) -> Counter[str]:
+    device, counts = TwinDevice(aiecc, opt), Counter[str]()
+    jobs = {"tile functions": partial(call_library, target, device)}
+    jobs |= {name: partial(designs_of, name, program, target) for name, program in programs()}
+    for name, job in jobs.items():
+        try:
+            with use_device(device):
+                designs = job() if any(part in name for part in wanted) else []
+            counts.update("accepted" if judge(each, aiecc, opt) else "failed" for each in designs)
+        except (npu.NpuError, ImportError, OSError) as error:
+            report(name, target, [str(error)])
+            counts["failed"] += 1
+    return counts + Counter(compared=device.compared)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of the names of programs (default: all)")
     wanted = parser.parse_args().names or [""]
     aiecc, opt = find_aiecc(), acceptance.find_opt()
-    if aiecc.path is None:
-        print(f"aiecc is not on PATH, so nothing was checked. To get it: {aiecc.remedy}")
+    if aiecc.path is None or opt is None:
+        needed = f"aiecc ({aiecc.remedy})" if opt else "LLVM's opt-21 or later"
+        print(f"Nothing was checked, since PATH lacks {needed}.")
         return 1
     print(aiecc.describe())
-    if opt is None:
-        print(
-            "There is no opt-21 or later on PATH, so the IR is checked only before LLVM's passes."
-        )
-
-    failures, verdicts = 0, []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for target in TARGETS.values():
-            designs = [whole_library(target)] if any(p in "tile functions" for p in wanted) else []
-            for name, program in programs():
-                try:
-                    if any(part in name for part in wanted):
-                        designs += designs_of(name, program, target)
-                except (npu.NpuError, ImportError, OSError) as error:
-                    report(name, target, [str(error)])
-                    failures += 1
-                verdicts += [pool.submit(judge, design, aiecc, opt) for design in designs]
-                designs = []
-    accepted = sum(verdict.result() for verdict in verdicts)
-    failures += len(verdicts) - accepted
-    print(f"{accepted} designs accepted, {failures} failed. None has been through Peano.")
-    return int(failures > 0 or not accepted)
+    with ProcessPoolExecutor(len(TARGETS)) as pool:
+        job = partial(accept, wanted=wanted, aiecc=aiecc, opt=opt)
+        counts = sum(pool.map(job, TARGETS.values()), Counter[str]())
+    print(
+        f"{counts['accepted']} designs accepted, {counts['failed']} failed. {counts['compared']} "
+        "dispatches gave the same bits from mlir-aie's code. None has been through Peano."
+    )
+    return int(counts["failed"] > 0 or not counts["accepted"])
 
 
 if __name__ == "__main__":

@@ -49,6 +49,18 @@ def _power(x: Any, y: Any) -> Any:
     return x**y
 
 
+def _larger(x: Any, y: Any) -> Any:
+    return npu.maximum(x, y)
+
+
+def _row_sums(x: Any) -> Any:
+    return npu.sum(x, axis=1)
+
+
+def _linear(x: Any, weights: Any) -> Any:
+    return x @ weights.T
+
+
 def _softmax(x: Any) -> Any:
     return npu.softmax(x)
 
@@ -73,6 +85,41 @@ def _data(dtype: DType, seed: int = 0, rows: int = 64) -> Array:
 
 def _checked(function: Callable[..., Any], dtype: DType, operands: int = 2) -> None:
     npu.jit(function)(*(_data(dtype, seed) for seed in range(operands)))
+
+
+def _signed(*shape: int, dtype: DType = npu.f32) -> Array:
+    """Of both signs and many sizes, so that sums cancel and cross powers of two."""
+    random = np.random.default_rng(shape)
+    return (random.normal(size=shape) * 2.0 ** random.integers(-4, 3, shape)).astype(dtype.numpy)
+
+
+def _signed_sums() -> None:
+    x = _signed(64, 64)
+    npu.jit(_add)(x, x.T.copy())
+    npu.jit(_row_sums)(x)
+
+
+def _special_values() -> None:
+    values = np.resize(np.array([0, -0.0, np.inf, -np.inf, np.nan, -1, 3e38, 1e-30], "f4"), 64)
+    x, y = np.meshgrid(values, values)
+    for function in (_add, _multiply, _divide, _larger):
+        npu.jit(function)(x, y)
+
+
+def _weights(format: str) -> None:
+    weights = npu.quantize(_signed(64, 128), format)
+    for rows in (1, 32):
+        npu.jit(_linear)(_signed(rows, 128, dtype=npu.bf16), weights)
+
+
+def _fast_product() -> None:
+    with npu.options(precision="fast"):
+        npu.jit(_linear)(_signed(32, 128, dtype=npu.bf16), _signed(64, 128, dtype=npu.bf16))
+
+
+def _attention() -> None:
+    q, k, v = (_signed(1, *shape, 64, dtype=npu.bf16) / 4 for shape in ((4, 33), (2, 70), (2, 71)))
+    npu.kernels.attention(*(x.astype(npu.bf16.numpy) for x in (q, k, v[:, :, 1:])), causal=True)
 
 
 def _two_shapes() -> None:
@@ -105,7 +152,13 @@ def ladder() -> Iterator[Rung]:
         ("power f32", "log or exp", _power, npu.f32),
     ):
         yield Rung(name, suspect, partial(_checked, function, dtype))
+    yield Rung("sums f32", "how the adder aligns and rounds", _signed_sums)
+    yield Rung("special values", "the adder's zeros, infinities and NaNs", _special_values)
     for name in FUNCTIONS:
         yield Rung(name, "its tile function", partial(_checked, _applying(name), npu.f32, 1))
     yield Rung("softmax", "reductions across lanes", partial(_checked, _softmax, npu.bf16, 1))
+    for format in ("bfloat8_b", "q8_0", "q4_0"):
+        yield Rung(f"weights {format}", "its unpacking", partial(_weights, format))
+    yield Rung("fast product", "the conversion to BFP16, or its product", _fast_product)
+    yield Rung("attention", "masks, or steps that pass tiles through the memtiles", _attention)
     yield Rung("two shapes", "state that a dispatch leaves behind", _two_shapes)

@@ -48,6 +48,15 @@ def _constant(value: Value) -> int:
     return value.constant
 
 
+def channel_of(start: Operation) -> int:
+    """mlir-aie has had two names for it."""
+    attributes = start.attributes
+    number = attributes.get("channel_index", attributes.get("channel"))
+    if not isinstance(number, int):
+        raise DesignError(f"{start.name} has no channel number", start.line)
+    return number
+
+
 class _Chains:
     def __init__(self, design: Design, tile: Tile) -> None:
         self.design, self.tile = design, tile
@@ -76,7 +85,7 @@ class _Chains:
 
     def port(self, op: Operation) -> Port:
         direction = Direction(op.attributes["channel_dir"])
-        port = Port(self.tile, direction, op.attributes["channel_index"])
+        port = Port(self.tile, direction, channel_of(op))
         if not 0 <= port.channel < self.tile.kind.channels:
             raise DesignError(f"there is no {port}", op.line)
         return port

@@ -13,6 +13,7 @@ from npuc.simulator.engine.state import POISON
 
 MAX_BUFFER_BYTES = 4 * 2**30
 _HUGE_FROM = 32 * 2**20
+_PART = 2**18
 _POISON_BYTES = np.array([POISON], "<u4").view(np.uint8)
 
 
@@ -78,6 +79,28 @@ class HostBuffer:
         if missing is None:
             return None
         return (missing * np.uint32(0x01010101)).view(np.bool_)[offset % WORD :][:size]
+
+    def copy(self) -> "HostBuffer":
+        other = HostBuffer(self.size)
+        other.written[:] = self.written
+        for part in self._parts_in_use():
+            other.data[part] = self.data[part]
+        return other
+
+    def first_difference(self, other: "HostBuffer") -> int | None:
+        """The offset of the first word that reads differently in a buffer of the same size."""
+        for start, end in sorted(
+            {(p.start, p.stop) for b in (self, other) for p in b._parts_in_use()}
+        ):
+            differs = self.read(start, end - start) != other.read(start, end - start)
+            if differs.any():
+                return int(start + differs.argmax() // WORD * WORD)
+        return None
+
+    def _parts_in_use(self) -> list[slice]:
+        """Most of a large buffer is never touched, and so takes no memory."""
+        starts = np.unique(np.flatnonzero(self.written) * 8 * WORD // _PART) * _PART
+        return [slice(start, min(start + _PART, self.size)) for start in starts.tolist()]
 
     def _missing(self, offset: int, size: int) -> Array | None:
         """The same for each word that the bytes lie in."""

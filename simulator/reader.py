@@ -15,7 +15,7 @@ from npuc.dialect.target import (
     Direction,
     Tile,
 )
-from npuc.simulator.chains import read_dma_programs
+from npuc.simulator.chains import channel_of, read_dma_programs
 from npuc.simulator.design import Buffer, Core, Design, Flow, Lock, Port
 from npuc.simulator.errors import DesignError, UnloweredError
 from npuc.simulator.foreign.fifos import lower_fifos
@@ -213,7 +213,7 @@ class _Reader:
     def allocation(self, op: Operation) -> None:
         attributes = op.attributes
         direction = Direction(attributes["channel_dir"])
-        port = Port(self.tiles[op.operands[0]], direction, attributes["channel_index"])
+        port = Port(self.tiles[op.operands[0]], direction, channel_of(op))
         info = attributes.get("packet")
         packet = (info["pkt_id"], info["pkt_type"]) if info else None
         self.design.allocations[attributes["sym_name"]] = port, packet

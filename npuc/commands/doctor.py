@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import npuc as npu
 from npuc.dialect.errors import NpuError
+from npuc.dialect.target import TARGETS
 from npuc.runtime.cache import default_cache
 from npuc.runtime.devices import resolve
 from npuc.runtime.devices.xrt.npu import locked_memory_limit, open_npu
@@ -21,12 +22,17 @@ from npuc.self_test import ladder
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--test", action="store_true", help="also run the self-tests on the NPU")
+    parser.add_argument(
+        "--build", action="store_true", help="also build every tile function, which needs no NPU"
+    )
     parser.add_argument("--device", choices=DEVICES, default="xrt", help="where the self-tests run")
 
 
 def main(options: argparse.Namespace) -> None:
     for label, text in _findings():
         _show(label, text)
+    if options.build:
+        _build_functions()
     if options.test:
         _self_test(options.device)
 
@@ -51,6 +57,22 @@ def _findings() -> Iterator[tuple[str, str]]:
         yield "calls use", f"the NPU ({target.name}); `npuc doctor --test` runs self-tests on it"
     else:
         yield "calls use", f"the simulator ({target.name})"
+
+
+def _build_functions() -> None:
+    from npuc.passes.core.library import every_version
+    from npuc.self_build import build_all
+
+    toolchain, failed = find_toolchain(), []
+    if toolchain.missing:
+        raise NpuError("\n  ".join(["the tile functions cannot be built:", *toolchain.missing]))
+    for target in TARGETS.values():
+        print(f"\nTile functions for {target.name}:")
+        for built in build_all(every_version(target), target, toolchain):
+            _show("FAILED" if built.failed else "ok", f"{built.name}: {built.report}")
+            failed += [f"{built.name} on {target.name}"] * built.failed
+    if failed:
+        raise NpuError(f"{len(failed)} tile functions do not build, such as {failed[0]}")
 
 
 def _self_test(device: str) -> None:

@@ -1,7 +1,7 @@
 """Gives a design to the real aiecc, as far as that goes without Peano, and judges what comes back.
 
-A design is *accepted* if it routes, every core reaches LLVM IR with nothing in it that Peano has
-no rule for, and the instruction stream is npuc's own, byte for byte.
+A design is *accepted* if it routes, every core reaches LLVM IR with nothing in it but the forms
+that Peano has a rule for, and the instruction stream is npuc's own, byte for byte.
 """
 
 import json
@@ -13,40 +13,37 @@ from pathlib import Path
 
 import numpy as np
 
-from npuc.dialect.aie.verify.intrinsics import INTRINSICS
-from npuc.dialect.target import AIE2, WORD, Target
+from npuc.dialect.target import WORD, Target
 from npuc.runtime.cache import default_cache
 from npuc.runtime.stream.sequence import SEQUENCE_NAME
+from npuc.runtime.toolchain.forms import refused_forms
 from npuc.runtime.toolchain.running import DESIGN, read_output, run_tool, workspace
 from npuc.runtime.toolchain.sizes import function_bodies
+from npuc.runtime.toolchain.spelling import spelt_for
 from npuc.runtime.toolchain.tools import Tool
-from npuc.runtime.toolchain.xclbin import core_names
+from npuc.runtime.toolchain.xclbin import core_names, rounding_problems
 
-FLAGS = ("--no-progress", "--unified", "--get=llvmIR_{0}.ll", "--output-dir=out", "--tmpdir=work")
-_SYSTEM_INTRINSICS = ("acquire", "release", "set.ctrl.reg")
+FLAGS = (
+    "--no-progress",
+    "--unified",
+    "--get=peano-compat_{0}.ll",
+    "--output-dir=out",
+    "--tmpdir=work",
+)
 _PEANO_LAYOUT = (
     "e-m:e-p:20:32-i1:8:32-i8:8:32-i16:16:32-i32:32:32-f32:32:32-i64:32-f64:32-a:0:32-n32"
 )
 
-# Instructions on vectors for which Peano's legalizer has no rule. It has one for xor on AIE2P.
-_NO_RULE = (
-    "shl lshr ashr zext sext trunc mul sdiv udiv srem urem icmp fcmp "
-    "fadd fsub fmul fdiv frem fneg fpext fptrunc sitofp uitofp fptosi fptoui"
-)
-# LLVM's own intrinsics for which it has one.
-_GENERIC_INTRINSIC = re.compile(r"llvm\.(mem(set|cpy)\..*|([su]min|[su]max|abs)\.i32)")
-_VECTOR_INSTRUCTION = re.compile(r"^\s*%\S+ = (\w+) (?:[a-z]+ )*<\d+ x ", re.MULTILINE)
-
 
 def real_outputs(design: str, aiecc: Tool) -> tuple[str, bytes]:
-    """The LLVM IR of all cores, and the stream of the design's runtime sequence if it has one."""
+    """The LLVM IR of all cores as Peano's `opt` gets it, and the design's stream if it has one."""
 
     def build() -> bytes:
         has_sequence = '"aie.runtime_sequence"' in design
-        with workspace(design) as folder:
+        with workspace(spelt_for(design, aiecc)) as folder:
             run_tool([aiecc.require(), *FLAGS, *["--get-npu-insts"] * has_sequence, DESIGN], folder)
             insts = folder / "out" / f"insts_main_{SEQUENCE_NAME}.bin"
-            llvm_ir = read_output(folder / "out" / "llvmIR_main.ll")
+            llvm_ir = read_output(folder / "out" / "peano-compat_main.ll")
             return zlib.compress(llvm_ir + b"\0" + (read_output(insts) if has_sequence else b""))
 
     entry = default_cache().fetch("accept", (design, aiecc.version, *FLAGS), build)
@@ -74,19 +71,11 @@ def optimised(llvm_ir: str, opt: Path) -> str:
 
 
 def core_problems(llvm_ir: str, target: Target) -> Iterator[str]:
+    """Of the optimised IR."""
     bodies = function_bodies(llvm_ir)
     yield from (f"{core} is missing" for core in core_names(target) if core not in bodies)
-    system = {f"llvm.{target.architecture}.{name}" for name in _SYSTEM_INTRINSICS}
-    known = INTRINSICS[target.architecture] | system | bodies.keys()
-    raw = {*_NO_RULE.split(), *(["xor"] if target.architecture == AIE2 else [])}
-    for name, body in bodies.items():
-        for instruction in sorted(raw & set(_VECTOR_INSTRUCTION.findall(body))):
-            yield f"{name} has a vector {instruction}, which Peano cannot select"
-        for callee in sorted(set(re.findall(r'call [^@\n]*@"?([^"(]+)', body)) - known):
-            if not _GENERIC_INTRINSIC.fullmatch(callee):
-                yield f"{name} calls {callee}, which {target.name} is not known to have"
-        if re.search(r"\bhalf\b", body):
-            yield f"{name} works on f16"
+    yield from refused_forms(llvm_ir, target)
+    yield from rounding_problems(llvm_ir, target)
 
 
 def stream_difference(ours: bytes, real: bytes) -> str | None:

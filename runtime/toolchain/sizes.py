@@ -3,7 +3,7 @@
 import re
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from npuc.dialect.aie.size import STARTUP_FRAME
 from npuc.dialect.errors import NpuError
@@ -16,7 +16,7 @@ FRAME_REMARKS = "-pass-remarks-analysis=prologepilog"
 LIBRARY_FRAME = 64  # Allowed for a function of the C library, whose frame llc does not see.
 
 _ELF32_LITTLE = b"\x7fELF\x01\x01"
-_LOADED, _EXECUTABLE = 1, 1
+_LOADED, _EXECUTABLE, _SYMBOL_TABLE, _FUNCTION = 1, 1, 2, 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class CoreSize:
     core: str
     program_bytes: int
     stack_bytes: int
+    function_bytes: Mapping[str, int] = field(default_factory=dict, compare=False)
 
 
 class ProgramTooLarge(NpuError):
@@ -36,6 +37,18 @@ class ProgramTooLarge(NpuError):
         super().__init__(
             f"Peano's program for {size.core} takes {size.program_bytes} bytes, and a core has "
             f"{PROGRAM_BYTES}; its tile functions are {', '.join(configuration.functions)}"
+        )
+
+
+class StackTooSmall(NpuError):
+    """The estimate was too low. A build with a larger stack cures this."""
+
+    def __init__(self, configuration: Configuration, size: CoreSize) -> None:
+        self.configuration, self.size = configuration, size
+        super().__init__(
+            f"Peano's program for {size.core} needs {size.stack_bytes} bytes of stack, and has "
+            f"{configuration.stack_bytes}; its tile functions are "
+            + ", ".join(configuration.functions)
         )
 
 
@@ -55,6 +68,19 @@ def program_bytes(elf: bytes) -> int:
     if not elf.startswith(_ELF32_LITTLE) or not ends:
         raise ToolError("a core's program is not a 32-bit ELF file with code in it")
     return int(max(ends))
+
+
+def function_bytes(elf: bytes) -> dict[str, int]:
+    """From the symbol table of what `program_bytes` has accepted."""
+    table, _, _, _, _, entry_bytes, count = struct.unpack_from("<II5H", elf, 32)
+    sections = [struct.unpack_from("<7I", elf, table + n * entry_bytes) for n in range(count)]
+    return {
+        elf[sections[names][4] + name :].partition(b"\0")[0].decode(): size
+        for _, kind, _, _, start, length, names in sections
+        if kind == _SYMBOL_TABLE
+        for name, size, marks in struct.iter_unpack("<I4xIB3x", elf[start : start + length])
+        if marks & 15 == _FUNCTION
+    }
 
 
 def function_bodies(llvm_ir: str) -> dict[str, str]:

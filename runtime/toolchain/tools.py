@@ -11,17 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import MLIR_AIE_COMMIT, PEANO_VERSION
+from npuc.dialect.target import (
+    BROKEN_PEANO_DAYS,
+    MLIR_AIE_COMMIT,
+    MLIR_AIE_PARENT,
+    MLIR_AIE_VERSION,
+    PEANO_VERSION,
+)
 
 VERSION_SECONDS = 30
 _SHORT_COMMIT = 7
 
-GET_AIECC = (
-    f"install mlir-aie at commit {MLIR_AIE_COMMIT[:9]} (https://github.com/Xilinx/mlir-aie), "
-    "then `source utils/env_setup.sh` in its checkout"
-)
+GET_AIECC = f"install the wheel mlir_aie=={MLIR_AIE_VERSION}, as npuc's docs/hardware.md shows"
 GET_PEANO = (
-    "in mlir-aie's checkout, `pip install -r utils/peano-requirements.txt`; "
+    f"install the wheel llvm-aie=={PEANO_VERSION}, as npuc's docs/hardware.md shows; "
     "or set PEANO_INSTALL_DIR"
 )
 GET_XRT = "install XRT and the amdxdna driver as mlir-aie's README says"
@@ -82,9 +85,8 @@ def find_aiecc() -> Tool:
         return Tool("aiecc", GET_AIECC)
     commit = re.search(r"git SHA:\s*([0-9a-f]{7,})", _version_text(path))
     version = commit[1] if commit else "unknown"
-    return Tool(
-        "aiecc", GET_AIECC, path, version, MLIR_AIE_COMMIT[:9], _same(version, MLIR_AIE_COMMIT)
-    )
+    as_pinned = _same(version, MLIR_AIE_COMMIT) or _same(version, MLIR_AIE_PARENT)
+    return Tool("aiecc", GET_AIECC, path, version, MLIR_AIE_COMMIT, as_pinned)
 
 
 def _find_peano(aiecc: Path | None) -> Tool:
@@ -97,6 +99,12 @@ def _find_peano(aiecc: Path | None) -> Tool:
     for folder in folders:
         if all(peano_program(folder, name) for name in ("opt", "llc", "clang")):
             version = _peano_version(folder)
+            if (day := re.search(r"\.(20\d{6})\d*\+", version)) and int(
+                day[1]
+            ) in BROKEN_PEANO_DAYS:
+                return Tool(
+                    "Peano", f"{folder} has {version}, which miscompiles loops: {GET_PEANO}"
+                )
             commit = PEANO_VERSION.rpartition("+")[2]
             as_pinned = any(_same(word, commit) for word in re.findall("[0-9a-f]{7,}", version))
             return Tool("Peano", GET_PEANO, folder.absolute(), version, PEANO_VERSION, as_pinned)

@@ -1,7 +1,9 @@
 """Builds a configuration's xclbin with aiecc, and checks the real sizes of its cores."""
 
 import json
+import re
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from functools import partial
@@ -9,18 +11,19 @@ from os import cpu_count
 from pathlib import Path
 
 from npuc.dialect.errors import NpuError
-from npuc.dialect.skeleton import STACK_BYTES
 from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, PROGRAM_BYTES, Target
+from npuc.dialect.vector_unit import NEAREST_EVEN, ROUNDING_REGISTERS
 from npuc.runtime.cache import default_cache
 from npuc.runtime.device import Configuration
 from npuc.runtime.toolchain import sizes
 from npuc.runtime.toolchain.running import DESIGN, ToolError, read_output, run_tool, workspace
-from npuc.runtime.toolchain.sizes import CoreSize, ProgramTooLarge
+from npuc.runtime.toolchain.sizes import CoreSize, ProgramTooLarge, StackTooSmall
+from npuc.runtime.toolchain.spelling import spelt_for
 from npuc.runtime.toolchain.tools import Toolchain, peano_program
 
 KERNEL_NAME = "MLIR_AIE"
 XCLBIN = "aie.xclbin"
-FORMAT = "1"  # Of the cache's entry: a line of JSON with the sizes, then the xclbin.
+FORMAT = "3"  # Of the cache's entry: a line of JSON with the sizes, then the xclbin.
 
 # Each core is compiled alone. With --unified, every core would link the constants of all.
 FLAGS = (
@@ -47,8 +50,21 @@ def core_names(target: Target) -> list[str]:
     return [f"core_{column}_{row}" for column in range(target.columns) for row in rows]
 
 
+def rounding_problems(llvm_ir: str, target: Target) -> Iterator[str]:
+    """mlir-aie chooses a core's rounding by a heuristic, and every conversion depends on it."""
+    register = ROUNDING_REGISTERS[target.architecture]
+    setting = re.compile(rf"set\.ctrl\.reg\(i32 {register}, i32 ([^)]+)\)")
+    for name, body in sizes.function_bodies(llvm_ir).items():
+        modes = setting.findall(body)
+        if modes != [str(NEAREST_EVEN)] * name.startswith("core_"):
+            yield (
+                f"mlir-aie sets the rounding mode of {name} to {', '.join(modes) or 'nothing'}, "
+                f"but npuc's code needs {NEAREST_EVEN}, to nearest even, set once in each core"
+            )
+
+
 def build_xclbin(configuration: Configuration, toolchain: Toolchain) -> Xclbin:
-    """From the cache if it can. Raises ProgramTooLarge if the configuration must be split."""
+    """From the cache if it can. ProgramTooLarge and StackTooSmall ask for another configuration."""
     if toolchain.missing:
         raise NpuError("\n  ".join(["an xclbin cannot be built:", *toolchain.missing]))
     key = (FORMAT, configuration.text, *FLAGS, *(tool.version for tool in toolchain.tools))
@@ -59,11 +75,8 @@ def build_xclbin(configuration: Configuration, toolchain: Toolchain) -> Xclbin:
     if largest.program_bytes > PROGRAM_BYTES:
         raise ProgramTooLarge(configuration, largest)
     deepest = max(cores, key=lambda size: size.stack_bytes)
-    if deepest.stack_bytes > STACK_BYTES:
-        raise NpuError(
-            f"Peano's program for {deepest.core} needs {deepest.stack_bytes} bytes of stack, and "
-            f"has {STACK_BYTES}; its tile functions are {', '.join(configuration.functions)}"
-        )
+    if deepest.stack_bytes > configuration.stack_bytes:
+        raise StackTooSmall(configuration, deepest)
     return Xclbin(data, cores)
 
 
@@ -72,7 +85,7 @@ def _build(configuration: Configuration, toolchain: Toolchain) -> bytes:
         warnings.warn(mismatch, stacklevel=1)
     peano, target = toolchain.peano.require(), configuration.target
     paths = (f"--peano={peano}", f"--xclbinutil-path={toolchain.xclbinutil.require()}")
-    with workspace(configuration.text, toolchain.mismatches) as folder:
+    with workspace(spelt_for(configuration.text, toolchain.aiecc), toolchain.mismatches) as folder:
         try:
             run_tool([toolchain.aiecc.require(), *FLAGS, *paths, DESIGN], folder)
             data = read_output(folder / "out" / XCLBIN)
@@ -100,8 +113,10 @@ def _overflows(folder: Path, target: Target) -> bool:
 def _measure(folder: Path, peano: Path, target: Target, core: str) -> CoreSize:
     source = folder / "out" / f"opted_main_{core}.ll"
     llvm_ir = read_output(source).decode()
+    for problem in rounding_problems(llvm_ir, target):
+        raise ToolError(problem)
     flags = ("-O2", f"--march={target.architecture}", "--function-sections", "--filetype=obj")
     llc = [peano_program(peano, "llc") or "llc", str(source), *flags, sizes.FRAME_REMARKS]
     remarks = run_tool([*llc, "-o", f"frames_{core}.o"], folder)
-    program = sizes.program_bytes(read_output(_elf(folder, core)))
-    return CoreSize(core, program, sizes.stack_bytes(core, llvm_ir, remarks))
+    elf, stack = read_output(_elf(folder, core)), sizes.stack_bytes(core, llvm_ir, remarks)
+    return CoreSize(core, sizes.program_bytes(elf), stack, sizes.function_bytes(elf))

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 from npuc.dialect.generic.tree import Block, Operation, Value
 from npuc.dialect.target import AIE2, Target
+from npuc.dialect.vector_unit import ROUNDING_REGISTERS, SATURATION_REGISTERS
 from npuc.simulator.cores import intrinsics
 from npuc.simulator.cores.emitter import Mode
 from npuc.simulator.cores.lanes import Rounding
+from npuc.simulator.errors import DesignError
 
 _FOR_EVER = 1 << 24  # A loop with a constant bound this high is a way of writing `while (true)`.
 _BRANCHES = ("cf.br", "cf.cond_br", "cf.switch")
@@ -68,6 +70,19 @@ def tensor_arithmetic(root: Operation) -> set[Operation]:
 
 def mode_of(core: Operation, target: Target) -> Mode:
     """The registers as aiecc sets them, from the ops in the core and not in its callees."""
+    settings = {
+        op.operands[0].constant: op.operands[1].constant
+        for op in core.walk()
+        if op.attributes.get("callee", "").endswith(".set.ctrl.reg")
+    }
+    if settings:  # The core's code has been through aiecc already.
+        mode, saturation = (
+            settings.get(registers[target.architecture], 0)
+            for registers in (ROUNDING_REGISTERS, SATURATION_REGISTERS)
+        )
+        if mode is None or mode not in list(Rounding):
+            raise DesignError(f"the simulator does not support the rounding mode {mode}", core.line)
+        return Mode(target, Rounding(mode), bool(saturation))
     product = integers = floats = False
     for op in core.walk():
         if op.results and op.result.type.kind == "vector":

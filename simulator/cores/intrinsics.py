@@ -12,12 +12,13 @@ from llvmlite import ir
 
 from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.target import AIE2
-from npuc.dialect.vector_unit import BFP16_8X8_8X8T
+from npuc.dialect.vector_unit import ASSUME, BFP16_8X8_8X8T
 from npuc.simulator.cores import lanes, sums
 from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
 from npuc.simulator.cores.lanes import F32, I16, pick, splat, view
-from npuc.simulator.cores.products import bf16_product, block_float_product
-from npuc.simulator.native.primitives import I8, I32
+from npuc.simulator.cores.products import bf16_product, block_float_product, byte_product
+from npuc.simulator.engine.state import Fault
+from npuc.simulator.native.primitives import I1, I8, I32
 
 PREFIX = "llvm."
 _INTRINSICS = Lowerings()
@@ -35,8 +36,18 @@ _SHUFFLES = """
 """.split()  # noqa: SIM905
 _NPU1_SHUFFLES = 48
 
-# The control word of a multiply: how its lanes pair up, and three flags.
-_LANE_BY_LANE, _MATRIX_4X8X4 = 60, 28
+
+def _pairing(accumulator: int, multiplier: int, variant: int) -> int:
+    """The fields of a control word that say how lanes pair up, as Peano's headers place them."""
+    return accumulator << 1 | multiplier << 3 | variant << 5
+
+
+_LANE_BY_LANE, _MATRIX_4X8X4, _MATRIX_OF_BYTES = (
+    _pairing(2, 3, 1),
+    _pairing(2, 3, 0),
+    _pairing(0, 1, 0),
+)
+_LEFT_SIGNED = 1 << 9
 _ZERO_TOTAL, _NEGATE_PRODUCT, _NEGATE_TOTAL, _SIGNS = 1, 1 << 11, 1 << 12, 3 << 8
 
 
@@ -50,6 +61,57 @@ def lower_intrinsic(e: Emitter, op: Operation) -> Any:
                 e.builder.bitcast(result, llvm_type(op.result.type)) if result is not None else None
             )
     raise unsupported(op, f"{callee} on {e.mode.target.name}")
+
+
+@_INTRINSICS.of(ASSUME)
+def _assume(e: Emitter, op: Operation) -> None:
+    e.require(e.value(op.operands[0]), op, Fault.CORE_ASSERTION)
+
+
+@_INTRINSICS.of(r"set\.ctrl\.reg")
+def _set_register(e: Emitter, op: Operation) -> None:
+    """`mode_of` has read it."""
+    if e.pause is None:
+        raise unsupported(op, "setting a control register in a function")
+
+
+@_INTRINSICS.of(r"vmax\.lt32", r"vmin\.ge32")
+def _extreme(e: Emitter, op: Operation) -> None:
+    """It gives the extreme, and a bit for each lane in which the second operand was chosen."""
+    b, (x, y, _) = e.builder, e.operands(op)
+    e.count_arithmetic(op, op.result.type)
+    compare = b.icmp_signed if e.constant(op, 2) else b.icmp_unsigned
+    chosen = compare("<" if ".vmax." in op.attributes["callee"] else ">=", x, y)
+    e.define(op.results[0], b.select(chosen, y, x))
+    e.define(op.results[1], b.zext(b.bitcast(chosen, I16), I32))
+
+
+@_INTRINSICS.of("vsel32")
+def _select(e: Emitter, op: Operation) -> Any:
+    b, (x, y, bits) = e.builder, e.operands(op)
+    return b.select(b.bitcast(b.trunc(bits, I16), ir.VectorType(I1, x.type.count)), y, x)
+
+
+@_INTRINSICS.of(r"I512\.I512\.ACC1024\.acc32\.mac\.conf", r"I512\.I512\.ACC2048\.mac\.conf")
+def _multiply_bytes(e: Emitter, op: Operation) -> Any:
+    b, (x, y, total, _), control = e.builder, e.operands(op), e.constant(op, -1)
+    if control & ~_SIGNS != _MATRIX_OF_BYTES:
+        raise unsupported(op, f"a product of integers with the control word {control}")
+    total = view(b, total, I32)
+    e.count_macs(8 * total.type.count)
+    x, y = (
+        lanes.resize(b, view(b, factor, I8), 32, bool(control & sign))
+        for factor, sign in ((x, _LEFT_SIGNED), (y, _SIGNS - _LEFT_SIGNED))
+    )
+    return byte_product(b, x, y, total)
+
+
+@_INTRINSICS.of(r"set\.I512\.I256")
+def _set_half(e: Emitter, op: Operation) -> Any:
+    """The other half is undefined."""
+    half = e.value(op.operands[0])
+    halves = [half, splat(half.type, 0x5A5A5A5A)]
+    return lanes.join(e.builder, halves[::-1] if e.constant(op, 1) else halves)
 
 
 @_INTRINSICS.of("vshuffle")
@@ -162,7 +224,11 @@ def _multiply_block_floats(e: Emitter, op: Operation) -> Any:
 
 @_INTRINSICS.of(r"(add|sub)\.accfloat", r"ACC2048\.accfloat\.(add|sub)\.conf")
 def _add_floats(e: Emitter, op: Operation) -> Any:
-    if e.constant(op, 2) not in (_LANE_BY_LANE, _MATRIX_4X8X4):
+    if e.constant(op, 2) not in (
+        _LANE_BY_LANE,
+        _MATRIX_4X8X4,
+        0,
+    ):  # A sum has no pairing to choose.
         raise unsupported(op, f"an addition with the control word {e.constant(op, 2)}")
     x, y = (view(e.builder, z, F32) for z in e.operands(op)[:2])
     e.pending["vector_elements"] += x.type.count

@@ -107,9 +107,13 @@ def _contract(e: Emitter, op: Operation) -> Any:
     x, y = (lanes.resize(b, e.value(source), 32, signed) for source, signed in sources)
     if left.element == "i16":
         return _wide_product(b, x, y, total, k)
-    # Eight products of bytes sum exactly in f32, where the host multiplies fastest.
+    return byte_product(b, x, y, total)
+
+
+def byte_product(b: Any, x: Any, y: Any, total: Any) -> Any:
+    """Of widened bytes, 8 deep. They sum exactly in f32, where the host multiplies fastest."""
     x, y = (b.sitofp(operand, like(operand, F32)) for operand in (x, y))
-    product = _wide_product(b, x, y, like(total, F32)(None), k)
+    product = _wide_product(b, x, y, like(total, F32)(None), _HOST_LANES)
     return b.add(total, b.fptosi(product, total.type))
 
 

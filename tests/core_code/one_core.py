@@ -7,13 +7,14 @@ and receives it back after the call.
 from functools import cache
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from npuc.dialect.aie import ops
 from npuc.dialect.aie.ops import Channel, LockAction, Transfer
 from npuc.dialect.aie.text import configuration_text
 from npuc.dialect.context import new_context
 from npuc.dialect.dtypes import Array
-from npuc.dialect.isa import WIDEST, family_of, widened
+from npuc.dialect.isa import COUNTS, WIDEST, family_of, members, parameters_of, widened
 from npuc.dialect.mlir import arith, ir, memref, scf
 from npuc.dialect.skeleton import MEMORY_BYTES, STACK_BYTES
 from npuc.dialect.target import FIRST_CORE_ROW, SHIM_ROW, TARGETS, WORD, Direction, Target
@@ -25,6 +26,7 @@ from npuc.runtime.stream.commands import Command, PatchAddress, PushTask, Sync, 
 from npuc.runtime.stream.encoder import stream_bytes
 
 DATA = 128  # The first address that is free for operands.
+_STEPS = ("dst_step", "a_step", "b_step", "c_step", "src_step")
 _CALL = 16  # The word that holds the function's number. Its parameters follow.
 
 
@@ -40,9 +42,9 @@ def function_names(target: Target) -> tuple[str, ...]:
 
 
 @cache
-def configuration(target_name: str) -> Configuration:
+def configuration(target_name: str, names: tuple[str, ...] = ()) -> Configuration:
     target = TARGETS[target_name]
-    names = function_names(target)
+    names = names or function_names(target)
     with new_context(), ir.Location.unknown():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
@@ -82,7 +84,7 @@ def _emit_call(memory: ir.Value, names: tuple[str, ...]) -> None:
     for number, name in enumerate(names):
         branch = scf.IfOp(arith.cmpi(arith.CmpIPredicate.eq, chosen, _index(number)))
         with ir.InsertionPoint(branch.then_block):
-            ops.call(name, [memory, *arguments[: len(family_of(name).parameters)]])
+            ops.call(name, [memory, *arguments[: len(parameters_of(name))]])
             scf.yield_([])
 
 
@@ -90,10 +92,9 @@ def _index(value: int) -> ir.Value:
     return arith.constant(ir.IndexType.get(), value)
 
 
-class _Bench:
-    def __init__(self, target_name: str) -> None:
-        self.configuration = configuration(target_name)
-        self.device = SimDevice()
+class Bench:
+    def __init__(self, loaded: Configuration, device: SimDevice) -> None:
+        self.configuration, self.device = loaded, device
         self.buffers = [self.device.allocate(MEMORY_BYTES) for _ in range(2)]
         commands: list[Command] = []
         for n, direction in enumerate((Direction.MM2S, Direction.S2MM)):
@@ -105,17 +106,39 @@ class _Bench:
         commands.append(Sync(0, Direction.S2MM, 0))
         self.stream = stream_bytes(commands, self.configuration.target)
 
+    def call(self, name: str, memory: Array, **parameters: int) -> Array:
+        call = [self.configuration.functions.index(name)]
+        call += [parameters[parameter] for parameter in parameters_of(name)]
+        before = memory.copy()
+        before.view(np.int32)[_CALL : _CALL + len(call)] = call
+        self.buffers[0].write(0, before)
+        self.device.run(self.configuration, self.stream, self.buffers)
+        return self.buffers[1].read(0, MEMORY_BYTES)
 
-_bench = cache(_Bench)
+
+@cache
+def _bench(target: str) -> Bench:
+    return Bench(configuration(target), SimDevice())
 
 
 def run_function(target: str, name: str, memory: Array, **parameters: int) -> Array:
     """The core's memory after the call. Only the bytes from `DATA` on mean anything."""
-    bench = _bench(target)
-    call = [bench.configuration.functions.index(name)]
-    call += [parameters[parameter] for parameter in family_of(name).parameters]
-    before = memory.copy()
-    before.view(np.int32)[_CALL : _CALL + len(call)] = call
-    bench.buffers[0].write(0, before)
-    bench.device.run(bench.configuration, bench.stream, bench.buffers)
-    return bench.buffers[1].read(0, MEMORY_BYTES)
+    return _bench(target).call(name, memory, **parameters)
+
+
+def call_each(bench: Bench) -> None:
+    """Every function and variant, on random bits and on ordinary numbers, shallow and deep."""
+    random = np.random.default_rng(0)
+    numbers = random.normal(0, 3, MEMORY_BYTES // WORD).astype(np.float32)
+    numbers[::7] = np.resize([0, -0.0, np.inf, -np.inf, np.nan, 1, 1e-40, 2.5], numbers[::7].shape)
+    halves = random.normal(0, 3, MEMORY_BYTES // 2).astype(bfloat16)
+    bits = random.integers(0, 256, MEMORY_BYTES, np.uint8)
+    for name in bench.configuration.functions:
+        family = family_of(name)
+        parameters = dict.fromkeys(family.fields, 512) | dict.fromkeys(_STEPS, 64)
+        parameters |= {pointer: 1024 + 15360 * n for n, pointer in enumerate(family.pointers)}
+        parameters |= dict.fromkeys(COUNTS, 8) | {"m": 2, "n": 2, "groups": 2, "c_step": 1024}
+        for variant in range(len(members(name))):
+            for memory, k in ((bits, 3), (numbers, 8), (halves, 12)):
+                k = 4 * -(-k // 4) if family.name == "gemv" else k
+                bench.call(name, memory.view(np.uint8), **parameters | {"k": k, "variant": variant})

@@ -4,20 +4,27 @@ folds some patterns wrongly, so these tests read the LLVM IR."""
 import re
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
-from core_code.one_core import configuration, function_names
+from core_code.one_core import Bench, call_each, configuration, function_names
 
 from npuc.dialect.aie import ops
 from npuc.dialect.context import new_context
-from npuc.dialect.mlir import PassManager, ir
-from npuc.dialect.target import TARGETS, Target
+from npuc.dialect.errors import NpuError
+from npuc.dialect.mlir import PassManager, arith, ir
+from npuc.dialect.target import NPU1, TARGETS, Target
+from npuc.passes.core import elementwise
+from npuc.passes.core.lanes import Floats
 from npuc.passes.core.library import emit_functions, tile_functions
+from npuc.runtime.devices.twin import TwinDevice
 from npuc.runtime.toolchain.acceptance import core_problems, find_opt, optimised, real_outputs
 from npuc.runtime.toolchain.sizes import function_bodies
 from npuc.runtime.toolchain.tools import find_aiecc
 
-pytestmark = pytest.mark.skipif(not shutil.which("aiecc"), reason="aiecc is not on PATH")
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("aiecc") and find_opt()), reason="aiecc or LLVM's opt is not on PATH"
+)
 
 # What each op that rounds, selects or multiplies must become, once for each time that it stands.
 _LOWERS_TO = {
@@ -35,6 +42,11 @@ def llvm_ir(target: str) -> str:
     return real_outputs(configuration(target).text, find_aiecc())[0]
 
 
+@pytest.fixture
+def optimised_ir(llvm_ir: str) -> str:
+    return optimised(llvm_ir, find_opt())
+
+
 def problems(llvm_ir: str, target: str) -> list[str]:
     """The design has one core, so it is right that the others are missing."""
     assert function_bodies(llvm_ir).keys() >= {"core_0_2", *tile_functions(TARGETS[target])}
@@ -42,15 +54,36 @@ def problems(llvm_ir: str, target: str) -> list[str]:
     return [problem for problem in found if not problem.endswith("is missing")]
 
 
-def test_every_function_arrives_with_nothing_raw(llvm_ir: str, target: str) -> None:
-    assert problems(llvm_ir, target) == []
+def test_every_form_has_a_rule(optimised_ir: str, target: str) -> None:
+    assert problems(optimised_ir, target) == []
 
 
-def test_the_optimiser_brings_nothing_raw_back(llvm_ir: str, target: str) -> None:
-    opt = find_opt()
-    if opt is None:
-        pytest.skip("LLVM's opt is not on PATH")
-    assert problems(optimised(llvm_ir, opt), target) == []
+def test_the_optimiser_sees_that_counts_are_positive(optimised_ir: str) -> None:
+    """A loop is then entered without a test, which Peano's hardware loops need."""
+    body = function_bodies(optimised_ir)["binary.add_i32"]
+    assert body.count("@llvm.assume") == body.count("br i1") == 2
+
+
+def test_the_allow_list_refuses_logic_on_an_accumulators_lanes(monkeypatch) -> None:
+    monkeypatch.setattr(Floats, "term", property(lambda value: value))
+    text = configuration.__wrapped__("npu1", ("load.f16",)).text
+    found = core_problems(optimised(real_outputs(text, find_aiecc())[0], find_opt()), NPU1)
+    assert any(re.match(r"load\.f16 has `(and|or) 8xi64`", problem) for problem in found)
+
+
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_the_second_run_finds_a_rounding_that_is_folded_away(monkeypatch, is_folded) -> None:
+    def round_trip(x):
+        narrow = x.floats.narrow()
+        return Floats(x.code, arith.extf(x.floats.f32.type, narrow))
+
+    if is_folded:
+        monkeypatch.setitem(elementwise.UNARY, "round_bf16", round_trip)
+    device = TwinDevice(find_aiecc(), find_opt())
+    bench = Bench(configuration.__wrapped__("npu2", ("unary.round_bf16",)), device)
+    with pytest.raises(NpuError, match="from mlir-aie's code") if is_folded else nullcontext():
+        call_each(bench)
+    assert device.compared == (0 if is_folded else 3)
 
 
 def test_rounding_is_set_to_nearest_even(llvm_ir: str) -> None:

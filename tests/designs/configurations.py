@@ -1,14 +1,9 @@
 """Configurations and streams that tests share."""
 
-from collections.abc import Sequence
 from functools import cache
 
-from npuc.dialect.aie import configuration_text
-from npuc.dialect.mlir import ir
+from npuc import self_build
 from npuc.dialect.target import Direction, Target
-from npuc.passes.core.library import emit_functions
-from npuc.passes.lower_to_aie import lower_configuration
-from npuc.runtime.device import Configuration
 from npuc.runtime.stream.commands import (
     Command,
     Dimension,
@@ -20,16 +15,7 @@ from npuc.runtime.stream.commands import (
     WriteMemory,
 )
 
-
-@cache
-def configuration_of(functions: Sequence[str], target: Target) -> Configuration:
-    with ir.Context() as context, ir.Location.unknown():
-        context.allow_unregistered_dialects = True
-        module = ir.Module.create()
-        with ir.InsertionPoint(module.body):
-            emit_functions(functions, target)
-        lower_configuration(module.operation, functions, target)
-        return Configuration(target, configuration_text(module.operation), tuple(functions))
+configuration_of = cache(self_build.configuration_of)
 
 
 def every_field(target: Target) -> list[Command]:

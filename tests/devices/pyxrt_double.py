@@ -1,11 +1,14 @@
 """A test double of pyxrt that runs what it is given on the simulator. It is not XRT.
 
-It has only the calls that npuc may use, with the signatures of XRT's pyxrt.cpp, and is as strict as
+It has only the calls that npuc may use, with the real binding's signatures, and is as strict as
 the binding, the driver and the hardware are known to be:
 
 - a buffer has a host copy and a device copy, and a sync moves whole cache lines between them;
 - contexts are few, come back only when their last reference goes, and stay dead after a failed run;
-- on npu1, a new context fails if only some of the earlier ones were given back.
+- on npu1, a new context fails if only some of the earlier ones were given back;
+- an open device locks its heap, and each buffer is locked and flushed whole when it is made;
+- that heap holds the streams and each context's configuration;
+- a signal ends a wait with an error, and the run goes on.
 
 What would crash the real one, or be undefined, is an AssertionError or is noted in `violations`.
 """
@@ -28,6 +31,7 @@ from npuc.runtime.devices import SimDevice
 
 LINE = 64
 STREAM_GROUP = 65537
+CONFIGURATION_BYTES = 768 * 2**10  # 32 programs, with their descriptors and routes.
 DEVICE_NAMES = {"npu1": "RyzenAI-npu1", "npu2": "NPU Strix"}
 
 Flags = enum.Enum("flags", "normal cacheable device_only host_only p2p svm")
@@ -60,7 +64,9 @@ class Hardware:
         self.name = DEVICE_NAMES[target.name]
         self.present = True
         self.foreign_contexts = 0  # Held by other programs.
-        self.memory_limit = 2**40
+        self.memory_limit = 2**40  # `ulimit -l`.
+        self.signals = 0  # How many waits are still to be interrupted.
+        self.buffers: weakref.WeakSet[Bo] = weakref.WeakSet()
         self.failures: list[State | RuntimeError] = []  # How the next runs end.
         self.violations: list[str] = []
         self.synced_bytes = dict.fromkeys(Sync, 0)
@@ -70,6 +76,15 @@ class Hardware:
         self.partly_evicted = False
         self.fault = ""  # What the simulator said, where hardware would only hang.
         self.simulator = SimDevice()
+
+    @property
+    def locked_bytes(self) -> int:
+        return MAX_STREAM_BYTES + sum(buffer.size() for buffer in self.buffers)
+
+    @property
+    def free_heap(self) -> int:
+        streams = sum(stream.size() for stream in self.streams)
+        return MAX_STREAM_BYTES - streams - CONFIGURATION_BYTES * len(self.contexts)
 
     def module(self) -> SimpleNamespace:
         """What `import pyxrt` gives."""
@@ -105,6 +120,8 @@ class Device:
     def __init__(self, hardware: Hardware, index: int) -> None:
         if _unsigned(index, 32) != 0 or not hardware.present:
             raise RuntimeError(f"No such device with index '{index}'")
+        if hardware.memory_limit < MAX_STREAM_BYTES:
+            raise RuntimeError("mmap(addr=0, len=67108864) failed (err=-11)")
         self._hardware = hardware
         self._designs: dict[Uuid, str] = {}
 
@@ -124,6 +141,8 @@ class HwContext:
             raise RuntimeError("xclbin has not been registered")
         if len(hardware.contexts) + hardware.foreign_contexts >= hardware.target.hardware_contexts:
             raise RuntimeError("DRM_IOCTL_AMDXDNA_CREATE_HWCTX IOCTL failed (err=-2)")
+        if hardware.free_heap < CONFIGURATION_BYTES:
+            raise RuntimeError("DRM_IOCTL_AMDXDNA_CREATE_BO IOCTL failed (err=-12)")
         self._hardware = hardware
         self._configuration = Configuration(hardware.target, device._designs[uuid], ())
         self._dead = hardware.partly_evicted and hardware.target is NPU1
@@ -144,14 +163,14 @@ class Bo:
     def __init__(self, device: Device, size: int, flags: Flags, group: int) -> None:
         hardware, size = _typed(device, Device)._hardware, _unsigned(size)
         self._hardware, self._kind = hardware, (_typed(flags, Flags), _unsigned(group, 32))
-        heap = sum(stream.size() for stream in hardware.streams)
-        room = MAX_STREAM_BYTES - heap if flags is Flags.cacheable else hardware.memory_limit
+        is_stream = flags is Flags.cacheable
+        room = hardware.free_heap if is_stream else hardware.memory_limit - hardware.locked_bytes
         if not 0 < size <= room:
             raise RuntimeError("DRM_IOCTL_AMDXDNA_CREATE_BO IOCTL failed (err=-12)")
         self._host = np.full(size, 0xA5, np.uint8)
         self._device = hardware.simulator.allocate(size)
-        if flags is Flags.cacheable:
-            hardware.streams.add(self)
+        (hardware.streams if is_stream else hardware.buffers).add(self)
+        hardware.synced_bytes[Sync.XCL_BO_SYNC_BO_TO_DEVICE] += size
 
     def size(self) -> int:
         return self._host.size
@@ -202,19 +221,26 @@ class Kernel:
             return RuntimeError("DRM_IOCTL_AMDXDNA_EXEC_CMD IOCTL failed (err=-2)")
         if context._hardware.failures:
             context._dead, failure = True, context._hardware.failures.pop(0)
-            return failure if isinstance(failure, RuntimeError) else Run(lambda: failure)
+            return (
+                failure
+                if isinstance(failure, RuntimeError)
+                else Run(context._hardware, lambda: failure)
+            )
         words, devices = stream._device.read(0, length).tobytes(), [b._device for b in buffers]
-        return Run(lambda: _execute(context, words, devices))
+        return Run(context._hardware, lambda: _execute(context, words, devices))
 
 
 class Run:
     """Nothing happens until it is waited for, so a missed wait leaves no results."""
 
-    def __init__(self, finish: Any) -> None:
-        self._finish = finish
+    def __init__(self, hardware: Hardware, finish: Any) -> None:
+        self._hardware, self._finish = hardware, finish
 
     def wait(self, timeout_ms: int = 0, /) -> State:
         _unsigned(timeout_ms, 32)
+        if self._hardware.signals:
+            self._hardware.signals -= 1
+            raise RuntimeError("DRM_IOCTL_AMDXDNA_WAIT_CMD IOCTL failed (err=-4): Interrupted")
         with ThreadPoolExecutor(1) as elsewhere:  # So that the simulator adds to no open profile.
             return elsewhere.submit(self._finish).result()
 

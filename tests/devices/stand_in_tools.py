@@ -11,6 +11,7 @@ import shlex
 import shutil
 import struct
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 MARK = b"stand-in for an xclbin\n"
@@ -21,11 +22,14 @@ DEFAULTS = {
     "program": 9000,  # Bytes, and `per_function` more for each function that the design defines.
     "per_function": 0,
     "frame": 64,
-    "error": "",
+    "error": "",  # For each design that holds the text `refused`.
+    "refused": "",
+    "rounding": 12,
+    "needs": "",  # Text without which a design does not parse.
 }
 # The options of aiecc's CommandLineOptions.h that a build may need. A value follows `=`.
 AIECC_OPTIONS = re.compile(
-    r"--no-progress|-O[0-3]|--get-xclbin|--get=(elfs_\{0\}\.elf|opted_\{0\}\.ll)"
+    r"--no-progress|-O[0-3]|--get-xclbin|--get=(elfs_\{0\}\.elf|opted_\{0\}\.ll|input_with_addresses\.mlir)"
     r"|--(xclbin-name|xclbin-kernel-name|output-dir|tmpdir|peano|xclbinutil-path)=.+"
 )
 
@@ -49,13 +53,24 @@ def builds(folder: Path) -> int:
     return counter.stat().st_size if counter.exists() else 0
 
 
-def elf(program_bytes: int) -> bytes:
-    header, entry, aie_machine = 52, 32, 264
-    start = header + entry
+def elf(program_bytes: int, functions: Sequence[str] = ()) -> bytes:
+    """Each function has 16 bytes for each letter of its name."""
+    header, entry, section, aie_machine = 52, 32, 40, 264
+    names, symbols = b"", b""
+    for name in functions:
+        symbols += struct.pack("<3IBBH", len(names), 0, 16 * len(name), 0x12, 0, 1)
+        names += name.encode() + b"\0"
+    table = header + entry
+    at = table + 2 * section
+    start = at + len(symbols) + len(names)
     identity = b"\x7fELF\x01\x01\x01".ljust(16, b"\0")
-    fields = struct.pack("<HH5I6H", 2, aie_machine, 1, 0, header, 0, 0, header, entry, 1, 40, 0, 0)
+    fields = struct.pack(
+        "<HH5I6H", 2, aie_machine, 1, 0, header, table, 0, header, entry, 1, section, 2, 0
+    )
     code = struct.pack("<8I", 1, start, 0, 0, program_bytes, program_bytes, 5, 16)
-    return identity + fields + code + bytes(program_bytes)
+    sections = struct.pack("<10I", 0, 2, 0, 0, at, len(symbols), 1, 0, 4, 16)
+    sections += struct.pack("<10I", 0, 3, 0, 0, at + len(symbols), len(names), 0, 0, 1, 0)
+    return identity + fields + code + sections + symbols + names + bytes(program_bytes)
 
 
 def _aiecc(arguments: list[str], settings: dict, folder: Path) -> None:
@@ -63,18 +78,28 @@ def _aiecc(arguments: list[str], settings: dict, folder: Path) -> None:
     for flag in flags:
         if not AIECC_OPTIONS.fullmatch(flag):
             sys.exit(f"aiecc: Unknown command line argument '{flag}'")
+    design = Path(source).read_text()
+    if settings["needs"] not in design:
+        sys.exit(f"{source}:3:1: error: an attribute is missing")
+    if "--get-xclbin" not in flags:
+        return
     with (folder / "builds").open("a") as counter:
         counter.write(".")
-    if settings["error"]:
+    if settings["error"] and settings["refused"] in design:
         sys.exit(f"some progress\n{source}:3:1: error: {settings['error']}")
     values = dict(flag.split("=", 1) for flag in flags if "=" in flag)
-    out, design = Path(values["--output-dir"]), Path(source).read_text()
+    out = Path(values["--output-dir"])
+    functions = re.findall(r'function_type = .*, sym_name = "([^"]+)"', design)
+    rounding = [
+        f"call void @llvm.aie.set.ctrl.reg(i32 {n}, i32 {settings['rounding']})" for n in (1, 6)
+    ]
     size = settings["program"] + settings["per_function"] * design.count('"func.return"')
     for column, row in re.findall(r'sym_name = "memory_(\d)_(\d)"', design):
         core = f"core_{column}_{row}"
         (out / f"elfs_main_{core}").mkdir(parents=True)
-        (out / f"elfs_main_{core}" / f"elfs_main_{core}.elf").write_bytes(elf(size))
-        bodies = f"define void @{core}() {{\n  call void @leaf()\n}}\ndefine void @leaf() {{\n}}\n"
+        (out / f"elfs_main_{core}" / f"elfs_main_{core}.elf").write_bytes(elf(size, functions))
+        body = "\n  ".join(["call void @leaf()", *rounding])
+        bodies = f"define void @{core}() {{\n  {body}\n}}\ndefine void @leaf() {{\n}}\n"
         (out / f"opted_main_{core}.ll").write_text(bodies)
     if size > 16384:
         sys.exit("XAie_LoadElf failed: Overflow of program memory")

@@ -1,5 +1,6 @@
 """`npuc doctor`, and the xclbin of `npuc compile`."""
 
+import re
 import sys
 from collections.abc import Callable
 from itertools import islice
@@ -53,6 +54,29 @@ def test_the_ladder_stops_if_a_copy_fails(
     assert "FAILED     copy: suspect routes" in report
     assert "ERT_CMD_STATE_TIMEOUT" in report
     assert "add i32" not in report
+
+
+def test_build_gives_each_functions_size_and_finds_the_one_that_fails(
+    machine: Callable, monkeypatch: pytest.MonkeyPatch, capsys: Capture
+) -> None:
+    names = ["fill.word", "move.1", "move.2"]
+    monkeypatch.setattr("npuc.passes.core.library.every_version", lambda _: names)
+    monkeypatch.setattr("npuc.commands.doctor.TARGETS", {"npu1": NPU1})
+    machine(error="unable to legalize", refused="move.2")
+    assert main(["doctor", "--build"]) == 1
+    report, error = capsys.readouterr()
+    assert re.search(r"ok +fill\.word: 144 bytes, estimated \d+\n", report)
+    assert re.search(r"with the sequencer: 9000 bytes, estimated \d+; stack 192", report)
+    assert re.search(r"FAILED +move\.2: .*\n.*unable to legalize", report)
+    assert "1 tile functions do not build, such as move.2 on npu1" in error
+
+
+def test_sums_special_values_and_weights_pass_on_the_simulator() -> None:
+    with npu.options(device="sim", check=True), npu.profile() as counts:
+        for rung in self_test.ladder():
+            if rung.name in ("sums f32", "special values", "weights q4_0"):
+                rung.run()
+    assert counts.dispatches == 8
 
 
 def test_compile_writes_an_xclbin_only_with_the_toolchain(

@@ -13,7 +13,14 @@ from devices import stand_in_tools
 from npuc.dialect.aie.size import STARTUP_FRAME
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import NPU1
-from npuc.runtime.toolchain import ProgramTooLarge, Toolchain, build_xclbin, find_toolchain, sizes
+from npuc.runtime.toolchain import (
+    ProgramTooLarge,
+    StackTooSmall,
+    Toolchain,
+    build_xclbin,
+    find_toolchain,
+    sizes,
+)
 from npuc.runtime.toolchain.acceptance import core_problems, stream_difference
 from npuc.runtime.toolchain.running import KEPT_FAILURES
 from npuc.runtime.toolchain.xclbin import core_names
@@ -52,7 +59,7 @@ def test_a_build_reports_each_cores_sizes_and_is_cached(install: Install, tmp_pa
 
 def test_other_versions_warn_and_build_again(install: Install, tmp_path: Path) -> None:
     build_xclbin(FILL, install())
-    with pytest.warns(UserWarning, match="version 40bc3cc9; npuc is written against 3ca0193ce"):
+    with pytest.warns(UserWarning, match="version 40bc3cc9; npuc is written against c84915b"):
         build_xclbin(FILL, install(commit="40bc3cc9"))
     with pytest.warns(UserWarning, match=r"Peano is .* written against 21\.0\.0\.2026080301"):
         build_xclbin(FILL, install(peano="clang version 19.0.0"))
@@ -66,13 +73,35 @@ def test_peanos_version_comes_from_its_wheel(install: Install, tmp_path: Path) -
     assert (peano.version, peano.as_pinned) == ("21.0.0.2026080301+c9c5ecb7", True)
 
 
+def test_a_peano_that_miscompiles_is_refused(install: Install, tmp_path: Path) -> None:
+    (wheel := tmp_path / "llvm_aie-21.0.0.2026082301+0123abcd.dist-info").mkdir()
+    (wheel / "METADATA").write_text("Name: llvm-aie\nVersion: 21.0.0.2026082301+0123abcd\n")
+    with pytest.raises(NpuError, match=r"2026082301\+0123abcd, which miscompiles loops: install"):
+        build_xclbin(FILL, install())
+
+
+@pytest.mark.filterwarnings("ignore:aiecc is")
+@pytest.mark.parametrize("needs", [", channel = ", "array<i32: 1, 0, 0, 0, 0, 0>", "channel_index"])
+def test_another_aiecc_gets_the_spelling_that_it_takes(install: Install, needs: str) -> None:
+    built = build_xclbin(FILL, install(commit="40bc3cc9", needs=needs)).data.decode()
+    assert needs in built
+    assert built.endswith(FILL.text) == (needs == "channel_index")
+
+
+def test_another_rounding_mode_is_refused(install: Install) -> None:
+    with pytest.raises(NpuError, match=r"rounding mode of core_\d_\d to 9, but .* needs 12"):
+        build_xclbin(FILL, install(rounding=9))
+
+
 def test_every_missing_tool_is_named(install: Install, tmp_path: Path) -> None:
     install(aiecc=False)
     (tmp_path / "peano" / "bin" / "llc").unlink()
     toolchain = find_toolchain()
     if toolchain.aiecc.path:
         pytest.skip("mlir-aie's wheel is installed, so aiecc is found without PATH")
-    with pytest.raises(NpuError, match=r"aiecc was not found: install mlir-aie.*\n.*Peano was not"):
+    with pytest.raises(
+        NpuError, match=r"aiecc was not found: install the wheel mlir_aie==.*\n.*Peano was not"
+    ):
         build_xclbin(FILL, toolchain)
 
 
@@ -97,8 +126,8 @@ def test_too_large_a_program_asks_for_a_split_once(install: Install, tmp_path: P
     assert stand_in_tools.builds(tmp_path) == 1
 
 
-def test_too_deep_a_stack_is_refused(install: Install) -> None:
-    with pytest.raises(NpuError, match="needs 1088 bytes of stack, and has 1024"):
+def test_too_deep_a_stack_asks_for_a_larger_one(install: Install) -> None:
+    with pytest.raises(StackTooSmall, match="needs 1088 bytes of stack, and has 1024"):
         build_xclbin(FILL, install(frame=512))
 
 
@@ -130,23 +159,30 @@ def test_the_real_aiecc_takes_the_flags_and_configures_the_array(
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("line", "form"),
     [
-        ("%1 = shl nuw <16 x i32> %0, %0", "f has a vector shl"),
-        ("%1 = xor <16 x i32> %0, %0", "f has a vector xor"),
-        ("%1 = fmul <16 x float> %0, %0", "f has a vector fmul"),
-        ("%1 = call float @llvm.exp.f32(float %0)", "f calls llvm.exp.f32"),
-        ("%1 = call <8 x i32> @llvm.smin.v8i32(<8 x i32> %0)", "f calls llvm.smin.v8i32"),
-        ("%1 = call i32 @llvm.aie2p.vshuffle(i32 %0)", "f calls llvm.aie2p.vshuffle"),
-        ("%1 = load <16 x half>, ptr %0", "f works on f16"),
+        ("%1 = shl nuw <16 x i32> %0, %0", "shl 16xi32"),
+        ("%1 = xor <16 x i32> %0, %0", "xor 16xi32"),
+        ("%1 = and <8 x i64> %0, %0", "and 8xi64"),
+        ("%1 = fmul <16 x float> %0, %0", "fmul 16xfloat"),
+        ("%1 = call float @llvm.exp.f32(float %0)", "llvm.exp.f32"),
+        ("%1 = call <8 x i32> @llvm.smin.v8i32(<8 x i32> %0)", "llvm.smin.v8i32"),
+        ("%1 = call i32 @llvm.aie2p.vshuffle(i32 %0)", "llvm.aie2p.vshuffle"),
+        ("%1 = call <8 x i64> @llvm.aie2.add.accfloat(<8 x i64> %0, i32 7)", "add.accfloat 7"),
+        ("%1 = load <16 x half>, ptr %0", "load 16xhalf"),
+        ("store <8 x i64> splat (i64 5), ptr %0", "constant 8xi64"),
     ],
 )
-def test_acceptance_names_a_lost_core_and_raw_code(line: str, message: str) -> None:
-    fine = "  %1 = add <16 x i32> %0, %0\n  %2 = shl i32 %3, 1\n  call i32 @llvm.smin.i32()\n"
-    cores = "".join(f"define void @{core}() {{\n{fine}}}\n" for core in core_names(NPU1)[1:])
+def test_acceptance_names_a_lost_core_and_a_form_without_a_rule(line: str, form: str) -> None:
+    fine = """
+  %1 = add <16 x i32> %0, splat (i32 1)
+  %2 = shl i32 %3, 1
+  call void @llvm.aie2.set.ctrl.reg(i32 6, i32 12)
+"""
+    cores = "".join(f"define void @{core}() {{{fine}}}\n" for core in core_names(NPU1)[1:])
     lost, raw = core_problems(f"{cores}define void @f() {{\n  {line}\n}}\n", NPU1)
     assert lost == "core_0_2 is missing"
-    assert raw.startswith(message)
+    assert raw.startswith(f"f has `{form}`")
 
 
 def test_acceptance_names_the_first_word_that_differs() -> None:

@@ -117,7 +117,7 @@ def test_an_npu_with_no_free_context_says_so(double: Double) -> None:
 def test_what_would_crash_xrt_is_refused(double: Double) -> None:
     hardware, device = double(NPU2)
     configuration, buffer = idle(hardware)[0], device.allocate(64)
-    hardware.memory_limit = 1024
+    hardware.memory_limit = hardware.locked_bytes + 1024
     for action, message in (
         (lambda: device.run(configuration, STREAM, [buffer] * 6), "6 buffers"),
         (lambda: device.run(configuration, bytes(2**26 + 4), []), "67108868 bytes"),
@@ -139,6 +139,76 @@ def test_resident_tensors_and_repeated_streams_are_not_synced_again(double: Doub
         hardware.synced_bytes = dict.fromkeys(Sync, 0)
         np.testing.assert_array_equal(add(resident, resident), 2 * large)
     assert hardware.synced_bytes == {TO_DEVICE: 0, FROM_DEVICE: large.nbytes}
+
+
+def test_only_the_changed_words_of_a_stream_are_flushed(double: Double) -> None:
+    hardware, device = double()
+    configuration, words = idle(hardware)[0], np.arange(2**18, dtype=np.uint32)
+    seen = []
+    hardware.simulator.run = lambda _, stream, __: seen.append(stream)
+    device.run(configuration, words.tobytes(), [])
+    hardware.synced_bytes[TO_DEVICE] = 0
+    words[[5, 100_000]] = 0
+    device.run(configuration, words.tobytes(), [])
+    assert (hardware.synced_bytes[TO_DEVICE], seen[-1]) == (128, words.tobytes())
+
+
+def test_a_signal_does_not_fail_a_call(double: Double) -> None:
+    hardware, device = double()
+    hardware.signals = 3
+    with use_device(device):
+        np.testing.assert_array_equal(add(X, X), 2 * X)
+    assert (hardware.signals, hardware.contexts_made) == (0, 1)
+
+
+def test_locked_memory_is_in_proportion_to_what_is_stored(double: Double) -> None:
+    torch = pytest.importorskip("torch")
+    hardware, device = double(NPU2)
+    hardware.simulator.run = lambda *_: None
+    layers = [torch.nn.Linear(2048, 2048, False, "meta", torch.bfloat16) for _ in range(72)]
+    model = torch.nn.Sequential(*layers).to_empty(device="cpu")
+    stored = sum(weight.nbytes for weight in model.parameters())
+    with use_device(device), torch.no_grad():
+        torch.compile(model, backend="npuc")(torch.zeros(1, 2048, dtype=torch.bfloat16))
+    assert 600e6 < stored < hardware.locked_bytes <= 1.25 * stored + 128 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("cause", "mend"),
+    [("name", r"'NPU Next'.*name it"), ("limit", "memlock unlimited"), ("tools", "Peano was not")],
+)
+def test_an_unusable_npu_warns_once(
+    plug_in: PlugIn,
+    machine: Callable,
+    tmp_path: Path,
+    monkeypatch: pytest.MonkeyPatch,
+    cause: str,
+    mend: str,
+) -> None:
+    hardware = plug_in(NPU1)
+    machine()
+    if cause == "name":
+        hardware.name = "NPU Next"
+    elif cause == "limit":
+        hardware.memory_limit = 8 * 2**20
+        monkeypatch.setattr("npuc.runtime.devices.xrt.npu.locked_memory_limit", lambda: 8 * 2**20)
+    else:
+        (tmp_path / "peano" / "bin" / "opt").unlink()
+    with pytest.warns(choice.SimulatorWarning, match=f"(?s)run on the simulator.*{mend}") as given:
+        for _ in range(2):
+            np.testing.assert_array_equal(npu.jit(add)(X, X), 2 * X)
+    assert (len(given), hardware.contexts_made) == (1, 0)
+
+
+def test_an_unknown_npu_is_used_once_its_target_is_named(
+    plug_in: PlugIn, machine: Callable
+) -> None:
+    hardware = plug_in(NPU1)
+    hardware.name = "NPU Next"
+    machine()
+    with npu.options(target="npu1"):
+        np.testing.assert_array_equal(npu.jit(add)(X, X), 2 * X)
+    assert hardware.contexts_made == 1
 
 
 def test_a_write_keeps_what_the_device_put_in_the_same_cache_line(double: Double) -> None:
@@ -179,7 +249,11 @@ def test_long_work_is_cut_for_the_watchdog(double: Double, monkeypatch: pytest.M
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("RyzenAI-npu1", NPU1), ("NPU Phoenix", NPU1), ("RyzenAI-npu4", NPU2), ("NPU Krackan", NPU2)],
+    [
+        *((name, NPU1) for name in ("RyzenAI-npu1", "NPU Phoenix")),
+        *((name, NPU2) for name in ("RyzenAI-npu4", "NPU Krackan")),
+        *((name, NPU2) for name in ("NPU Gorgon Point 2", "NPU Gorgon Halo")),
+    ],
 )
 def test_the_target_follows_from_the_devices_name(
     plug_in: PlugIn, name: str, expected: Target
@@ -197,6 +271,7 @@ def test_an_npu_and_its_tools_are_the_default(plug_in: PlugIn, machine: Callable
         add(X, X)
 
 
+@pytest.mark.filterwarnings("ignore::npuc.runtime.devices.choice.SimulatorWarning")
 def test_asking_for_xrt_names_what_is_missing(
     plug_in: PlugIn, machine: Callable, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
@@ -238,6 +313,14 @@ def test_a_configuration_that_proves_too_large_is_split(plug_in: PlugIn, machine
     split = two_steps.compile(x, device="xrt", check=True)
     assert len(split.configurations) > 1
     np.testing.assert_array_equal(split(x), whole(x))
+
+
+def test_a_stack_that_proves_too_small_is_rebuilt(plug_in: PlugIn, machine: Callable) -> None:
+    plug_in(NPU1)
+    machine(frame=800)
+    built = npu.jit(add).compile(X, X)
+    assert built.configurations[0].stack_bytes >= 1600
+    np.testing.assert_array_equal(built(X, X), 2 * X)
 
 
 def test_a_single_step_that_is_too_large_is_an_error(plug_in: PlugIn, machine: Callable) -> None:
