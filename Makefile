@@ -10,7 +10,7 @@ RUNTIME := $(VENV)/.installed
 DEVELOPMENT := $(VENV)/.installed-dev
 TYPED := build/typed
 
-.PHONY: run test pytest lit lint accept bench clean
+.PHONY: run test pytest lit lint accept operators fuzz bench clean
 
 run: $(RUNTIME)
 	$(BIN)/python examples/mlp.py
@@ -34,6 +34,12 @@ lint: $(DEVELOPMENT)
 
 accept: $(RUNTIME)
 	$(BIN)/python benchmarks/accept.py
+
+operators: $(DEVELOPMENT)
+	$(BIN)/python benchmarks/torch_operators.py --jobs $(JOBS)
+
+fuzz: $(RUNTIME)
+	$(BIN)/python benchmarks/fuzz.py --count 2000 --jobs $(JOBS)
 
 bench: $(RUNTIME)
 	set -e; for script in benchmarks/bench_*.py; do $(BIN)/python $$script; done

@@ -24,16 +24,21 @@ from npuc.runtime.options import current_options
 def run_once(seed: int) -> None:
     """For `make accept`: a program's first call, if the current target is the program's own."""
     program = generate(seed)
-    if target_of(program) == current_options().target:
+    if target_of(program) == current_options().target and not program.is_refused:
         with tempfile.TemporaryDirectory() as folder:
             compare("simulator", load(program, Path(folder)), program.calls[0])
 
 
-def failure_of(kind: str, seed: int) -> str | None:
+def kind_of(chosen: str | None, seed: int) -> str:
+    """Without a choice, of each 11 seeds 6 are plain, 2 special, and one of each other kind."""
+    return chosen or (*KINDS, "special", *["plain"] * 5)[seed % 11]
+
+
+def failure_of(kind: str | None, seed: int) -> str | None:
     faulthandler.enable()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            judge(generate(seed, kind), Path(folder))
+            judge(generate(seed, kind_of(kind, seed)), Path(folder))
         except Exception:
             return traceback.format_exc(limit=-2)
     return None
@@ -45,7 +50,7 @@ def main() -> int:
     )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--kind", choices=KINDS, default="plain", help="what the programs have")
+    parser.add_argument("--kind", choices=KINDS, help="what the programs have (default: a mix)")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--show", action="store_true", help="print each kernel that fails")
     options = parser.parse_args()
@@ -56,7 +61,8 @@ def main() -> int:
         ):
             if failure is not None:
                 failed.append(seed)
-                source = generate(seed, options.kind).text() if options.show else ""
+                program = generate(seed, kind_of(options.kind, seed))
+                source = program.text() if options.show else ""
                 print(f"seed {seed}:\n{source}{failure}", flush=True)
             if done % 25 == 0:
                 print(f"{done} run, {len(failed)} failed", file=sys.stderr, flush=True)

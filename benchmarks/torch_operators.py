@@ -5,6 +5,7 @@ dynamic sizes, as do those that have no f32 form.
 """
 
 import argparse
+import logging
 import re
 import sys
 from collections import Counter
@@ -21,6 +22,7 @@ from torch_interop.opinfo import DTYPES, KNOWN, judge, operators
 def outcomes_of(options, name):
     """The outcome in f32, then each fault."""
     torch.set_num_threads(1)
+    logging.disable()  # torch logs each error input that it refuses.
     run = partial(judge, name, seed=options.seed, interpreted=options.interpreter)
     first = run("f32", False, options.samples)
     outcomes = {("f32", "static"): first}

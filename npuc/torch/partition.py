@@ -42,14 +42,12 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         self._kernel = npu.jit(translation.kernel, **options)
         self._kernel.compile(translation.examples())
         self._positions = [given.index(node) for node in translation.inputs]
+        self._dtypes = [getattr(node.meta.get("val"), "dtype", None) for node in given]
         self._layouts = [_layout(node.meta["val"]) for node in outputs]
         self._weights, self._trust_versions = weights, trust_versions
 
     def forward(self, *args: Any) -> Any:
-        inputs = tuple(
-            WEIGHTS.on_device(args[n], self._trust_versions) if n in self._weights else args[n]
-            for n in self._positions
-        )
+        inputs = tuple(self._input(args[n], n) for n in self._positions)
         try:
             pairs = zip(self._kernel(inputs), self._layouts, strict=True)
         except npu.NpuError as error:
@@ -58,6 +56,13 @@ class Part(torch.nn.Module):  # type: ignore[misc]
             raise
         results = [_laid_out(result, *layout) for result, layout in pairs]
         return results[0] if self._single else tuple(results)
+
+    def _input(self, value: Any, position: int) -> Any:
+        """Some of torch's own kernels, such as batch_norm's, give another dtype than was traced."""
+        if position in self._weights:
+            return WEIGHTS.on_device(value, self._trust_versions)
+        is_tensor = isinstance(value, torch.Tensor)
+        return value.to(self._dtypes[position]) if is_tensor else value
 
 
 def partition(

@@ -1,5 +1,7 @@
 """A quick run of the random programs. `benchmarks/fuzz.py` makes the long one."""
 
+import re
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,10 @@ import pytest
 from random_programs import KINDS, generate, judge
 from random_programs.estimates import NUMPY
 from random_programs.judge import compare
+
+from npuc.dialect import tensors
+from npuc.passes import decompose
+from npuc.runtime.interpreter import functions
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -16,7 +22,7 @@ def test_simulator_interpreter_and_numpy_agree(seed: int, tmp_path: Path) -> Non
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", KINDS[1:])
-def test_block_formats_fast_products_and_empty_tensors(
+def test_block_formats_fast_products_empty_tensors_and_special_values(
     kind: str, seed: int, tmp_path: Path
 ) -> None:
     judge(generate(seed, kind), tmp_path)
@@ -28,3 +34,33 @@ def test_a_result_of_zeros_or_no_write_fails(seed: int) -> None:
     zeros = [np.zeros(e.estimate.value.shape, NUMPY[e.dtype]) for e in call.expected]
     with pytest.raises(AssertionError, match="wrong"):
         compare("idle device", lambda *arguments: zeros, call)
+
+
+def finds_a_fault(pattern, tmp_path):
+    """In one of the first programs whose text has the pattern."""
+    programs = (generate(seed) for seed in range(400))
+    for program in islice((each for each in programs if re.search(pattern, each.text())), 6):
+        (folder := tmp_path / str(program.seed)).mkdir()
+        try:
+            judge(program, folder)
+        except AssertionError:
+            return True
+    return False
+
+
+def test_the_programs_notice_a_value_with_two_roundings(tmp_path, monkeypatch):
+    monkeypatch.setattr("npuc.lowering._cached", lambda key, compile_it: compile_it())
+    monkeypatch.setattr("npuc.passes.settle_values._round", lambda value: None)
+    begin = decompose._Ranking.__init__
+
+    def rounding_for_itself(ranking, source, axis):
+        begin(ranking, tensors.cast(source, tensors.dtype(source)), axis)
+
+    monkeypatch.setattr(decompose._Ranking, "__init__", rounding_for_itself)
+    assert finds_a_fault(r"(?s)a0: [^\n]*f16.*t0 >= (npu\.)?topk\(t0", tmp_path)
+
+
+def test_the_programs_notice_a_size_that_wraps(tmp_path, monkeypatch):
+    exact = functions.scalar
+    monkeypatch.setattr(functions, "scalar", lambda n, to: exact((n + 2**31) % 2**32 - 2**31, to))
+    assert finds_a_fault(r"\+ 70000\) - 1\)", tmp_path)

@@ -5,7 +5,15 @@ from unittest import mock
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from variants import IDS, POSITIONS, drawn_tensors, expected_logits, relative_error, write_config, write_large_key_bias
+from variants import (
+    IDS,
+    POSITIONS,
+    drawn_tensors,
+    expected_logits,
+    relative_error,
+    write_config,
+    write_large_key_bias,
+)
 
 import npuc as npu
 

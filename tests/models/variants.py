@@ -117,9 +117,10 @@ def main() -> None:
     for variant, changes in [*VARIANTS.items(), ("large_key_bias", {})]:
         with tempfile.TemporaryDirectory() as name:
             folder = write_config(Path(name), **changes)
-            save_file(drawn_tensors(folder), folder / "model.safetensors", {"format": "pt"})
             if variant == "large_key_bias":
                 write_large_key_bias(folder)
+            else:
+                save_file(drawn_tensors(folder), folder / "model.safetensors", {"format": "pt"})
             model, loading = transformers.AutoModelForCausalLM.from_pretrained(
                 folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
             )

@@ -258,6 +258,7 @@ def masked_softmax(graph: Graph, x: Value) -> Value:
     def estimate(e: Estimate, by: Estimate) -> Estimate:
         q, k = np.indices(e.value.shape[-2:])
         keep = eval(form.format(k="k", q="q", shift=int(by.value), width=width), {"k": k, "q": q})
+        need((np.where(keep, e.value, 0) < np.inf).all())  # Such a row is NaN, and not zeros.
         return _weights(graph, e, -1, x.dtype, keep).moved(np.nan_to_num)
 
     code = f"$softmax($where({mask}, {x.name}, -1e999))"

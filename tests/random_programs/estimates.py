@@ -54,8 +54,9 @@ class Estimate(NamedTuple):
         return Estimate(np.asarray(function(self.value)), np.asarray(function(self.error)))
 
     def loosened(self, relative: float, absolute: float | Floats = 0.0) -> "Estimate":
-        size = np.abs(self.value) + self.error
-        return Estimate(self.value, np.asarray(self.error + relative * size + absolute))
+        finite = np.isfinite(self.value)
+        size = np.where(finite, np.abs(self.value), 0) + self.error
+        return Estimate(self.value, np.asarray(self.error + finite * (relative * size + absolute)))
 
     def stored(self, dtype: str) -> "Estimate":
         """A float may or may not be rounded to its type. An integer wraps."""
@@ -64,6 +65,8 @@ class Estimate(NamedTuple):
         if dtype == "bool":
             return self
         limit = np.iinfo(NUMPY[dtype]).max
+        if not np.isfinite(self.value).all():
+            raise Unsuitable
         if ((self.error > 0) & (np.abs(self.value) + self.error > limit)).any():
             raise Unsuitable
         return Estimate(self.value.astype(np.int64).astype(NUMPY[dtype]).astype(float), self.error)
@@ -77,8 +80,15 @@ def pointwise(function: Callable[..., Floats], *operands: Estimate) -> Estimate:
         (x.value - x.error, x.value + x.error) if x.error.any() else (x.value,) for x in operands
     ]
     for corner in itertools.product(*ends):
-        error = np.maximum(error, np.abs(np.asarray(function(*corner)).astype(np.float64) - value))
+        error = np.maximum(error, distance(np.asarray(function(*corner)).astype(np.float64), value))
     return Estimate(value, np.asarray(error))
+
+
+def distance(a: Floats, b: Floats) -> Floats:
+    """0 between two NaNs, or between equal infinities."""
+    with np.errstate(invalid="ignore"):
+        apart = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+    return np.where((a == b) | np.isnan(a) & np.isnan(b), 0, apart)
 
 
 def cast(x: Estimate, source: str, dtype: str) -> Estimate:
@@ -87,7 +97,7 @@ def cast(x: Estimate, source: str, dtype: str) -> Estimate:
     if source not in FLOATS:
         return x.stored(dtype)
     limits = np.iinfo(NUMPY[dtype])
-    return pointwise(lambda v: np.trunc(np.clip(v, limits.min, limits.max)), x)
+    return pointwise(lambda v: np.trunc(np.clip(np.nan_to_num(v), limits.min, limits.max)), x)
 
 
 def total(x: Estimate, axis: int, keepdims: bool, exact: bool) -> Estimate:
@@ -123,10 +133,12 @@ def softmax(x: Estimate, axis: int, keep: NDArray[np.bool_] | bool = True) -> Es
 
 def ranking(x: Estimate, axis: int, count: int) -> tuple[Estimate, Estimate]:
     """The largest values and their indices. Where the order is in doubt, an index is anything."""
-    order = np.argsort(-x.value, axis, kind="stable")
+    ranks = np.nan_to_num(x.value, nan=2e300, posinf=1e300, neginf=-1e300)
+    order = np.argsort(-ranks, axis, kind="stable")
     falling = np.take_along_axis(x.value, order, axis)
     noise = x.error.max(axis, keepdims=True)
-    gaps = -np.diff(falling, axis=axis, append=-np.inf).take(range(count), axis)
+    ranks = np.take_along_axis(ranks, order, axis)
+    gaps = -np.diff(ranks, axis=axis, append=-np.inf).take(range(count), axis)
     doubt = ((gaps <= 2 * noise) & (noise > 0)).any(axis, keepdims=True)
     values, indices = falling.take(range(count), axis), order.take(range(count), axis)
     return (

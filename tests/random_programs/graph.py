@@ -25,7 +25,8 @@ MAX_RANK = 4
 RUNS = 3  # Calls of a kernel. The last has the sizes of the one before, so it reuses a stream.
 UNDEFINED_IF_EMPTY = (ValueError, IndexError)  # As from the largest of no elements.
 INDEX = "Index"  # In place of a parameter's dtype.
-KINDS = ("plain", "formats", "fast", "empty")  # Besides the plain programs, what each kind adds.
+# Besides the plain programs, what each kind adds.
+KINDS = ("plain", "formats", "fast", "empty", "special")
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,10 @@ class Graph:
             values = self.data.standard_normal(shape)
             if self.kind == "fast":
                 values = np.trunc(np.fmod(values, GRID_LIMIT) * GRID) / GRID
+            if self.kind == "special":  # Halves, so that there are ties.
+                rare = self.data.random(shape) < self.random.choice([0, 0.002, 0.05])
+                specials = self.data.choice([np.nan, np.inf, -np.inf], shape)
+                values = np.where(rare, specials, np.round(values * 2) / 2)
             return np.asarray(values).astype(NUMPY[dtype])
         low, high = span or (
             (0, 2) if dtype == "bool" else self.random.choice([(-4, 5), (-128, 128)])
@@ -192,12 +197,10 @@ class Graph:
         for sample, (value, error) in zip(self.samples, estimates, strict=True):
             assert value.shape == error.shape == sample.shape(shape), code
             limit = MAX_MAGNITUDE if dtype in FLOATS else 2**23
-            if not (np.abs(value) + error < limit).all():
-                raise Unsuitable
-            if (
-                value.size and error.mean() > 0.1 * np.abs(value).mean() + 1e-6
-            ):  # Zeros must not pass.
-                raise Unsuitable
+            special = ~np.isfinite(value) & (self.kind == "special" and dtype in FLOATS)
+            size = np.abs(np.where(special, 0, value))
+            need((size + error < limit).all())
+            need(not value.size or error.mean() <= 0.1 * size.mean() + 1e-6)  # Zeros must not pass.
         return self._record(code, tuple(shape), dtype, estimates)
 
     def _check_size(self, shape: Sequence[Size], samples: list[Sample]) -> None:

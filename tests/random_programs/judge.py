@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pytest
 
 import npuc as npu
-from random_programs.estimates import FORMATS, NUMPY
+from random_programs.estimates import FORMATS, NUMPY, distance
 from random_programs.programs import Call, Program
 
 TARGETS = ("npu1", "npu2")
@@ -30,6 +31,10 @@ def target_of(program: Program) -> str:
 def judge(program: Program, folder: Path) -> None:
     """Raise if anything is wrong. The first call is checked step by step as well."""
     kernel = load(program, folder)
+    if program.is_refused:
+        with pytest.raises(npu.NpuError, match="does not fit in i"):
+            compare("interpreter", _packing(kernel.reference, program), program.calls[0])
+        return
     for call in program.calls:
         compare("interpreter", _packing(kernel.reference, program), call)
     run = _OnDevice(kernel) if program.seed % 3 == 0 else kernel
@@ -78,7 +83,8 @@ def compare(executor: str, run: Callable[..., Any], call: Call) -> None:
         value, error = expected.estimate
         assert got.dtype == NUMPY[expected.dtype], f"the {executor} gave {got.dtype}"
         assert got.shape == value.shape, f"the {executor} gave {got.shape}, not {value.shape}"
-        wrong = np.argwhere(~(np.abs(got.astype(np.float64) - value) <= error * (1 + 1e-9)))
+        with np.errstate(invalid="ignore"):  # The adder's NaNs are signalling ones.
+            wrong = np.argwhere(~(distance(got.astype(np.float64), value) <= error * (1 + 1e-9)))
         if len(wrong):
             at = tuple(wrong[0].tolist())
             raise AssertionError(
@@ -87,5 +93,5 @@ def compare(executor: str, run: Callable[..., Any], call: Call) -> None:
             )
     written = {expected.argument for expected in call.expected}
     for number, (after, given) in enumerate(zip(arguments, call.arguments, strict=True)):
-        unchanged = number in written or np.array_equal(after, given)
+        unchanged = number in written or not distance(np.float64(after), np.float64(given)).any()
         assert unchanged, f"the {executor} changed argument {number}"

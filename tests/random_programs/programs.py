@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from random_programs import arithmetic, layouts
+from random_programs import arithmetic, edges, layouts
 from random_programs.endings import Expected, finish
 from random_programs.estimates import FORMATS, INTEGERS, NUMPY
 from random_programs.graph import DIMS, INDEX, RUNS, Graph, Parameter, Value, listed
@@ -30,6 +30,11 @@ OPERATIONS = {
     arithmetic.softmax: 3,
     arithmetic.masked_softmax: 2,
     arithmetic.matmul: 12,
+    edges.own_top: 3,
+    edges.own_extreme: 2,
+    edges.several_users: 2,
+    edges.large_integer: 3,
+    edges.limit_scalar: 2,
     layouts.transpose: 5,
     layouts.cut: 5,
     layouts.window: 4,
@@ -45,6 +50,7 @@ ON_FORMATS = {
     **dict.fromkeys((layouts.cut, layouts.window, layouts.transpose, layouts.reshape), 3),
     **dict.fromkeys((layouts.new_axis, layouts.repeat, layouts.take), 1),
 }
+ON_SPECIALS = {**OPERATIONS, edges.classify: 4, arithmetic.topk: 4}
 MAX_OPERATIONS = 7
 
 
@@ -63,6 +69,11 @@ class Program:
     body: list[str]
     calls: list[Call]
     kind: str = "plain"
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether it has a scalar that its tensor's type cannot hold."""
+        return any("refused =" in line for line in self.body)
 
     def text(self) -> str:
         """As a .npu file."""
@@ -112,6 +123,7 @@ def _shows_its_kind(graph: Graph, result: Value) -> bool:
         "formats": result.dtype in NUMPY and any(p.dtype in FORMATS for p in graph.parameters),
         "fast": any(" @ " in line or "$matmul" in line for line in graph.lines),
         "empty": 0 in map(np.size, arrays),
+        "special": not all(np.isfinite(array).all() for array in arrays),
     }[graph.kind]
 
 
@@ -134,7 +146,8 @@ def _grow(graph: Graph) -> Value | None:
         graph.lines.append(f"$tile_hint(vector={vector}, matrix={matrix})")
     remaining = choose.randint(1, MAX_OPERATIONS)
     for _ in range(10 * remaining):
-        operations = ON_FORMATS if last.dtype in FORMATS else OPERATIONS
+        operations = ON_SPECIALS if graph.kind == "special" else OPERATIONS
+        operations = ON_FORMATS if last.dtype in FORMATS else operations
         (operation,) = choose.choices(list(operations), list(operations.values()))
         if (value := graph.attempt(functools.partial(operation, graph, last))) is not None:
             last, remaining = value, remaining - 1
