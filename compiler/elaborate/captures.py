@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator, MappingView
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -60,6 +60,10 @@ class Captures:
     def bound_attribute(self, owner: object, name: str, stored: object) -> Any:
         """The attribute as Python gives it, which code of the owner's class may have computed."""
         value = getattr(owner, name, MISSING)
+        if isinstance(owner, super) and callable(value):
+            for base in cast(Any, owner).__self_class__.__mro__:
+                self.read((id(base), name), partial(inspect.getattr_static, base, name, MISSING))
+            return value
         hooked = isinstance(type(owner).__getattribute__, types.FunctionType)
         is_method = isinstance(stored, _CODE) or (callable(stored) and callable(value))
         if (value is stored or is_method) and value is not MISSING and not hooked:

@@ -303,15 +303,18 @@ def two_steps(x):
     return npu.exp(x @ x).T @ npu.sin(x @ x)
 
 
-def test_a_configuration_that_proves_too_large_is_split(plug_in: PlugIn, machine: Callable) -> None:
+@pytest.mark.parametrize(("excess", "configurations"), [(1, 1), (5, 2)])
+def test_a_configuration_that_proves_too_large_is_merged_or_split(
+    plug_in: PlugIn, machine: Callable, excess: int, configurations: int
+) -> None:
     x = np.eye(16, dtype=npu.bf16.numpy)
     whole = two_steps.compile(x, device="sim", target="npu1")
     (configuration,) = whole.configurations
     plug_in(NPU1)
     functions = configuration.text.count('"func.return"')
-    machine(program=16384 + 4 - 100 * functions, per_function=100)
+    machine(program=16384 - 600 * (functions - excess), per_function=600)
     split = two_steps.compile(x, device="xrt", check=True)
-    assert len(split.configurations) > 1
+    assert len(split.configurations) == configurations
     np.testing.assert_array_equal(split(x), whole(x))
 
 

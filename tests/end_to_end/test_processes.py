@@ -71,7 +71,7 @@ def test_an_import_works_after_ctrl_c_in_the_first(tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float32, np.bool_])
 def test_a_view_of_a_terabyte_is_refused_with_the_limit(dtype):
-    with pytest.raises(npu.NpuError, match="GiB"):
+    with pytest.raises(npu.NpuError, match="more than the 4293918720 bytes"):
         npu.to_device(np.broadcast_to(np.zeros(1, dtype), (2**20, 2**20)))
 
 

@@ -28,7 +28,7 @@ def test_block_formats_fast_products_empty_tensors_and_special_values(
     judge(generate(seed, kind), tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(8), *range(9, 13)])  # The result of seed 8 is all zeros.
 def test_a_result_of_zeros_or_no_write_fails(seed: int) -> None:
     call = generate(seed).calls[0]
     zeros = [np.zeros(e.estimate.value.shape, NUMPY[e.dtype]) for e in call.expected]

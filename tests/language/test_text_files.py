@@ -61,7 +61,7 @@ def test_a_variant_gives_the_clean_files_ir(variant: str, tmp_path: Path) -> Non
     [
         ("# größe\n".encode("latin-1"), ":1: this is not UTF-8 text"),
         (b"kernel k(x):\n\ty = x\n        return y\n", ":3:9: this line's indentation"),
-        (b"kernel k(x):\n    return x\0\n", "unexpected character '\\x00'"),
+        (b"kernel k(x):\n    return x\0\n", ":2: this is not UTF-8 text, since it holds NUL"),
         ("A =\u00a01".encode(), "a NO-BREAK SPACE"),
         (b"#" * (2**20 + 1), "larger than the limit"),
         (b"A = " + b"-" * 5000 + b"1", "nested more than 200 deep"),
