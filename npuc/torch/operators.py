@@ -76,7 +76,7 @@ MEANINGS: dict[str, Meaning] = {
     "aten.full": lambda size, value, dtype, **placing: npu.full(size, value, dtype),
     "aten.full_like": lambda x, value, dtype, **placing: npu.full(x.shape, value, dtype),
     "aten.scalar_tensor": lambda value, dtype, **placing: npu.full([], value, dtype),
-    "aten.arange": lambda *bounds, dtype, **placing: _arange(bounds, dtype),
+    "aten.arange": lambda *bounds, dtype=None, **placing: _arange(bounds, dtype),
     "aten.triu": lambda x, diagonal=0: npu.where(_above(x, diagonal), x, _zero(x)),
     "aten.tril": lambda x, diagonal=0: npu.where(_above(x, diagonal + 1), _zero(x), x),
     "aten.argmax": lambda x, dim=None, keepdim=False: npu.argmax(x, dim, keepdim),
@@ -133,7 +133,9 @@ def _zero(x: Any) -> Any:
 
 def _arange(bounds: tuple[Any, ...], dtype: Any) -> Any:
     whole = not any(isinstance(bound, float) for bound in bounds)
-    assert whole or dtype.kind == "float", "torch has rules of its own for such bounds"
+    assert whole or dtype is None or dtype.kind == "float", (
+        "torch has rules of its own for such bounds"
+    )
     return npu.arange(*bounds)
 
 

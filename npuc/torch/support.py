@@ -100,7 +100,9 @@ def _check_range(node: Node, large: set[Node]) -> None:
         raise NpuError("it takes int64 values from torch, which i32 may not hold")
     if _has(node, torch.int64):
         from_float = name in _CONVERSIONS and any(map(has_floats, node.all_input_nodes))
-        if name in _GROWING or from_float:
+        # These leave the range only at its very end, and then a look-up fails as it does in torch.
+        is_index = name in ("neg", "abs") and all(_name(user) in _LOOK_UPS for user in node.users)
+        if (name in _GROWING and not is_index) or from_float:
             raise NpuError("the array has no int64 arithmetic; use int32")
     is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
     narrow = is_pointwise and any(_has(each, torch.int8) for each in node.all_input_nodes)

@@ -30,7 +30,7 @@ class Rule(NamedTuple):
 
 
 RULES = (
-    Rule(_ANY, "br|ret void|unreachable|switch i32", f"{_LEGALIZER} G_BRCOND, G_JUMP_TABLE"),
+    Rule(_ANY, f"br|ret void|unreachable|switch {_SCALAR}", f"{_LEGALIZER} G_BRCOND, G_JUMP_TABLE"),
     Rule(_ANY, f"(ret|phi|freeze) ({_SCALAR}|{_VECTOR}|{_ACC})", f"{_LEGALIZER} G_PHI, G_FREEZE"),
     Rule(_AIE2P, f"phi {_ACC_2P}", f"{_LEGALIZER} G_PHI"),
     Rule(

@@ -19,8 +19,9 @@ PEANO = ("opt", "llc", "clang")
 DEFAULTS = {
     "commit": "3ca0193c",
     "peano": "clang version 21.0.0git (llvm-aie c9c5ecb7aaaa)",
-    "program": 9000,  # Bytes, and `per_function` more for each function that the design defines.
+    "program": 9000,  # Bytes, and `per_function` more for each match of `counted`.
     "per_function": 0,
+    "counted": '"func.return"',
     "frame": 64,
     "error": "",  # For each design that holds the text `refused`.
     "refused": "",
@@ -93,7 +94,9 @@ def _aiecc(arguments: list[str], settings: dict, folder: Path) -> None:
     rounding = [
         f"call void @llvm.aie.set.ctrl.reg(i32 {n}, i32 {settings['rounding']})" for n in (1, 6)
     ]
-    size = settings["program"] + settings["per_function"] * design.count('"func.return"')
+    size = settings["program"] + settings["per_function"] * len(
+        re.findall(settings["counted"], design)
+    )
     for column, row in re.findall(r'sym_name = "memory_(\d)_(\d)"', design):
         core = f"core_{column}_{row}"
         (out / f"elfs_main_{core}").mkdir(parents=True)

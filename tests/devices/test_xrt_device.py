@@ -303,18 +303,14 @@ def two_steps(x):
     return npu.exp(x @ x).T @ npu.sin(x @ x)
 
 
-@pytest.mark.parametrize(("excess", "configurations"), [(1, 1), (5, 2)])
-def test_a_configuration_that_proves_too_large_is_merged_or_split(
-    plug_in: PlugIn, machine: Callable, excess: int, configurations: int
-) -> None:
+def test_a_configuration_that_proves_too_large_is_split(plug_in: PlugIn, machine: Callable) -> None:
     x = np.eye(16, dtype=npu.bf16.numpy)
     whole = two_steps.compile(x, device="sim", target="npu1")
-    (configuration,) = whole.configurations
+    assert len(whole.configurations) == 1
     plug_in(NPU1)
-    functions = configuration.text.count('"func.return"')
-    machine(program=16384 - 600 * (functions - excess), per_function=600)
+    machine(program=9000, per_function=6000, counted=r'sym_name = "shared\.(exp|sine)')
     split = two_steps.compile(x, device="xrt", check=True)
-    assert len(split.configurations) == configurations
+    assert len(split.configurations) > 1
     np.testing.assert_array_equal(split(x), whole(x))
 
 

@@ -161,7 +161,7 @@ def test_branches_between_blocks_are_followed() -> None:
     cf.cond_br %more, ^head(%next : index), ^done
     ^done:"""
     few, many = (cycles_in(modelled(steered(body, trips))) for trips in (5, 105))
-    assert many - few == 100 * (JUMP_CYCLES + 1)
+    assert many - few == 100 * (JUMP_CYCLES + 2)  # The comparison and the sum come first.
 
 
 def test_wild_addresses_and_divisors_do_no_harm() -> None:

@@ -94,7 +94,7 @@ def test_outputs_behave_as_in_eager_torch_outside_no_grad(interpreted):
         ("cat", "bool", False),
         ("clamp", "i32", False),
         ("nn.functional.embedding", "f32", False),
-        ("remainder", "i32", True),
+        ("bitwise_xor", "i32", True),
         ("softmax", "bf16", False),
         ("nn.functional.batch_norm", "bf16", False),
     ],
