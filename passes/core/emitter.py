@@ -44,10 +44,14 @@ class Library:
         inputs: Sequence[ir.Type],
         outputs: Sequence[ir.Type],
         body: Callable[["Code"], Sequence[ir.Value]],
+        public: bool = False,
     ) -> None:
+        """mlir-aie moves a constant into a function if all callers give it, unless it is public."""
         if name in self._results:
             return
         function = self._add(name, inputs, outputs)
+        if public:
+            del function.attributes["sym_visibility"]
         block = function.add_entry_block()
         self._open.append(function)
         with ir.InsertionPoint(block):

@@ -369,7 +369,8 @@ def subroutine(function: Callable[..., Floats]) -> Callable[..., Floats]:
         if code.inlines:
             given = zip(operands, (Floats(code, value) for value in values), strict=True)
             return function(*(each if isinstance(x, Floats) else each.term for x, each in given))
-        code.library.define(name, [value.type for value in values], [values[0].type], body)
+        public = len(values) > 1 and code.target.architecture == AIE2  # See `Floats.term`.
+        code.library.define(name, [x.type for x in values], [values[0].type], body, public)
         return Floats(code, code.library.call(name, values))
 
     return call

@@ -19,6 +19,7 @@ from npuc.passes.core.lanes import Floats
 from npuc.passes.core.library import emit_functions, tile_functions
 from npuc.runtime.devices.twin import TwinDevice
 from npuc.runtime.toolchain.acceptance import core_problems, find_opt, optimised, real_outputs
+from npuc.runtime.toolchain.forms import refused_forms
 from npuc.runtime.toolchain.sizes import function_bodies
 from npuc.runtime.toolchain.tools import find_aiecc
 
@@ -56,6 +57,12 @@ def problems(llvm_ir: str, target: str) -> list[str]:
 
 def test_every_form_has_a_rule(optimised_ir: str, target: str) -> None:
     assert problems(optimised_ir, target) == []
+
+
+@pytest.mark.parametrize("name", ["unary.reciprocal_f32", "unary.rsqrt_f32"])
+def test_a_subroutine_that_always_gets_one_constant_keeps_its_forms(name) -> None:
+    llvm_ir = real_outputs(configuration("npu1", (name,)).text, find_aiecc())[0]
+    assert list(refused_forms(optimised(llvm_ir, find_opt()), NPU1)) == []
 
 
 def test_the_optimiser_sees_that_counts_are_positive(optimised_ir: str) -> None:
