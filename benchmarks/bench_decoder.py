@@ -63,8 +63,8 @@ class HostOnlyDevice(SimDevice):
         self.idle_seconds += time.process_time() - start
 
 
-def show(name: str, figure: str, goal: str = "") -> None:
-    print(f"  {name:<44}{figure:>12}  {goal}", flush=True)
+def show(name: str, figure: str, remark: str = "") -> None:
+    print(f"  {name:<44}{figure:>12}  {remark}", flush=True)
 
 
 def streamed_bytes(model: npu.models.Model) -> int:
@@ -77,7 +77,7 @@ def streamed_bytes(model: npu.models.Model) -> int:
 def compile_cold(model: npu.models.Model) -> None:
     start = time.process_time()
     executables = model.compile()
-    show("cold compile of both versions", f"{time.process_time() - start:.1f} s", "goal: about 30")
+    show("cold compile of both versions", f"{time.process_time() - start:.1f} s")
     for name, executable in executables.items():
         sizes = [program_bytes(set(c.functions), c.target) for c in executable.configurations]
         figure = " + ".join(f"{size:,}" for size in sizes)
@@ -93,7 +93,7 @@ def simulate_step(model: npu.models.Model) -> None:
     counts = f"{step.dispatches}, {step.compilations}, {step.configurations}"
     show(f"position {position}: dispatches, compiles, loads", counts)
     ratio = step.ddr_bytes / (streamed_bytes(model) + cache)
-    show("  DDR bytes over weights and live cache", f"{ratio:.3f}", "goal: at most 1.1")
+    show("  DDR bytes over weights and live cache", f"{ratio:.3f}")
     if step.modelled_seconds:
         show("  modelled, not measured: tokens a second", f"{1 / step.modelled_seconds:.1f}")
 
@@ -108,7 +108,7 @@ def time_host(model: npu.models.Model, device: HostOnlyDevice, steps: int) -> No
     device.idle = False
     show("host work per token, median", f"{statistics.median(seconds) * 1e3:.2f} ms")
     mean = f"{statistics.mean(seconds) * 1e3:.2f} ms"
-    show(f"  mean of {steps}, new plans included", mean, "goal: at most 2")
+    show(f"  mean of {steps}, new plans included", mean)
     show("  slowest, which plans anew", f"{max(seconds) * 1e3:.0f} ms")
 
 
@@ -117,16 +117,16 @@ def show_memory(model: npu.models.Model) -> None:
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     show("packed weights", f"{packed / 1e9:.2f} GB")
-    show("peak memory", f"{peak / 1e9:.2f} GB", f"goal: at most {1.3 * packed / 1e9 + 1:.2f}")
+    show("peak memory", f"{peak / 1e9:.2f} GB")
 
 
 def give_to_aiecc(model: npu.models.Model, with_streams: bool) -> bool:
     """A stream has tens of thousands of operations, on which aiecc spends many minutes."""
     import accept  # Only this needs all that it imports.
 
-    aiecc, verdicts = find_aiecc(), []
-    if aiecc.path is None:
-        sys.exit(f"aiecc is not on PATH. To get it: {aiecc.remedy}")
+    aiecc, opt, verdicts = find_aiecc(), accept.acceptance.find_opt(), []
+    if aiecc.path is None or opt is None:
+        sys.exit(f"PATH must hold LLVM's opt-21 or later, and aiecc: {aiecc.remedy}")
     for name, kernel, arguments in reversed(model.versions()):
         executable = kernel.compile(*arguments, **model.setup.options)
         designs = [(each.text, b"") for each in executable.configurations]
@@ -135,7 +135,7 @@ def give_to_aiecc(model: npu.models.Model, with_streams: bool) -> bool:
             designs = [(design_text(each), each.stream.tobytes()) for each in dispatches]
         for design in designs:
             labelled = accept.Design(name, executable.target, *design)
-            verdicts.append(accept.judge(labelled, aiecc, None))
+            verdicts.append(accept.judge(labelled, aiecc, opt))
     return all(verdicts)
 
 
