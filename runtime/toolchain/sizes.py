@@ -99,6 +99,6 @@ def stack_bytes(entry: str, llvm_ir: str, remarks: str) -> int:
 
 def _depth(name: str, bodies: Mapping[str, str], frames: Mapping[str, int]) -> int:
     if name not in bodies:
-        return 0 if name.startswith("llvm.aie") else LIBRARY_FRAME
+        return 0 if name.startswith(("llvm.aie", "llvm.assume")) else LIBRARY_FRAME
     callees = set(re.findall(r'call [^@\n]*@"?([^"(]+)', bodies[name]))
     return frames[name] + max((_depth(callee, bodies, frames) for callee in callees), default=0)
