@@ -86,7 +86,7 @@ def limit_scalar(graph: Graph, x: Value) -> Value:
     )
     past = choose.random() < 0.5
     low, high = (2 * low - 1, 2 * high + 1) if past else (low, high)
-    if past and x.dtype in INTEGERS and choose.random() < 0.1:
+    if past and x.dtype in INTEGERS and (choose.random() < 0.1 or x.dtype == "i32"):
         graph.lines.append(f"refused = $maximum({x.name}, {high})")
     held = (-math.inf, math.inf) if past and x.dtype in FLOATS else (low, high)
     if choose.random() < 0.4:
