@@ -21,6 +21,7 @@ _VECTOR = f"({_V256}|{_V512}|{_V1024})"
 _LEGALIZER = "AIE2LegalizerInfo.cpp and AIE2PLegalizerInfo.cpp:"
 _PATTERNS = "AIE2InstrPatterns.td and AIE2PInstrPatterns.td:"
 _SELECTOR = "AIE2InstructionSelector.cpp and AIE2PInstructionSelector.cpp:"
+_UNSEEN_WORD = f"{_PATTERNS} VMAC; the word is worked out from its fields, and is in no listing"
 
 
 class Rule(NamedTuple):
@@ -64,15 +65,15 @@ RULES = (
     Rule(_ANY, r"acc32\.v(16|32)\.I256\.ups|acc64\.v16\.I512\.ups", f"{_SELECTOR} VUPS"),
     Rule(_ANY, r"I512\.v16\.acc64\.srs", f"{_SELECTOR} VSRS"),
     Rule(_ANY, r"v16accfloat\.to\.v16bf16|v16bf16\.to\.v16accfloat", f"{_PATTERNS} VCONV"),
-    # With a control word. Its fields are those of the *_vmult.h headers in Peano's clang.
+    # With a control word. All but 776 stand in Peano's listings.
     Rule(_AIE2, r"bf\.mac16\.conf (60|28)", "the tests' TanhTemplated-swp.ll; 28 is 4x8 by 8x4"),
     Rule(_AIE2, r"(add|sub)\.accfloat (0|28)", "the tests' TanhTemplated-swp.ll"),
-    Rule(_AIE2, r"I512\.I512\.ACC1024\.acc32\.mac\.conf 776", "the tests' Conv2D-red.ll"),
+    Rule(_AIE2, r"I512\.I512\.ACC1024\.acc32\.mac\.conf 776", _UNSEEN_WORD),
     Rule(_AIE2, r"(concat|set)\.I512\.I256|ext\.I256\.I512", "the tests' Mul2D.ll"),
     Rule(_AIE2, r"vbroadcast(16|32)\.I512", "the tests' TanhTemplated-swp.ll"),
     Rule(_AIE2P, r"I512\.I512\.ACC(512|1024)\.bf\.mac\.conf 60", "the tests' conv2d-dw-bf16.ll"),
     Rule(_AIE2P, r"ACC2048\.accfloat\.(add|sub)\.conf 60", "the tests' add-att-broadcasting.ll"),
-    Rule(_AIE2P, r"I512\.I512\.ACC2048\.mac\.conf 776", f"{_PATTERNS} VMAC"),
+    Rule(_AIE2P, r"I512\.I512\.ACC2048\.mac\.conf 776", _UNSEEN_WORD),
     Rule(_AIE2P, r"BFP576\.BFP576\.ACC2048\.mac\.conf 780", "the tests' gemm-bfp16.ll"),
     Rule(
         _AIE2P,
