@@ -83,7 +83,10 @@ def apply(
 
     def estimate(*operands: Estimate) -> Estimate:
         result = pointwise(function, *operands)
-        return (result.loosened(function_error(graph)) if dtype in FLOATS else result).stored(dtype)
+        if dtype in FLOATS:
+            aligning = estimates.alignment_error(*operands) if " + " in form or " - " in form else 0
+            result = result.loosened(function_error(graph), aligning)
+        return result.stored(dtype)
 
     return graph.emit(form.format(*(x.name for x in xs)), shape or (), dtype, estimate, *xs)
 

@@ -84,6 +84,12 @@ def pointwise(function: Callable[..., Floats], *operands: Estimate) -> Estimate:
     return Estimate(value, np.asarray(error))
 
 
+def alignment_error(*terms: Estimate) -> Floats:
+    """The adder rounds the smaller term to the larger one's last place, even if the sum cancels."""
+    sizes = [np.where(np.isfinite(x.value), np.abs(x.value), 0) + x.error for x in terms]
+    return np.asarray(ROUNDOFF["f32"] * np.max(np.broadcast_arrays(*sizes), 0))
+
+
 def distance(a: Floats, b: Floats) -> Floats:
     """0 between two NaNs, or between equal infinities."""
     with np.errstate(invalid="ignore"):
