@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from npuc.dialect.dtypes import DType
 from npuc.dialect.formats import ELEMENT_TYPES
-from npuc.dialect.mlir import ext, ir
+from npuc.dialect.mlir import PassManager, ext, ir
 
 DYNAMIC_SIZE: int = ir.ShapedType.get_dynamic_size()
 
@@ -14,7 +14,18 @@ StaticShape = tuple[int | None, ...]
 
 
 class Npu(ext.Dialect, name="npu"):
-    """Tensor programs, from the front end's output down to steps."""
+    """Programs at every level, from the front end's output down to transfers."""
+
+    _definition = ""
+
+    @classmethod
+    def _emit_module(cls) -> ir.Module:
+        """Each context needs the dialect's IRDL, which is far quicker to parse than to build."""
+        if not cls._definition:
+            module = super()._emit_module()
+            PassManager.parse("builtin.module(canonicalize,cse)").run(module.operation)
+            cls._definition = str(module)
+        return ir.Module.parse(cls._definition)
 
 
 class BufferType(Npu.Type, name="buffer"):
