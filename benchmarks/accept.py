@@ -28,10 +28,10 @@ from core_code import one_core
 import npuc as npu
 from npuc import cli
 from npuc.dialect.target import TARGETS, Target
+from npuc.executable import Executable, design_text
 from npuc.passes.core.library import every_version
 from npuc.runtime.devices import use_device
 from npuc.runtime.devices.twin import TwinDevice
-from npuc.runtime.execution.executable import Executable, design_text
 from npuc.runtime.options import Options, current_options
 from npuc.runtime.toolchain import Tool, acceptance
 from npuc.runtime.toolchain.tools import find_aiecc

@@ -12,7 +12,7 @@ from accept import Design, judge
 from speed_modelled import KERNELS, MODELS
 
 import npuc as npu
-from npuc.runtime.execution.executable import design_text
+from npuc.executable import design_text
 from npuc.runtime.stream import encoder
 from npuc.runtime.stream.commands import PatchAddress, Sync
 from npuc.runtime.stream.sequence import with_sequence

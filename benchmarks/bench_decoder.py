@@ -19,10 +19,10 @@ import numpy as np
 import npuc as npu
 from npuc.dialect.structures import leaves
 from npuc.dialect.target import PROGRAM_BYTES
+from npuc.executable import design_text
 from npuc.passes.core.footprint import program_bytes
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.devices import SimDevice, use_device
-from npuc.runtime.execution.executable import design_text
 from npuc.runtime.toolchain.tools import find_aiecc
 
 LLAMA_1B = {

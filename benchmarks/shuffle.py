@@ -15,8 +15,8 @@ from accept import programs
 
 import npuc as npu
 from npuc.dialect.target import TARGETS
+from npuc.executable import Executable
 from npuc.runtime.devices import SimDevice, use_device
-from npuc.runtime.execution.executable import Executable
 from npuc.runtime.options import Options
 
 DEVICES = [SimDevice(seed) for seed in (None, *range(20))]

@@ -3,12 +3,12 @@
 from npuc.dialect.configurations import configurations_of
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine_ir import routine_ops
-from npuc.dialect.skeleton import STACK_BYTES
+from npuc.dialect.skeleton import LEAST_STACK
 from npuc.passes.base import Pass, set_options
 from npuc.passes.configure import Configure
 from npuc.passes.pipeline import PIPELINE, run_passes
 from npuc.passes.size_cores import SizeCores
-from npuc.passes.tile import Tile
+from npuc.passes.tile import TileSteps
 from npuc.passes.widen_functions import WidenFunctions
 
 
@@ -23,11 +23,11 @@ def lower_again(module: ir.Module) -> ir.Module:
     """Replaces a lowered module's routines and configurations by new ones for its steps."""
     for op in (*routine_ops(module), *configurations_of(module)):
         op.erase()
-    run_passes(module, PIPELINE[_position(Tile) :], verify=False)
+    run_passes(module, PIPELINE[_position(TileSteps) :], verify=False)
     return module
 
 
-def reconfigure(module: ir.Module, room: int, stack: int = STACK_BYTES) -> ir.Module:
+def reconfigure(module: ir.Module, room: int, stack: int = LEAST_STACK) -> ir.Module:
     """Groups a lowered module's steps again, in configurations of at most `room` bytes.
 
     Their cores get at least `stack` bytes of stack.

@@ -51,6 +51,8 @@ class Axis(enum.Enum):
 
 DYNAMIC, STATIC = Axis.DYNAMIC, Axis.STATIC
 UNNAMED = "?"
+# On an argument of a kernel in IR: its name, and those of its dynamic sizes.
+NAME_ATTRIBUTE, DIMS_ATTRIBUTE = "npu.name", "npu.dims"
 
 SlotShape = tuple[int | str, ...]
 """For each axis its static size, the name of its `Dim`, or `UNNAMED` for `DYNAMIC`."""

@@ -1,17 +1,22 @@
-"""A configuration in IR: a named module inside the program's, for one load of the array.
+"""A configuration: one load of the array. In IR it is a named module inside the program's.
 
 Its attribute `npu.functions` names the tile functions in the order of their opcodes. It holds first
-nothing, then those functions, and in the end an `aie.device`. `npu.stack` gives a core's stack in
-bytes, and `npu.costs` what the planner counts for each function.
+nothing, then those functions, and in the end an `aie.device`. `npu.skeleton` lays out a core's
+memory, and `npu.costs` gives what the search counts for each function.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from npuc.dialect.context import error_at
+from npuc.dialect import records
+from npuc.dialect.context import error_at, reported_at
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import STACK_BYTES
+from npuc.dialect.skeleton import STANDARD, Skeleton
+from npuc.dialect.target import Target
 
-FUNCTIONS_ATTRIBUTE, STACK_ATTRIBUTE, COSTS_ATTRIBUTE = "npu.functions", "npu.stack", "npu.costs"
+FUNCTIONS_ATTRIBUTE = "npu.functions"
+SKELETON_ATTRIBUTE = "npu.skeleton"
+COSTS_ATTRIBUTE = "npu.costs"
 
 # Cycles, by a function's plain name: for COST_VECTORS vectors of 16 elements, or for `mma` those of
 # one piece of the accumulator at each depth up to DEPTHS blocks. Under CALL, those of any call.
@@ -19,19 +24,31 @@ Costs = Mapping[str, tuple[int, ...]]
 COST_VECTORS, DEPTHS, CALL = 16, 16, "call"
 
 
-def build_configuration(name: str, functions: Sequence[str]) -> None:
-    attributes = {"sym_name": ir.StringAttr.get(name), FUNCTIONS_ATTRIBUTE: _names(functions)}
-    ir.Operation.create("builtin.module", attributes=attributes, regions=1).regions[
-        0
-    ].blocks.append()
+@dataclass(frozen=True)
+class Configuration:
+    """`text` is `aie.mlir` without a runtime sequence."""
+
+    target: Target
+    text: str
+    functions: tuple[str, ...]  # The tile functions, in the order of their opcodes.
+    skeleton: Skeleton = STANDARD
+    costs: Costs = field(default_factory=dict, compare=False)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    @property
+    def stack_bytes(self) -> int:
+        return self.skeleton.stack_bytes
 
 
-def set_functions(configuration: ir.Operation, functions: Sequence[str]) -> None:
-    configuration.attributes[FUNCTIONS_ATTRIBUTE] = _names(functions)
-
-
-def _names(functions: Sequence[str]) -> ir.ArrayAttr:
-    return ir.ArrayAttr.get([ir.StringAttr.get(name) for name in functions])
+def build_configuration(name: str, functions: Sequence[str], skeleton: Skeleton) -> None:
+    op = ir.Operation.create(
+        "builtin.module", attributes={"sym_name": ir.StringAttr.get(name)}, regions=1
+    )
+    op.regions[0].blocks.append()
+    set_functions(op, functions)
+    set_skeleton(op, skeleton)
 
 
 def configurations_of(module: ir.Module) -> list[ir.Operation]:
@@ -41,6 +58,11 @@ def configurations_of(module: ir.Module) -> list[ir.Operation]:
     ]
 
 
+def set_functions(configuration: ir.Operation, functions: Sequence[str]) -> None:
+    names = [ir.StringAttr.get(name) for name in functions]
+    configuration.attributes[FUNCTIONS_ATTRIBUTE] = ir.ArrayAttr.get(names)
+
+
 def functions_of(configuration: ir.Operation) -> tuple[str, ...]:
     names = configuration.attributes[FUNCTIONS_ATTRIBUTE]
     if not isinstance(names, ir.ArrayAttr) or not all(isinstance(n, ir.StringAttr) for n in names):
@@ -48,17 +70,30 @@ def functions_of(configuration: ir.Operation) -> tuple[str, ...]:
     return tuple(name.value for name in names)
 
 
-def set_resources(configuration: ir.Operation, stack_bytes: int, costs: Costs) -> None:
+def set_skeleton(configuration: ir.Operation, skeleton: Skeleton) -> None:
+    configuration.attributes[SKELETON_ATTRIBUTE] = records.attribute_of(skeleton)
+
+
+def skeleton_of(holder: ir.Operation) -> Skeleton:
+    """Of a configuration. On a program's module, it is the one that its configurations get."""
+    if SKELETON_ATTRIBUTE not in holder.attributes:
+        return STANDARD
+    with reported_at(holder, SKELETON_ATTRIBUTE):
+        skeleton = records.record_of(Skeleton, holder.attributes[SKELETON_ATTRIBUTE])
+        skeleton.check()
+    return skeleton
+
+
+def set_costs(configuration: ir.Operation, costs: Costs) -> None:
     cycles = {name: ir.DenseI32ArrayAttr.get(numbers) for name, numbers in costs.items()}
-    stack = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), stack_bytes)
-    configuration.attributes[STACK_ATTRIBUTE] = stack
     configuration.attributes[COSTS_ATTRIBUTE] = ir.DictAttr.get(cycles)
 
 
-def stack_of(configuration: ir.Operation) -> int:
-    attributes = configuration.attributes
-    return int(attributes[STACK_ATTRIBUTE].value) if STACK_ATTRIBUTE in attributes else STACK_BYTES
-
-
 def costs_of(configuration: ir.Operation) -> Costs:
-    return {each.name: tuple(each.attr) for each in configuration.attributes[COSTS_ATTRIBUTE]}
+    attributes = configuration.attributes
+    costs = attributes[COSTS_ATTRIBUTE] if COSTS_ATTRIBUTE in attributes else None  # noqa: SIM401
+    if not isinstance(costs, ir.DictAttr) or not all(
+        isinstance(each.attr, ir.DenseI32ArrayAttr) for each in costs
+    ):
+        raise error_at(configuration, f"it has no valid {COSTS_ATTRIBUTE}; run npu-size-cores")
+    return {each.name: tuple(each.attr) for each in costs}

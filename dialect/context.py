@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import npuc.dialect.ops.steps  # noqa: F401  (Importing a module of ops adds them to the dialect.)
+# Importing a module of ops adds them to the dialect.
+import npuc.dialect.ops.dma
+import npuc.dialect.ops.steps
+import npuc.dialect.ops.tiles  # noqa: F401
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.locks import Lock
 from npuc.dialect.mlir import ir
+from npuc.dialect.records import Invalid
 from npuc.dialect.types import Npu
 
 _LOAD_LOCK = Lock()  # Loading a dialect from two threads at once crashes MLIR.
@@ -70,3 +74,18 @@ def source_location(location: ir.Location) -> SourceLocation | None:
 def error_at(op: ir.OpView | ir.Operation, message: str) -> NpuError:
     """An error that points at the source line of an op."""
     return NpuError(message, source_location(op.location))
+
+
+@contextmanager
+def reported_at(op: ir.OpView | ir.Operation, subject: str) -> Iterator[None]:
+    """Turns a broken rule into an error at an op. The message goes on from `subject`."""
+    try:
+        yield
+    except Invalid as error:
+        raise error_at(op, f"{subject} {error}") from None
+
+
+def location_of(place: SourceLocation | None) -> ir.Location:
+    if place is None:
+        return ir.Location.unknown()
+    return ir.Location.file(place.file, place.line, place.column)

@@ -32,6 +32,9 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 bf16 = DType("bf16", "bf16", np.dtype(ml_dtypes.bfloat16), "float")
 f16 = DType("f16", "f16", np.dtype(np.float16), "float")

@@ -58,3 +58,7 @@ def _shortened(line: str) -> str:
 
 def _restored(kind: type[NpuError], args: tuple[object, ...]) -> NpuError:
     return kind.__new__(kind, *args)
+
+
+class HintWarning(UserWarning):
+    """A `tile_hint` could not be followed."""

@@ -44,6 +44,8 @@ class BlockFormat(DType):
     scale: Literal["f16", "exponent"]
     choose: Callable[[Array], tuple[Array, Array]]
 
+    __hash__ = DType.__hash__
+
     @property
     def code_bytes(self) -> int:
         return TILE * TILE * self.bits // 8

@@ -13,7 +13,7 @@ one field that gives its length in 64-byte vectors, that field included.
 
 Addresses and strides are in bytes. A *work tile* holds 32-bit elements (f32, or i32 for integers
 and for booleans as 0 or 1): vector `v` of row `r` has 16 lanes and lies at
-`pointer + r * row + v * step`, 64-byte aligned. A stride of 0 broadcasts. Counts are at least 1.
+`pointer + r * row + v * stride`, 64-byte aligned. A stride of 0 broadcasts. Counts are at least 1.
 """
 
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class Control(IntEnum):
 
 
 # An instruction's requests are served after it, in this order. The first two are shifted left by a
-# ring's place in `skeleton.RINGS`. A REPEAT that does not jump acquires nothing.
+# ring's number in `skeleton.Ring`. A REPEAT that does not jump acquires nothing.
 RELEASE = 0b1  # Give back the slot held.
 ACQUIRE = 0b1000  # Wait for the next slot, and put its address in the ring's register.
 END = 0b100_0000  # Wait for the next routine.
@@ -70,16 +70,16 @@ def _family(name: str, pointers: str, fields: str) -> Family:
     return Family(name, tuple(pointers.split()), tuple(fields.split()))
 
 
-_EXTENT = "rows vectors dst_row dst_step"
+_EXTENT = "rows vectors dst_row dst_stride"
 
 FAMILIES = {
     family.name: family
     for family in (
         # Elementwise work on work tiles, row by row. `dst` may be an operand, and with a row
         # stride of 0 it then accumulates. Variants: `add_f32`, ...
-        _family("unary", "dst a", f"{_EXTENT} a_row a_step"),
-        _family("binary", "dst a b", f"{_EXTENT} a_row a_step b_row b_step"),
-        _family("ternary", "dst a b c", f"{_EXTENT} a_row a_step b_row b_step c_row c_step"),
+        _family("unary", "dst a", f"{_EXTENT} a_row a_stride"),
+        _family("binary", "dst a b", f"{_EXTENT} a_row a_stride b_row b_stride"),
+        _family("ternary", "dst a b c", f"{_EXTENT} a_row a_stride b_row b_stride c_row c_stride"),
         # Reduces each of `count` adjacent vectors over its lanes, in place, into every lane.
         # Variants: add, maximum and minimum, each `_f32` and `_i32`, and `peak_f32`.
         _family("across", "dst", "count"),
@@ -95,7 +95,7 @@ FAMILIES = {
         _family("load", "dst src", "rows groups src_row"),
         # Narrows a work tile to dense rows of `groups` * 32 stored elements, to nearest even or,
         # for i8, to the low byte. Variants: bf16, f16, i8.
-        _family("store", "dst src", "rows groups src_row src_step"),
+        _family("store", "dst src", "rows groups src_row src_stride"),
         # Copies single elements, for what no vector or DMA can reach: transposes, odd offsets and
         # the edges of tiles. Variants: 1, 2 and 4, the bytes of an element.
         _family("move", "dst src", "rows columns dst_row dst_column src_row src_column"),
@@ -105,7 +105,7 @@ FAMILIES = {
         # even); `high`, `middle` and `low`, three parts that sum to the value, the last two being
         # 0 where it is not finite; and `finite`, which is `high` with 0 in those places.
         # `head` and `tail` are two cheaper parts of a finite value, good for 16 bits.
-        _family("panels", "dst src", "rows groups src_row src_step"),
+        _family("panels", "dst src", "rows groups src_row src_stride"),
         # Reorders, in place, `outer` runs of `inner` adjacent blocks for `mma`. Variants name the
         # operand and the type: `at_bf16` (a left operand stored as [k, m]), `b_bf16` (a right one
         # stored as [k, n]), `bt_bf16` (as [n, k]), and the same for i8 and bfp16. A left operand
@@ -113,11 +113,12 @@ FAMILIES = {
         _family("arrange", "dst", "outer inner outer_stride"),
         # c += a @ b over m blocks of rows, n pairs of blocks of columns, and k blocks. The strides
         # of `a` and `b` lead from block to block. The accumulator keeps each 8 rows by 16 columns
-        # in 512 bytes, in the target's own order, at `c + 512 * i + c_step * j` for rows 8 i and
+        # in 512 bytes, in the target's own order, at `c + 512 * i + c_stride * j` for rows 8 i and
         # columns 16 j. If n is odd, 16 more columns may be spoilt. Variants: bf16, i8, bfp16.
-        _family("mma", "c a b", "m n k c_step a_m a_k b_n b_k"),
+        _family("mma", "c a b", "m n k c_stride a_m a_k b_n b_k"),
         # Turns `count` such 512-byte pieces into 8 vectors each, one a row, in place. The
-        # accumulator is then a work tile with row = 64 and step = c_step. Variants as for `mma`.
+        # accumulator is then a work tile with row = 64 and stride = c_stride. Variants as for
+        # `mma`.
         _family("unblock", "dst", "count"),
         # Widens `groups` * 32 rows by `depth` * 8 columns of a block format, whose micro-tiles for
         # each 32 rows lie `src_group` apart, into their transpose: a dense work tile of `depth` * 8
@@ -126,7 +127,7 @@ FAMILIES = {
         # c += a @ b.T for m rows, at most 8. `a` is one row of k blocks, as `mma` takes them, `b`
         # has n * 32 rows of a block format, and `c` is a work tile with row = 64. Variants: the
         # formats.
-        _family("gemv", "c a b", "m n k c_step a_k b_n"),
+        _family("gemv", "c a b", "m n k c_stride a_k b_n"),
     )
 }
 

@@ -1,4 +1,4 @@
-"""A step at the tile level, as plain data. `routine_ops` holds the same thing as IR.
+"""A step at the tile level, as plain data. `routine_ir` holds the same thing as IR.
 
 A routine is a nest of loops around a graph of operations on two-dimensional tiles. It fixes which
 loops may be a tile's rows and columns, and leaves the tile sizes to the call.
@@ -9,24 +9,40 @@ that does not vary along an axis of its frame is broadcast along it.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from npuc.dialect.configurations import Costs
 from npuc.dialect.dtypes import DType
-from npuc.dialect.skeleton import WORK_BYTES
+from npuc.dialect.errors import SourceLocation
+from npuc.dialect.schedule import Schedule
 
 NO_LOOP = -1
 
-LoopKind = Literal["parallel", "sequential", "whole", "split"]
+LoopKind = Literal["parallel", "sequential", "ordered", "whole", "split"]
+
+
+class Term(NamedTuple):
+    loop: int
+    factor: int
+
+
+Indexing = tuple[tuple[Term, ...], ...]
+"""An indexing map: for each axis of a tensor, the terms whose sum is the index along it."""
+
+
+def along(axes: Iterable[int]) -> Indexing:
+    """The map in which each axis follows one loop, or NO_LOOP."""
+    return tuple(() if loop == NO_LOOP else (Term(loop, 1),) for loop in axes)
 
 
 @dataclass(frozen=True)
 class Loop:
     """One loop of a step. Its extent is `size`, or the step's argument numbered `argument`.
 
-    A `split` loop is parallel: it runs over pieces of the sequential loop, as many as the call
+    A `sequential` loop reduces, so it may be cut into slabs of any length, and split. An `ordered`
+    one is sequential too, but its carries go from each iteration to the next, so its slabs have
+    one. A `split` loop is parallel: it runs over pieces of the sequential loop, as many as the call
     chooses. Of the loops that may take a role, the call picks one; the others have tiles of 1.
     """
 
@@ -40,7 +56,7 @@ class Loop:
 class Node:
     """One operation on tiles. `dtype` is the type in the program; tiles in a core are 32-bit.
 
-    load, store   move the tensor `argument`, whose axes follow the loops in `axes`
+    load, store   move the tensor `argument`, at the elements that `indexing` gives
     constant      is `value` everywhere; scalar is the integer `argument`; iota counts along `loop`
     map, cast     apply `fn`, or a conversion, to each element
     reduce        folds `fn` over the sequential loop, or only over this tile of it if `local`
@@ -59,7 +75,7 @@ class Node:
     frame: str
     operands: tuple["Node", ...] = ()
     argument: int = 0
-    axes: tuple[int, ...] = ()
+    indexing: Indexing = ()
     loop: int = NO_LOOP
     value: float = 0.0
     fn: str = ""
@@ -67,13 +83,25 @@ class Node:
     functions: tuple[str, ...] = ()
     terms: tuple[tuple[str, str], ...] = ()
     side: str = ""
+    location: SourceLocation | None = None
+
+    @cached_property
+    def axes(self) -> tuple[int, ...]:
+        """For each axis of a load or a store, the first loop that it follows."""
+        return tuple(terms[0].loop if terms else NO_LOOP for terms in self.indexing)
+
+    @cached_property
+    def loops(self) -> frozenset[int]:
+        """Those that the node itself follows, whatever its operands do."""
+        indexed = (term.loop for terms in self.indexing for term in terms)
+        return frozenset((*indexed, self.loop)) - {NO_LOOP}
 
     @property
     def accumulates(self) -> bool:
         """Whether the result is complete only after the sequential loop."""
         return self.op == "update" or (self.op in ("reduce", "contract") and not self.local)
 
-    @property
+    @cached_property
     def tiled_loops(self) -> tuple[int, ...]:
         """For a load of a block format, the loops along its micro-tiles' rows and columns."""
         packed = self.op == "load" and self.dtype.kind == "block"
@@ -112,12 +140,10 @@ class Routine:
     stores: tuple[Node, ...]
     bands: tuple[Band, ...] = ()
     hint: tuple[int, ...] = ()  # The user's suggestion for the tile's rows and columns.
+    schedule: Schedule | None = None  # The user's, which must be obeyed.
     placements: tuple[str, ...] = ()  # Roles for the array's columns and rows; `b` is any other.
     split: tuple[str, ...] = ()  # The partial and the merge routine that can stand in for this one.
     configuration: str = ""
-    # Of that configuration, for the planner.
-    work_bytes: int = WORK_BYTES
-    costs: Costs = field(default_factory=dict, repr=False)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -130,8 +156,18 @@ class Routine:
 
     @cached_property
     def sequential(self) -> int:
-        kinds = [loop.kind for loop in self.loops]
-        return kinds.index("sequential") if "sequential" in kinds else NO_LOOP
+        kinds = enumerate(loop.kind for loop in self.loops)
+        return next((n for n, kind in kinds if kind in ("sequential", "ordered")), NO_LOOP)
+
+    @property
+    def is_ordered(self) -> bool:
+        return any(loop.kind == "ordered" for loop in self.loops)
+
+    @cached_property
+    def integers(self) -> tuple[int, ...]:
+        """The arguments that tiles or bands count with."""
+        in_bands = (argument for band in self.bands for argument, _ in band.scalars)
+        return tuple(sorted({*(node.argument for node in self.of_kind("scalar")), *in_bands}))
 
     @cached_property
     def contracts(self) -> bool:
@@ -148,7 +184,7 @@ class Routine:
         found: set[Node] = set()
         if self.sequential != NO_LOOP:
             for node in self.nodes:
-                direct = node.op == "carry" or self.sequential in (node.loop, *node.axes)
+                direct = node.op == "carry" or self.sequential in node.loops
                 if not node.accumulates and (direct or not found.isdisjoint(node.operands)):
                     found.add(node)
         return frozenset(found)
@@ -163,12 +199,22 @@ class Routine:
         return tuple(user for user in self.nodes if node in user.operands)
 
     def rewritten(self, rewrite: Callable[[Node, Node], Node]) -> "Routine":
-        """Applies `rewrite(old node, that node with its new operands)`, operands first."""
+        """Applies `rewrite(old node, that node with its new operands)`, operands first.
+
+        New nodes get the source location of the one that they stand for.
+        """
         new: dict[Node, Node] = {}
         for node in self.nodes:
             operands = tuple(new[operand] for operand in node.operands)
             new[node] = rewrite(node, replace(node, operands=operands))
+            locate(new[node], node.location)
         return replace(self, stores=tuple(new[store] for store in self.stores))
+
+
+def locate(node: Node, location: SourceLocation | None) -> None:
+    """Gives the location to a new node, and to the new ones that it needs."""
+    for each in ancestry([node], stop=lambda other: other.location is not None):
+        object.__setattr__(each, "location", location)
 
 
 def ancestry(

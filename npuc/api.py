@@ -41,10 +41,10 @@ from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32
 from npuc.dialect.dtypes import bool_ as bool
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import bfloat8_b, q4_0, q8_0
+from npuc.executable import Executable
 from npuc.kernel import Kernel, jit
 from npuc.kernel_file import load
 from npuc.lowering import load_executable
-from npuc.runtime.execution.executable import Executable
 from npuc.runtime.execution.simulation import Simulation
 from npuc.runtime.mesh.grid import Mesh, Sharded
 from npuc.runtime.options import options

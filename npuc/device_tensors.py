@@ -8,11 +8,12 @@ import numpy as np
 
 from npuc.dialect.dtypes import DTYPES, DType
 from npuc.dialect.errors import NpuError
+from npuc.dialect.evaluation.views import allocate
 from npuc.dialect.formats import weight_format
+from npuc.dialect.rounding import round_up
 from npuc.runtime.arguments import host_arrays
 from npuc.runtime.devices import resolve
 from npuc.runtime.options import current_options
-from npuc.runtime.plan.trace.views import allocate, round_up
 from npuc.runtime.storage.arena import ALIGNMENT
 from npuc.runtime.storage.memory import memory_of
 from npuc.runtime.storage.packed_weights import pack_weights, weight_cache

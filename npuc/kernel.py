@@ -17,11 +17,11 @@ from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.locks import Lock
 from npuc.dialect.mlir import ir as mlir
+from npuc.executable import Executable
 from npuc.lowering import executable, lowered
 from npuc.runtime.arguments import annotations, patterns
 from npuc.runtime.arguments.signature import Binding, Signature, by_parameter
 from npuc.runtime.devices.choice import settled
-from npuc.runtime.execution.executable import Executable
 from npuc.runtime.interpreter import interpret
 from npuc.runtime.options import OPTION_NAMES, Options, current_options, validate
 from npuc.runtime.profiling.profile import host_time, open_profiles

@@ -11,14 +11,14 @@ from npuc.dialect.aie import device_of, estimate, parse_design
 from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError
-from npuc.dialect.skeleton import LARGEST_STACK, STACK_BYTES, stack_for
+from npuc.dialect.skeleton import LARGEST_STACK, LEAST_STACK, stack_for
 from npuc.dialect.target import PROGRAM_BYTES
+from npuc.executable import Executable
 from npuc.runtime.arguments.signature import Signature
 from npuc.runtime.cache import build_identity, default_cache
 from npuc.runtime.device import Configuration
 from npuc.runtime.devices import resolve
 from npuc.runtime.devices.xrt import XrtDevice
-from npuc.runtime.execution.executable import Executable
 from npuc.runtime.execution.saved import read_saved
 from npuc.runtime.options import Options, active_settings, validate
 from npuc.runtime.profiling.profile import record
@@ -47,7 +47,7 @@ def executable(text: str, signature: Signature, options: Options) -> Executable:
 
 def fitted(made: Executable, build: Build) -> Executable:
     """The executable, split further or given more stack until `build` finds that each core fits."""
-    room, stack, refused = PROGRAM_ROOM, STACK_BYTES, set()
+    room, stack, refused = PROGRAM_ROOM, LEAST_STACK, set()
     while True:
         try:
             for configuration in made.configurations:

@@ -1,16 +1,17 @@
 """Builds every tile function with aiecc and Peano, which needs no NPU, and compares the sizes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from npuc.dialect.aie import configuration_text
 from npuc.dialect.aie.size import PROGRAM_ROOM
-from npuc.dialect.configurations import set_resources
+from npuc.dialect.configurations import set_skeleton
 from npuc.dialect.context import new_context
 from npuc.dialect.errors import NpuError
 from npuc.dialect.isa import members
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import memory_bytes
+from npuc.dialect.skeleton import STANDARD
 from npuc.dialect.target import Target
 from npuc.passes.core import footprint
 from npuc.passes.core.library import emit_functions
@@ -28,12 +29,14 @@ class Built(NamedTuple):
 def configuration_of(functions: Sequence[str], target: Target) -> Configuration:
     with new_context(), ir.Location.unknown():
         module = ir.Module.create()
-        stack = footprint.stack_bytes(functions, target)
-        set_resources(module.operation, stack, {})
+        skeleton = replace(STANDARD, stack_bytes=footprint.stack_bytes(functions, target))
+        set_skeleton(module.operation, skeleton)
         with ir.InsertionPoint(module.body):
-            emit_functions(functions, target, memory_bytes(stack))
+            emit_functions(functions, target, skeleton.memory_bytes)
         lower_configuration(module.operation, functions, target)
-        return Configuration(target, configuration_text(module.operation), tuple(functions), stack)
+        return Configuration(
+            target, configuration_text(module.operation), tuple(functions), skeleton
+        )
 
 
 def build_all(names: Sequence[str], target: Target, toolchain: Toolchain) -> Iterator[Built]:

@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import replace
 
 from npuc.dialect.aie.size import PROGRAM_ROOM
-from npuc.dialect.configurations import build_configuration, configurations_of
+from npuc.dialect.configurations import build_configuration, configurations_of, skeleton_of
 from npuc.dialect.context import error_at
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.steps import LaunchOp
@@ -73,7 +73,7 @@ class Configure(Pass):
         rewrite_routines(module, assigned)
         with ir.InsertionPoint(module.body):
             for number, functions in enumerate(groups):
-                build_configuration(_name(number), sorted(functions))
+                build_configuration(_name(number), sorted(functions), skeleton_of(module.operation))
 
     def _holds(self, functions: Set[str], target: Target) -> bool:
         return any(fits(names, target, self._room) for names in (functions, smallest(functions)))

@@ -252,7 +252,7 @@ class _Legalizer:
             if set(loop.roles) & set(operand.frame)
             and (loop.argument is not None or loop.size != 1)
         }
-        return kind == "i8" or (original in routine.varying and needed <= set(operand.axes))
+        return kind == "i8" or (original in routine.varying and needed <= operand.loops)
 
 
 def _same(old: Node, node: Node) -> Node:

@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 
-from npuc.dialect import skeleton
 from npuc.dialect.aie import ops
-from npuc.dialect.configurations import configurations_of, functions_of, stack_of
+from npuc.dialect.configurations import configurations_of, functions_of, skeleton_of
 from npuc.dialect.errors import NpuError
 from npuc.dialect.isa import FAMILIES, parameters_of
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import COLUMN_CHANNEL, COLUMN_RING, RESULT_RING, ROW_CHANNEL, ROW_RING
+from npuc.dialect.skeleton import (
+    COLLECT_CHANNELS,
+    COLUMN_CHANNEL,
+    DRAIN_CHANNEL,
+    ROOM,
+    ROW_CHANNEL,
+    WRITE_CHANNEL,
+    Ring,
+    Skeleton,
+    row_stream_column,
+)
 from npuc.dialect.target import (
     CORE_ROWS,
     FIRST_CORE_ROW,
@@ -43,7 +52,7 @@ def _is_lowered(configuration: ir.Operation) -> bool:
 
 def lower_configuration(holder: ir.Operation, names: Sequence[str], target: Target) -> None:
     """Replaces the functions in `holder` by a device whose routines can call the named ones."""
-    library, stack = ops.children(holder), stack_of(holder)
+    library, skeleton = ops.children(holder), skeleton_of(holder)
     by_name = {ops.symbol(op): op for op in library}
     functions = [_tile_function(name, by_name) for name in names]
     with ir.InsertionPoint(holder.regions[0].blocks[0]):
@@ -53,15 +62,15 @@ def lower_configuration(holder: ir.Operation, names: Sequence[str], target: Targ
         op.move_before(terminator)
     ops.defer_symbols(device)
     with ops.inside(device):
-        emit_sequencer(functions, skeleton.memory_bytes(stack))
+        emit_sequencer(functions, skeleton)
         rows = range(FIRST_CORE_ROW + CORE_ROWS)
         tiles = {(c, r): ops.tile(c, r) for c in range(target.columns) for r in rows}
         _routes(tiles, target)
         for column in range(target.columns):
             for lock in range(MEMTILE.locks):
-                ops.lock(tiles[column, MEMTILE_ROW], lock, 0 if lock % 2 else skeleton.ROOM)
+                ops.lock(tiles[column, MEMTILE_ROW], lock, 0 if lock % 2 else ROOM)
             for row in range(CORE_ROWS):
-                _core(tiles[column, FIRST_CORE_ROW + row], column, row, stack)
+                _core(tiles[column, FIRST_CORE_ROW + row], column, row, skeleton)
 
 
 def _tile_function(name: str, library: dict[str, ir.Operation]) -> TileFunction:
@@ -78,33 +87,33 @@ def _routes(tiles: Tiles, target: Target) -> None:
     for column in range(target.columns):
         shim, memtile = tiles[column, SHIM_ROW], tiles[column, MEMTILE_ROW]
         ops.flow(shim, COLUMN_CHANNEL, memtile, COLUMN_CHANNEL)
-        ops.flow(memtile, skeleton.DRAIN_CHANNEL, shim, skeleton.WRITE_CHANNEL)
-        for row, collect in enumerate(skeleton.COLLECT_CHANNELS):
+        ops.flow(memtile, DRAIN_CHANNEL, shim, WRITE_CHANNEL)
+        for row, collect in enumerate(COLLECT_CHANNELS):
             core = tiles[column, FIRST_CORE_ROW + row]
-            ops.flow(memtile, COLUMN_CHANNEL, core, COLUMN_RING.channel)
-            ops.flow(core, RESULT_RING.channel, memtile, collect)
+            ops.flow(memtile, COLUMN_CHANNEL, core, Ring.COLUMN.channel)
+            ops.flow(core, Ring.RESULT.channel, memtile, collect)
     for row in range(CORE_ROWS):
-        entry = skeleton.row_stream_column(target, row)
+        entry = row_stream_column(target, row)
         memtile = tiles[entry, MEMTILE_ROW]
         ops.flow(tiles[entry, SHIM_ROW], ROW_CHANNEL, memtile, ROW_CHANNEL)
         for column in range(target.columns):
-            ops.flow(memtile, ROW_CHANNEL, tiles[column, FIRST_CORE_ROW + row], ROW_RING.channel)
+            ops.flow(memtile, ROW_CHANNEL, tiles[column, FIRST_CORE_ROW + row], Ring.ROW.channel)
 
 
-def _core(tile: ir.Value, column: int, row: int, stack: int) -> None:
+def _core(tile: ir.Value, column: int, row: int, skeleton: Skeleton) -> None:
     place = f"{column}_{FIRST_CORE_ROW + row}"
-    memory = ops.buffer(tile, f"memory_{place}", stack, skeleton.memory_bytes(stack))
+    memory = ops.buffer(tile, f"memory_{place}", skeleton.stack_bytes, skeleton.memory_bytes)
     channels, locks = [], []
-    for number, ring in enumerate(skeleton.RINGS):
-        slots = range(ring.address, ring.end, ring.slot_bytes)
-        empty = ops.lock(tile, 2 * number, len(slots), f"{ring.name}_empty_{place}")
-        full = ops.lock(tile, 2 * number + 1, 0, f"{ring.name}_full_{place}")
-        outgoing = ring is RESULT_RING
+    for ring in Ring:
+        slots, name = skeleton.slots(ring), ring.name.lower()
+        empty = ops.lock(tile, 2 * ring, len(slots), f"{name}_empty_{place}")
+        full = ops.lock(tile, 2 * ring + 1, 0, f"{name}_full_{place}")
+        outgoing = ring is Ring.RESULT
         takes, gives = (full, empty) if outgoing else (empty, full)  # As the DMA sees them.
-        transfers = [ops.Transfer(memory, slot, ring.slot_bytes, takes, gives) for slot in slots]
+        transfers = [ops.Transfer(memory, slot, slots.step, takes, gives) for slot in slots]
         direction = Direction.MM2S if outgoing else Direction.S2MM
         channels.append(ops.Channel(direction, ring.channel, transfers))
         locks.append(RingLocks(acquire=gives, release=takes))
     ops.core_dma(tile, channels)
-    with ops.core(tile, stack):
-        emit_core_body(memory, locks, column, row)
+    with ops.core(tile, skeleton.stack_bytes):
+        emit_core_body(memory, locks, column, row, skeleton)

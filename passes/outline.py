@@ -8,6 +8,7 @@ from npuc.dialect.ops.base import is_index
 
 STEP_ATTRIBUTE = "npu.step"
 HINT_ATTRIBUTE = "npu.hint"
+SCHEDULE_ATTRIBUTE = "npu.schedule"
 
 
 def step_functions(module: ir.Module) -> list[func.FuncOp]:

@@ -1,6 +1,6 @@
-"""The whole lowering, top to bottom."""
+"""The whole lowering, top to bottom: once for a kernel, and then once for each step and shape."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from npuc.dialect.mlir import ir
 from npuc.passes.base import Pass
@@ -13,6 +13,14 @@ from npuc.passes.legalize_types import LegalizeTypes
 from npuc.passes.lower_to_aie import LowerToAie
 from npuc.passes.map_array import MapArray
 from npuc.passes.plan_buffers import PlanBuffers
+from npuc.passes.schedule.assign_dma import AssignDma
+from npuc.passes.schedule.base import Cost
+from npuc.passes.schedule.bind_sizes import BindSizes
+from npuc.passes.schedule.choose_schedule import ChooseSchedule
+from npuc.passes.schedule.emit_core_code import EmitCoreCode
+from npuc.passes.schedule.form_waves import FormWaves
+from npuc.passes.schedule.split_launches import SplitLaunches
+from npuc.passes.schedule.stage_operands import StageOperands
 from npuc.passes.settle_values import SettleValues
 from npuc.passes.simplify import Simplify
 from npuc.passes.size_cores import SizeCores
@@ -20,7 +28,7 @@ from npuc.passes.skip_masked import SkipMasked
 from npuc.passes.snapshot_reads import SnapshotReads
 from npuc.passes.split_reductions import SplitReductions
 from npuc.passes.spread_loops import SpreadLoops
-from npuc.passes.tile import Tile
+from npuc.passes.tile import TileSteps
 from npuc.passes.unpack_formats import UnpackFormats
 from npuc.passes.vectorize import Vectorize
 from npuc.passes.verify_aie import VerifyAie
@@ -40,7 +48,7 @@ PIPELINE: list[Pass] = [
     SnapshotReads(),
     PlanBuffers(),
     # Tiles.
-    Tile(),
+    TileSteps(),
     SkipMasked(),
     ExpandSoftmax(),
     SplitReductions(),
@@ -54,6 +62,22 @@ PIPELINE: list[Pass] = [
     LowerToAie(),
     VerifyAie(),
 ]
+
+
+def schedule_passes(sizes: Mapping[str, int], cost: Cost | None) -> list[Pass]:
+    """The second list. The runtime binds a call's sizes, and runs the rest on each new plan."""
+    return [
+        BindSizes(sizes),
+        # Parts, and their schedules.
+        SplitLaunches(cost),
+        StageOperands(),
+        ChooseSchedule(cost),
+        # The cores' code.
+        EmitCoreCode(),
+        # The transfers.
+        FormWaves(),
+        AssignDma(),
+    ]
 
 
 def run_passes(

@@ -1,9 +1,18 @@
-"""Gives each configuration its stack, and the planner the cycles of its functions."""
+"""Gives each configuration its stack, and the search the cycles of its functions."""
 
-from npuc.dialect.configurations import CALL, configurations_of, functions_of, set_resources
+from dataclasses import replace
+
+from npuc.dialect.configurations import (
+    CALL,
+    configurations_of,
+    functions_of,
+    set_costs,
+    set_skeleton,
+    skeleton_of,
+)
 from npuc.dialect.isa import members
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import STACK_BYTES
+from npuc.dialect.skeleton import LEAST_STACK
 from npuc.passes.base import Pass, target_of
 from npuc.passes.core.footprint import call_cost, costs, stack_bytes
 
@@ -13,7 +22,7 @@ class SizeCores(Pass):
 
     name = "npu-size-cores"
 
-    def __init__(self, stack: int = STACK_BYTES) -> None:
+    def __init__(self, stack: int = LEAST_STACK) -> None:
         """`stack` is more than the least once a build has shown the estimate low."""
         self._stack = stack
 
@@ -29,4 +38,5 @@ class SizeCores(Pass):
                 for variant, member in enumerate(members(name))
             }
             stack = max(self._stack, stack_bytes(names, target))
-            set_resources(op, stack, cycles | {CALL: (call_cost(target),)})
+            set_skeleton(op, replace(skeleton_of(op), stack_bytes=stack))
+            set_costs(op, cycles | {CALL: (call_cost(target),)})

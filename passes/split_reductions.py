@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from npuc.dialect.dtypes import DType, f32, i32
 from npuc.dialect.mlir import ir
-from npuc.dialect.routine import Loop, Node, Routine, ancestry
+from npuc.dialect.routine import Loop, Node, Routine, along, ancestry
 from npuc.dialect.routine_ir import rewrite_routines
 from npuc.passes.base import Pass
 from npuc.passes.expand_softmax import apply
@@ -31,7 +31,7 @@ def _split(routine: Routine) -> list[Routine]:
     loop = routine.loops[routine.sequential]
     inner = ancestry(operand for node in sums for operand in node.operands)
     one_pass = not any(n.accumulates for n in inner) and routine.varying.isdisjoint(routine.stores)
-    long = loop.argument is not None or loop.size >= SHORTEST
+    long = loop.kind == "sequential" and (loop.argument is not None or loop.size >= SHORTEST)
     if not (one_pass and long and "k" in loop.roles) or any(n.op == "contract" for n in sums):
         return [routine]
     names = (f"{routine.name}_partial", f"{routine.name}_merge")
@@ -68,15 +68,34 @@ def _partial(routine: Routine, name: str) -> Routine:
     for number, state in enumerate(_states(routine), routine.stores[0].argument + 1):
         axes = [i for i in parallel if "n" in state.frame or "n" not in routine.loops[i].roles]
         dtype = f32 if state.dtype.kind == "float" else i32
-        stores.append(Node("store", dtype, state.frame, (state,), number, (pieces, *axes)))
+        stores.append(
+            Node(
+                "store",
+                dtype,
+                state.frame,
+                (state,),
+                number,
+                along((pieces, *axes)),
+                location=state.location or state.operands[0].location,
+            )
+        )
     bands = tuple(replace(b, loops=(*b.loops, b.loops[sequential])) for b in routine.bands)
     loops = (*routine.loops, Loop("split"))
-    return Routine(name, loops, tuple(stores), bands).rewritten(counted_from_piece)
+    return Routine(name, loops, tuple(stores), bands, schedule=routine.schedule).rewritten(
+        counted_from_piece
+    )
 
 
 def _merge(routine: Routine, partial: Routine, name: str) -> Routine:
     states = [
-        Node("load", store.dtype, "mn", argument=store.argument, axes=store.axes)
+        Node(
+            "load",
+            store.dtype,
+            "mn",
+            argument=store.argument,
+            indexing=store.indexing,
+            location=store.location,
+        )
         for store in partial.stores
     ]
     reductions = [node for node in routine.nodes if node.accumulates]

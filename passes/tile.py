@@ -1,21 +1,22 @@
 """Writes each step as a routine: loops, and a graph of operations on two-dimensional tiles."""
 
-from npuc.dialect import ops
-from npuc.dialect.context import error_at
+from npuc.dialect import ops, records
+from npuc.dialect.context import error_at, reported_at, source_location
 from npuc.dialect.dtypes import DType, bf16, f32, i8, i32
 from npuc.dialect.mlir import func, ir
-from npuc.dialect.routine import NO_LOOP, Loop, Node, Routine, ancestry
+from npuc.dialect.routine import NO_LOOP, Loop, Node, Routine, along, ancestry, locate
 from npuc.dialect.routine_ir import build_routine, routine_name, routine_ops
+from npuc.dialect.schedule import Schedule
 from npuc.dialect.tensors import dtype, producer, shape
 from npuc.passes.base import Pass
-from npuc.passes.outline import HINT_ATTRIBUTE, step_functions
+from npuc.passes.outline import HINT_ATTRIBUTE, SCHEDULE_ATTRIBUTE, step_functions
 from npuc.passes.step_space import COMPUTED, Request, StepSpace, is_layout, is_one
 
 FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
 MOST_ROWS = 64  # Of a work tile that spans a whole loop. Each row takes two vectors at least.
 
 
-class Tile(Pass):
+class TileSteps(Pass):
     """Give each step a routine of operations on tiles, whose sizes the call chooses."""
 
     name = "npu-tile"
@@ -44,7 +45,10 @@ class _Tiler:
         frame = "mn" if space.matrix or space.sequential == NO_LOOP else self._reduction_frame()
         value = self._node(space.root, space.root_request, frame)
         result, axes = len(self._arguments), space.root_request.axes
-        store = Node("store", dtype(space.root), frame, (value,), argument=result, axes=axes)
+        store = Node(
+            "store", dtype(space.root), frame, (value,), argument=result, indexing=along(axes)
+        )
+        locate(store, value.location or source_location(step.location))
         loops = tuple(
             Loop(loop.kind, loop.size, None, roles)
             if isinstance(loop.size, int)
@@ -52,7 +56,11 @@ class _Tiler:
             for loop, roles in zip(space.loops, self._roles(store), strict=True)
         )
         hint = tuple(step.attributes[HINT_ATTRIBUTE]) if HINT_ATTRIBUTE in step.attributes else ()
-        return Routine(routine_name(step.name.value), loops, (store,), hint=hint)
+        schedule = None
+        if SCHEDULE_ATTRIBUTE in step.attributes:
+            with reported_at(step, SCHEDULE_ATTRIBUTE):
+                schedule = records.record_of(Schedule, step.attributes[SCHEDULE_ATTRIBUTE])
+        return Routine(routine_name(step.name.value), loops, (store,), (), hint, schedule)
 
     def _reduction_frame(self) -> str:
         """Lanes follow the memory of the largest operand."""
@@ -100,7 +108,10 @@ class _Tiler:
     def _node(self, value: ir.Value, request: Request, frame: str) -> Node:
         key = (value, request.axes, frame)
         if key not in self._nodes:
-            self._nodes[key] = self._build(value, request, frame)
+            node, op = self._build(value, request, frame), producer(value)
+            if op is not None and value not in self._space.leaves:  # A load is where its user is.
+                locate(node, source_location(op.location))
+            self._nodes[key] = node
         return self._nodes[key]
 
     def _build(self, value: ir.Value, request: Request, frame: str) -> Node:
@@ -114,7 +125,9 @@ class _Tiler:
                 raise error_at(
                     op, f"{op.operation.name} {kind}; run npu-decompose and npu-fuse first"
                 )
-            return Node("load", type_, frame, argument=self._arguments[source], axes=request.axes)
+            return Node(
+                "load", type_, frame, argument=self._arguments[source], indexing=along(request.axes)
+            )
         if isinstance(op, ops.FullOp):
             return Node("constant", type_, frame, value=float(op.scalar))
         if isinstance(op, ops.SplatOp):
@@ -173,4 +186,4 @@ def _as(node: Node, type_: DType) -> Node:
 
 
 def _loops_of(node: Node) -> set[int]:
-    return {loop for source in ancestry([node]) for loop in (*source.axes, source.loop)}
+    return {loop for source in ancestry([node]) for loop in source.loops}

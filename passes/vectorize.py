@@ -1,10 +1,9 @@
 """Generates the vector code of each configuration's tile functions."""
 
-from npuc.dialect.configurations import configurations_of, functions_of, stack_of
+from npuc.dialect.configurations import configurations_of, functions_of, skeleton_of
 from npuc.dialect.context import error_at
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import memory_bytes
 from npuc.passes.base import Pass, target_of
 from npuc.passes.core.library import emit_functions
 
@@ -22,6 +21,6 @@ class Vectorize(Pass):
                 continue  # The pass has run before.
             try:
                 with ir.InsertionPoint(block), op.location:
-                    emit_functions(functions_of(op), target, memory_bytes(stack_of(op)))
+                    emit_functions(functions_of(op), target, skeleton_of(op).memory_bytes)
             except NpuError as error:
                 raise error_at(op, error.message) from None

@@ -12,7 +12,7 @@ from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.configurations import configurations_of, functions_of, set_functions
 from npuc.dialect.isa import MERGED_FAMILIES, WIDE_FAMILIES, WIDEST, family_of, members, widened
 from npuc.dialect.mlir import ir
-from npuc.dialect.routine import NO_LOOP, Node, Routine
+from npuc.dialect.routine import Node, Routine
 from npuc.dialect.routine_ir import read_routine, routine_ops
 from npuc.dialect.target import PROGRAM_BYTES, Target
 from npuc.passes.base import Pass, target_of
@@ -114,12 +114,12 @@ def _uses(routines: list[Routine]) -> Counter[str]:
             sizes[routine.sequential] = PIECES
         loops: dict[Node, set[int]] = {}
         for node in routine.nodes:
-            inner = {*node.axes, node.loop}.union(*(loops[operand] for operand in node.operands))
+            inner = set(node.loops).union(*(loops[operand] for operand in node.operands))
             summed = {"whole"} | ({"sequential"} if node.op in ("reduce", "final") else set())
             summed |= {"sequential"} if node.op == "contract" and node.frame == "mn" else set()
-            loops[node] = {i for i in inner if i >= 0 and routine.loops[i].kind not in summed}
+            loops[node] = {i for i in inner if routine.loops[i].kind not in summed}
             seen = loops[node.operands[0]] if node.op == "reduce" else loops[node]
-            seen = inner - {NO_LOOP} if node.op == "contract" else seen
+            seen = inner if node.op == "contract" else seen
             share = PRODUCTS_PER_ELEMENT if node.op == "contract" else 1
             extents = [sizes[i] for i in seen]
             copies = node.op == "store" and not node.functions

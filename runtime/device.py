@@ -1,24 +1,10 @@
 """What the runtime needs from a device. The simulator and XRT both give it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Protocol
 
-from npuc.dialect.configurations import Costs
+from npuc.dialect.configurations import Configuration as Configuration
 from npuc.dialect.dtypes import Array
-from npuc.dialect.skeleton import STACK_BYTES
-from npuc.dialect.target import Target
-
-
-@dataclass(frozen=True)
-class Configuration:
-    """One load of the array: `aie.mlir` without a runtime sequence."""
-
-    target: Target
-    text: str
-    functions: tuple[str, ...]  # The tile functions, in the order of their opcodes.
-    stack_bytes: int = STACK_BYTES
-    costs: Costs = field(default_factory=dict, compare=False)
 
 
 class Buffer(Protocol):

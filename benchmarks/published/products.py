@@ -88,10 +88,10 @@ def _gemm_stream(
         block = staged * operand
         return [(block, 1), (rows, depth * operand), (depth // staged, block)]
 
-    b_walk, b_step = along_k(n), depth * operand
+    b_walk, b_stride = along_k(n), depth * operand
     if spec.b_row_major:
         b_walk = [(n * operand, 1), (k, width * operand), (depth // k, k * width * operand)]
-        b_step = operand
+        b_stride = operand
     c_walk, c_steps = [(n * result, 1), (tall, width * result)], (width * result, result)
     if not spec.c_row_major:
         c_walk, c_steps = [(tall * result, 1), (n, height * result)], (result, height * result)
@@ -104,7 +104,7 @@ def _gemm_stream(
             design.task(read, _A, (top + row * m) * depth * operand, along_k(m), (runs, 0))
         for column, (read, write) in enumerate(zip(b_reads, writes, strict=True)):
             first = left + column * n
-            design.task(read, _B, first * b_step, b_walk, (runs, wide * b_step))
+            design.task(read, _B, first * b_stride, b_walk, (runs, wide * b_stride))
             corner = top * c_steps[0] + first * c_steps[1]
             design.task(write, _C, corner, c_walk, (runs, wide * c_steps[1]), token=True)
     design.wait(writes * min(spec.tasks_ahead, len(rounds)))

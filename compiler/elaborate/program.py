@@ -19,7 +19,14 @@ from npuc.compiler.elaborate.operators import RUN_TIME
 from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.elaborate.tensor import Storage, Tensor, Window, load
 from npuc.dialect import ops, tensors
-from npuc.dialect.arguments import UNNAMED, IndexSlot, ResultSlot, TensorSlot
+from npuc.dialect.arguments import (
+    DIMS_ATTRIBUTE,
+    NAME_ATTRIBUTE,
+    UNNAMED,
+    IndexSlot,
+    ResultSlot,
+    TensorSlot,
+)
 from npuc.dialect.context import new_context
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
@@ -27,7 +34,6 @@ from npuc.dialect.mlir import func, ir
 from npuc.dialect.structures import leaves, map_leaves
 from npuc.dialect.types import buffer_type
 
-NAME_ATTRIBUTE = "npu.name"
 _SLOTS = (TensorSlot, IndexSlot)
 _EFFECTS = (ops.AssembleOp, ops.LoopOp, ops.RequireOp, ops.TileHintOp, ops.YieldOp, func.ReturnOp)
 
@@ -105,10 +111,18 @@ def _declare(name: str, slots: list[TensorSlot | IndexSlot]) -> func.FuncOp:
         for slot in slots
     ]
     op = func.FuncOp(name, (inputs, []))
-    names = [slot.name.encode(errors="backslashreplace").decode() for slot in slots]
-    if names:
-        op.arg_attrs = [ir.DictAttr.get({NAME_ATTRIBUTE: ir.StringAttr.get(n)}) for n in names]
+    if slots:
+        op.arg_attrs = [ir.DictAttr.get(_names(slot)) for slot in slots]
     return op
+
+
+def _names(slot: TensorSlot | IndexSlot) -> dict[str, ir.Attribute]:
+    def text(name: str) -> ir.Attribute:
+        return ir.StringAttr.get(name.encode(errors="backslashreplace").decode())
+
+    dims = [size for size in getattr(slot, "shape", ()) if isinstance(size, str)]
+    listed = ir.ArrayAttr.get([text("" if name == UNNAMED else name) for name in dims])
+    return {NAME_ATTRIBUTE: text(slot.name), **({DIMS_ATTRIBUTE: listed} if dims else {})}
 
 
 def _inputs(

@@ -6,21 +6,13 @@ from typing import Any, TypeAlias
 
 from npuc.dialect.mlir import ext, ir
 from npuc.dialect.ops import mixed_types
+from npuc.dialect.records import Invalid, expect
 from npuc.dialect.types import BufferType, Npu, dtype_of, static_shape
 
 Tensor: TypeAlias = ext.Operand[ir.RankedTensorType]
 Buffer: TypeAlias = ext.Operand[BufferType]
 Index: TypeAlias = ext.Operand[ir.IndexType]
 TensorResult: TypeAlias = ext.Result[ir.RankedTensorType]
-
-
-class Invalid(Exception):
-    """Raised by an op's `check`, and reported as a diagnostic at the op."""
-
-
-def expect(condition: bool, message: str) -> None:
-    if not condition:
-        raise Invalid(message)
 
 
 class NpuOp(Npu.Operation):
@@ -132,6 +124,22 @@ class UnaryOp(ShapedOp):
     source: Tensor
     sizes: Sequence[Index]
     output: TensorResult
+
+
+def expect_inside(op: ir.OpView, *parents: str) -> None:
+    parent = op.operation.parent
+    expect(parent is not None and parent.name in parents, f"must be in an {' or '.join(parents)}")
+
+
+def body_of(op: ir.OpView) -> list[ir.OpView]:
+    """The ops in the one block of an op's one region."""
+    blocks = op.regions[0].blocks
+    expect(len(blocks) == 1, "needs one block")
+    return list(blocks[0].operations)
+
+
+def expect_only(op: ir.OpView, kinds: Any, description: str) -> None:
+    expect(all(isinstance(inner, kinds) for inner in body_of(op)), f"holds only {description}")
 
 
 def is_index(value: ir.Value) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from npuc.dialect.mlir import ir
-from npuc.dialect.ops.base import NpuOp, expect
+from npuc.dialect.ops.base import NpuOp
+from npuc.dialect.records import expect
 from npuc.dialect.types import StaticShape, dtype_of, static_shape
 
 

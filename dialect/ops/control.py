@@ -9,13 +9,13 @@ from npuc.dialect.ops.base import (
     Index,
     NpuOp,
     UnaryOp,
-    expect,
     is_index,
     is_tensor,
 )
 from npuc.dialect.ops.checks import (
     integers_of,
 )
+from npuc.dialect.records import expect
 
 
 class RequireOp(NpuOp, name="require"):
@@ -44,7 +44,8 @@ class YieldOp(NpuOp, name="yield", traits=[ir.IsTerminatorTrait]):
 
     def check(self) -> None:
         parent = self.operation.parent
-        expect(parent is not None and parent.name == "npu.loop", "must end an npu.loop")
+        in_loop = parent is not None and parent.name in ("npu.loop", "npu.forall")
+        expect(in_loop, "must end an npu.loop")
 
 
 class LoopOp(NpuOp, name="loop"):

@@ -13,7 +13,6 @@ from npuc.dialect.ops.base import (
     Tensor,
     TensorResult,
     UnaryOp,
-    expect,
     is_tensor,
 )
 from npuc.dialect.ops.checks import (
@@ -25,6 +24,7 @@ from npuc.dialect.ops.checks import (
     shape_of,
     with_size,
 )
+from npuc.dialect.records import expect
 from npuc.dialect.types import dtype_of
 
 

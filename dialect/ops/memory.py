@@ -12,7 +12,6 @@ from npuc.dialect.ops.base import (
     ShapedOp,
     Tensor,
     TensorResult,
-    expect,
 )
 from npuc.dialect.ops.checks import (
     axis_of,
@@ -21,6 +20,7 @@ from npuc.dialect.ops.checks import (
     integers_of,
     shape_of,
 )
+from npuc.dialect.records import expect
 from npuc.dialect.types import BufferType, dtype_of
 
 

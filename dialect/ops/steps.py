@@ -1,127 +1,15 @@
 # mypy: disable-error-code="call-arg, misc, name-defined"
-"""The ops below the tensor level: routines of tile operations, and launches.
-
-`routine` says what the tile operations mean, and `routine_ir` reads and builds them.
-"""
+"""The ops that only a stream program has: launches, and loops whose trips all run at once."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from npuc.dialect.mlir import ext, ir
-from npuc.dialect.ops.base import NpuOp, expect, is_index
-from npuc.dialect.types import BufferType, Npu, static_shape
+from npuc.dialect.ops.base import Index, NpuOp, body_of, is_index
+from npuc.dialect.records import expect
+from npuc.dialect.types import BufferType, static_shape
 
-FRAMES = ("mn", "mk", "km", "kn", "nk", "md", "dm", "kd", "dk")
-
-
-class TileType(Npu.Type, name="tile"):
-    """`!npu.tile<bf16, "mk">`: a tile's type in the program, and the roles of its two axes."""
-
-    element: Any
-    frame: ir.StringAttr
-
-
-class TileOp(NpuOp):
-    """An operation on tiles, with `ARITY` operands unless that is None."""
-
-    tiles: Sequence[ext.Operand[Any]]
-    tile: ext.Result[TileType]
-
-    def arity(self) -> int | None:
-        return 0
-
-    def check(self) -> None:
-        parent = self.operation.parent
-        expect(parent is not None and parent.name == "npu.routine", "must be in an npu.routine")
-        frame = ir.StringAttr(self.tile.type.frame).value
-        expect(frame in FRAMES, f"has the unknown frame {frame!r}")
-        expect(all(isinstance(value.type, TileType) for value in self.tiles), "takes only tiles")
-        arity = self.arity()
-        expect(arity in (None, len(self.tiles)), f"needs {arity} operands")
-
-
-class UnaryTileOp(TileOp):
-    def arity(self) -> int | None:
-        return 1
-
-
-class TileLoadOp(TileOp, name="tile_load"):
-    """A tile of an argument."""
-
-
-class TileConstantOp(TileOp, name="tile_constant"):
-    """A constant."""
-
-
-class TileScalarOp(TileOp, name="tile_scalar"):
-    """An integer argument."""
-
-
-class TileIotaOp(TileOp, name="tile_iota"):
-    """The indices of a loop."""
-
-
-class TileCarryOp(TileOp, name="tile_carry"):
-    """State at the start of an iteration."""
-
-
-class TileStoreOp(UnaryTileOp, name="tile_store"):
-    """Writes a tile of an argument."""
-
-
-class TileCastOp(UnaryTileOp, name="tile_cast"):
-    """A conversion."""
-
-
-class TileReduceOp(UnaryTileOp, name="tile_reduce"):
-    """A reduction over the sequential loop."""
-
-
-class TileSoftmaxOp(UnaryTileOp, name="tile_softmax"):
-    """A softmax over the sequential loop."""
-
-
-class TileFinalOp(UnaryTileOp, name="tile_final"):
-    """State after the last iteration."""
-
-
-class TileMapOp(TileOp, name="tile_map"):
-    """An elementwise function."""
-
-    def arity(self) -> int | None:
-        return None
-
-
-class TileUpdateOp(TileOp, name="tile_update"):
-    """Gives each carry its next value."""
-
-    def arity(self) -> int | None:
-        return max(2, len(self.tiles) // 2 * 2)
-
-
-class TileContractOp(TileOp, name="tile_contract"):
-    """A product."""
-
-    def arity(self) -> int | None:
-        return 2
-
-
-class RoutineOp(NpuOp, name="routine", traits=[ir.NoTerminatorTrait]):
-    """A step as loops around tile operations."""
-
-    sym_name: ir.StringAttr
-    loops: Any
-    region: ext.Region
-
-    def check(self) -> None:
-        expect(len(self.region.blocks) == 1, "needs one block")
-        operations = list(self.region.blocks[0].operations)
-        expect(all(isinstance(op, TileOp) for op in operations), "holds only tile operations")
-        expect(any(isinstance(op, TileStoreOp) for op in operations), "needs a store")
-        expect(isinstance(self.loops, ir.ArrayAttr), "needs an array of loops")
-        for op in operations:
-            axes = list(op.attributes["axes"]) if "axes" in op.attributes else []
-            expect(all(-1 <= axis < len(self.loops) for axis in axes), "has no such loop")
+APART_ATTRIBUTE = "npu.apart"  # Of a step's call or launch: why its user is another step.
 
 
 class LaunchOp(NpuOp, name="launch"):
@@ -146,3 +34,40 @@ class LaunchOp(NpuOp, name="launch"):
         rank = len(static_shape(self.buffer.type))
         fits = len(self.steps) == len(self.offsets) == rank and all(map(is_index, self.offsets))
         expect(fits, "needs an offset and a step for each axis of its buffer")
+
+
+class ForallOp(NpuOp, name="forall"):
+    """`count` trips that write apart, as one more parallel loop of each launch inside.
+
+    Only `npu.moving` may use the trip, which is the block's argument.
+    """
+
+    count: Index
+    region: ext.Region
+
+    @property
+    def body(self) -> ir.Block:
+        return self.region.blocks[0]
+
+    def check(self) -> None:
+        operations = body_of(self)
+        ends = operations and operations[-1].name == "npu.yield" and not operations[-1].operands
+        expect(bool(ends), "must end in an npu.yield of nothing")
+        arguments = list(self.body.arguments)
+        expect(len(arguments) == 1 and is_index(arguments[0]), "needs the trip as its argument")
+        uses = [(use.owner.name, use.operand_number) for use in arguments[0].uses]
+        expect(set(uses) <= {("npu.moving", 1)}, "may give its trip only to npu.moving")
+
+
+class MovingOp(NpuOp, name="moving", traits=[ext.Pure]):
+    """`base + trip * stride`, for the trip of an `npu.forall` around it."""
+
+    base: Index
+    trip: Index
+    stride: Index
+    value: ext.Result[ir.IndexType]
+
+    def check(self) -> None:
+        block = self.trip.owner
+        is_trip = isinstance(block, ir.Block) and block.owner.name == "npu.forall"
+        expect(is_trip, "needs the trip of an npu.forall")

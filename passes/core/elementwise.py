@@ -128,13 +128,15 @@ def map_tile(
     width: int = 1,
     **tiles: Index,
 ) -> None:
-    """`tiles` holds `dst` and the operands, each with its strides: `a`, `a_row`, `a_step`, ..."""
+    """`tiles` holds `dst` and the operands, each with its strides: `a`, `a_row`, `a_stride`, ..."""
     names = [name for name in ("dst", "a", "b", "c") if name in tiles]
-    offsets = {name: [n * tiles[f"{name}_step"] for n in _others(vectors, width)] for name in names}
+    offsets = {
+        name: [n * tiles[f"{name}_stride"] for n in _others(vectors, width)] for name in names
+    }
     for row in rows.each():
         starts = {name: tiles[name] + row * tiles[f"{name}_row"] for name in names}
         for column in vectors.each(step=width):
-            firsts = {name: starts[name] + column * tiles[f"{name}_step"] for name in names}
+            firsts = {name: starts[name] + column * tiles[f"{name}_stride"] for name in names}
             dst, *operands = (
                 [first, *(first + offset for offset in offsets[name])]
                 for name, first in firsts.items()

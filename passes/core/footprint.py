@@ -20,7 +20,7 @@ from npuc.dialect.core.cycles import call_cycles
 from npuc.dialect.core.schedule import Schedule, Turn
 from npuc.dialect.isa import MERGED_FAMILIES, family_of, merged, parameters_of, plain
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import DATA_BYTES, MEMORY_BYTES, RINGS, STACK_BYTES, stack_for
+from npuc.dialect.skeleton import DATA_BYTES, STANDARD, Ring, stack_for
 from npuc.dialect.target import Target
 from npuc.passes.core.library import emit_functions
 from npuc.passes.core.sequencer import (
@@ -145,9 +145,10 @@ def _with_subroutines(name: str, target: Target) -> dict[str, Scheduled]:
 def _core(target: Target) -> Schedule:
     with _scratch() as module:
         tile = ops.tile(0, 0)
-        memory, lock = ops.buffer(tile, "memory", STACK_BYTES, MEMORY_BYTES), ops.lock(tile, 0, 0)
-        with ops.core(tile, STACK_BYTES):
-            emit_core_body(memory, [RingLocks(lock, lock)] * len(RINGS), 0, 0)
+        memory = ops.buffer(tile, "memory", STANDARD.stack_bytes, STANDARD.memory_bytes)
+        lock = ops.lock(tile, 0, 0)
+        with ops.core(tile, STANDARD.stack_bytes):
+            emit_core_body(memory, [RingLocks(lock, lock)] * len(Ring), 0, 0)
         return scheduled(ops.children(module)[-1], target)[1]
 
 

@@ -19,7 +19,7 @@ from npuc.dialect.isa import (
     widened,
 )
 from npuc.dialect.mlir import ir
-from npuc.dialect.skeleton import MEMORY_BYTES
+from npuc.dialect.skeleton import STANDARD
 from npuc.dialect.target import Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
 from npuc.passes.core import elementwise, mma, movement, products, unpacking
@@ -68,7 +68,7 @@ def tile_functions(target: Target) -> dict[str, Generator]:
     }
 
 
-def emit_functions(names: Iterable[str], target: Target, size: int = MEMORY_BYTES) -> None:
+def emit_functions(names: Iterable[str], target: Target, size: int = STANDARD.memory_bytes) -> None:
     """Emit tile functions, and once each whatever they call, at the current insertion point.
 
     Each takes the core's memory, of `size` bytes, then an `index` for each of its parameters.

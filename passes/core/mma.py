@@ -80,7 +80,7 @@ class _Product:
     b: Index
     m: Index
     n: Index
-    c_step: Index
+    c_stride: Index
     a_m: Index
     a_k: Index
     b_n: Index
@@ -97,9 +97,9 @@ class _Product:
             columns = [column, *((column + i).minimum(self.n - 1) for i in range(1, pieces))]
             firsts = [self.b + number * pair for number in columns]
             rights = [block for first in firsts for block in (first, first + self.b_n)]
-            top = self.c + column * self.c_step
+            top = self.c + column * self.c_stride
             for row in self.m.each():
-                places = (top + row * PIECE_BYTES).strided(self.c_step, pieces)
+                places = (top + row * PIECE_BYTES).strided(self.c_stride, pieces)
                 self._accumulate(places, self.a + row * self.a_m, rights, depth)
 
     def _accumulate(

@@ -134,13 +134,13 @@ def store(
     rows: Index,
     groups: Index,
     src_row: Index,
-    src_step: Index,
+    src_stride: Index,
 ) -> None:
-    count, stride = GROUP // LANES, src_step * (GROUP // LANES)
+    count, stride = GROUP // LANES, src_stride * (GROUP // LANES)
     for row in rows.each():
         source, first = src + row * src_row, row * groups
         for group in groups.each():
-            wide = (source + group * stride).load_strided(src_step, count)
+            wide = (source + group * stride).load_strided(src_stride, count)
             for storage in each_of(variant):
                 pieces = [wide[n : n + storage.vectors] for n in range(0, count, storage.vectors)]
                 place = dst + (first + group) * (storage.pieces * _STORED_BYTES)

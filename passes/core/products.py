@@ -34,14 +34,14 @@ def panels(
     rows: Index,
     groups: Index,
     src_row: Index,
-    src_step: Index,
+    src_stride: Index,
     width: int = 1,
 ) -> None:
     """Four rows of a vector's 16 columns fill one vector in each of two strips."""
     height = BLOCK if width > 1 else BLOCK // 2
     strip_bytes = rows * _PANEL_ROW_BYTES
     for column in (groups * (GROUP // LANES)).each():
-        source, strip = src + column * src_step, dst + column * strip_bytes * 2
+        source, strip = src + column * src_stride, dst + column * strip_bytes * 2
         for row in rows.each(step=height):
             wide = (source + row * src_row).load_strided(src_row, height)
             narrow = [part(x.floats).narrow() for x in wide]

@@ -16,16 +16,7 @@ from npuc.dialect.aie import ops
 from npuc.dialect.aie.ops import LockAction, constant
 from npuc.dialect.isa import Control
 from npuc.dialect.mlir import arith, func, ir, memref, scf, vector
-from npuc.dialect.skeleton import (
-    MEMORY_BYTES,
-    RESULT_RING,
-    RINGS,
-    ROUTINE_ADDRESS,
-    ROW_RING,
-    STATE_ADDRESS,
-    WORK_ADDRESS,
-    Ring,
-)
+from npuc.dialect.skeleton import STANDARD, Ring, Skeleton
 from npuc.dialect.target import WORD
 
 RESET, FETCH, RESUME = "sequencer.reset", "sequencer.fetch", "sequencer.resume"
@@ -40,11 +31,6 @@ CONTROL_FIELDS = {
     Control.ADD: 3,
     Control.REPEAT: 1,
 }
-
-# The state, in words from the start of the core's buffer.
-REGISTER_FILE = STATE_ADDRESS // WORD
-NEXT_SLOT = REGISTER_FILE + isa.REGISTERS  # For each ring, the address of its next slot.
-POSITION = NEXT_SLOT + len(RINGS)  # The address of the next instruction.
 
 
 @dataclass(frozen=True)
@@ -63,24 +49,31 @@ class RingLocks:
     release: ir.Value
 
 
-def emit_sequencer(functions: Sequence[TileFunction], size: int = MEMORY_BYTES) -> None:
+def emit_sequencer(functions: Sequence[TileFunction], skeleton: Skeleton = STANDARD) -> None:
     """Builds the shared functions, for tile functions in the order of their opcodes."""
+    size = skeleton.memory_bytes
     with _function(RESET, size) as (memory,):
-        _reset(_Memory(memory))
+        _reset(_Memory(memory, skeleton))
         func.return_([])
     with _function(FETCH, size) as (memory,):
-        _fetch(_Memory(memory))
+        _fetch(_Memory(memory, skeleton))
         func.return_([])
     with _function(RESUME, size, [_i32(), _i32()], [_i32()]) as (memory, column, row):
-        func.return_([_resume(_Memory(memory), column, row, functions)])
+        func.return_([_resume(_Memory(memory, skeleton), column, row, functions)])
 
 
-def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, row: int) -> None:
+def emit_core_body(
+    memory: ir.Value,
+    locks: Sequence[RingLocks],
+    column: int,
+    row: int,
+    skeleton: Skeleton = STANDARD,
+) -> None:
     """Builds the body of the `aie.core` in a column and a core row (0 to 3)."""
     one = constant(1)
-    routines = locks[RINGS.index(ROW_RING)]
+    routines = locks[Ring.ROW]
 
-    select_nearest_even(memory, STATE_ADDRESS)
+    select_nearest_even(memory, skeleton.state_address)
     ops.call(RESET, [memory])
     forever = scf.WhileOp([], [])
     with ir.InsertionPoint(forever.before.blocks.append()):
@@ -101,8 +94,8 @@ def emit_core_body(memory: ir.Value, locks: Sequence[RingLocks], column: int, ro
 
 def _serve(requests: ir.Value, locks: Sequence[RingLocks], one: ir.Value) -> None:
     """Releases, then acquires. Strips turn the row ring alone, so that takes fewest branches."""
-    row = RINGS.index(ROW_RING)
-    others = [ring for ring in range(len(RINGS)) if ring != row]
+    row = Ring.ROW
+    others = [ring for ring in Ring if ring != row]
 
     def release(ring: int) -> None:
         with _if_any(requests, isa.RELEASE << ring):
@@ -114,8 +107,8 @@ def _serve(requests: ir.Value, locks: Sequence[RingLocks], one: ir.Value) -> Non
 
     release(row)
     with _if_any(requests, sum((isa.RELEASE | isa.ACQUIRE) << ring for ring in others)):
-        for step, ring in product((release, acquire), others):
-            step(ring)
+        for serve, ring in product((release, acquire), others):
+            serve(ring)
     acquire(row)
 
 
@@ -160,8 +153,12 @@ def select_nearest_even(memory: ir.Value, address: int = 0) -> None:
 class _Memory:
     """The core's buffer, by words and by fields."""
 
-    def __init__(self, memory: ir.Value) -> None:
-        self.bytes = memory
+    def __init__(self, memory: ir.Value, skeleton: Skeleton) -> None:
+        self.bytes, self.skeleton = memory, skeleton
+        # The state, in words from the start of the buffer.
+        self.registers = skeleton.state_address // WORD
+        self.next_slots = self.registers + isa.REGISTERS  # For each ring, its next slot's address.
+        self.position = self.next_slots + len(Ring)  # The address of the next instruction.
         self.words = self._view(WORD, memory.type.shape[0] // WORD, _index(0))
 
     def _view(self, size: int, count: int, start: ir.Value) -> ir.Value:
@@ -179,38 +176,43 @@ class _Memory:
         memref.store(value, self.words, [_index(offset, base)])
 
 
-def _other_slot(ring: Ring, address: ir.Value) -> ir.Value:
-    return arith.subi(constant(2 * ring.address + ring.slot_bytes), address)
+def _other_slot(memory: _Memory, ring: Ring, address: ir.Value) -> ir.Value:
+    return arith.subi(constant(sum(memory.skeleton.slots(ring))), address)
 
 
 def _take_slots(memory: _Memory, requests: ir.Value) -> None:
     """Points the register of each ring that is acquired at its next slot, without a branch."""
-    registers = REGISTER_FILE + isa.FIRST_SLOT_REGISTER
-    state = [(memory.word(registers + n), memory.word(NEXT_SLOT + n)) for n in range(len(RINGS))]
-    for n, (ring, (held, following)) in enumerate(zip(RINGS, state, strict=True)):
-        taken = _has(requests, isa.ACQUIRE << n)
-        memory.set_word(arith.select(taken, following, held), registers + n)
-        memory.set_word(arith.select(taken, _other_slot(ring, following), following), NEXT_SLOT + n)
+    registers = memory.registers + isa.FIRST_SLOT_REGISTER
+    state = [(memory.word(registers + n), memory.word(memory.next_slots + n)) for n in Ring]
+    for ring, (held, following) in zip(Ring, state, strict=True):
+        taken = _has(requests, isa.ACQUIRE << ring)
+        memory.set_word(arith.select(taken, following, held), registers + ring)
+        memory.set_word(
+            arith.select(taken, _other_slot(memory, ring, following), following),
+            memory.next_slots + ring,
+        )
 
 
 def _reset(memory: _Memory) -> None:
     # The routine's area is cleared too, since decoding reads past the end of an instruction.
     zeros = ir.DenseElementsAttr.get_splat(ir.VectorType.get([isa.LANES], _i32()), ops.i32(0))
     cleared = arith.constant(zeros.type, zeros)
-    for word in scf.for_(_index(REGISTER_FILE), _index(WORK_ADDRESS // WORD), _index(isa.LANES)):
+    for word in scf.for_(
+        _index(memory.registers), _index(memory.skeleton.work_address // WORD), _index(isa.LANES)
+    ):
         vector.store(cleared, memory.words, [word])
         scf.yield_([])
-    for number, ring in enumerate(RINGS):
-        memory.set_word(constant(ring.address), NEXT_SLOT + number)
+    for ring, address in enumerate(memory.skeleton.ring_addresses):
+        memory.set_word(constant(address), memory.next_slots + ring)
     # The first word of an idle core's result slot reaches DDR, so it should not be unwritten.
-    for slot in range(RESULT_RING.address, RESULT_RING.end, RESULT_RING.slot_bytes):
+    for slot in memory.skeleton.slots(Ring.RESULT):
         memory.set_word(constant(0), slot // WORD)
 
 
 def _fetch(memory: _Memory) -> None:
-    following = NEXT_SLOT + RINGS.index(ROW_RING)
+    following = memory.next_slots + Ring.ROW
     slot = memory.word(following)
-    memory.set_word(_other_slot(ROW_RING, slot), following)
+    memory.set_word(_other_slot(memory, Ring.ROW, slot), following)
     (vectors,) = memory.fields(slot, 1)
     size = _index(0, arith.muli(vectors, constant(isa.VECTOR_BYTES)))
     source, kind = (
@@ -219,16 +221,16 @@ def _fetch(memory: _Memory) -> None:
     )
     for offset in scf.for_(_index(0), size, _index(isa.VECTOR_BYTES)):
         data = vector.load(kind, memory.bytes, [arith.addi(source, offset)])
-        vector.store(data, memory.bytes, [arith.addi(_index(ROUTINE_ADDRESS), offset)])
+        vector.store(data, memory.bytes, [arith.addi(_index(memory.skeleton.code_address), offset)])
         scf.yield_([])
-    memory.set_word(constant(ROUTINE_ADDRESS + FIELD), POSITION)
+    memory.set_word(constant(memory.skeleton.code_address + FIELD), memory.position)
 
 
 def _resume(
     memory: _Memory, column: ir.Value, row: ir.Value, functions: Sequence[TileFunction]
 ) -> ir.Value:
     """Runs instructions until one has requests, and gives those."""
-    loop = scf.WhileOp([_i32(), _i32()], [memory.word(POSITION)])
+    loop = scf.WhileOp([_i32(), _i32()], [memory.word(memory.position)])
     with ir.InsertionPoint(block := loop.before.blocks.append(_i32())):
         widest = max([*CONTROL_FIELDS.values(), *(len(f.parameters) for f in functions)])
         instruction = _Instruction(memory, block.arguments[0], widest)
@@ -240,7 +242,7 @@ def _resume(
     with ir.InsertionPoint(block := loop.after.blocks.append(_i32(), _i32())):
         scf.yield_([block.arguments[0]])
     _take_slots(memory, loop.results[1])
-    memory.set_word(loop.results[0], POSITION)
+    memory.set_word(loop.results[0], memory.position)
     return loop.results[1]
 
 
@@ -258,7 +260,7 @@ class _Instruction:
             for n in range(REGISTERS_NAMED)
         ]
         self._register = numbers[0]
-        self._values = [memory.word(REGISTER_FILE, number) for number in numbers]
+        self._values = [memory.word(memory.registers, number) for number in numbers]
         # An argument that is no pointer names register 0, so the first ones can all be sums.
         sums = [arith.addi(*pair) for pair in zip(self._fields, self._values, strict=False)]
         self._arguments = sums + self._fields[len(sums) :]
@@ -284,7 +286,7 @@ class _Instruction:
                 left = arith.subi(self._values[0], constant(1))
                 self._assign(left)
                 jumps = _compare("sgt", left, 0)
-                target = arith.addi(self._fields[0], constant(ROUTINE_ADDRESS))
+                target = arith.addi(self._fields[0], constant(self._memory.skeleton.code_address))
                 advance = arith.select(jumps, arith.subi(target, self._position), advance)
                 releases = arith.andi(requests, constant(isa.RELEASES))
                 requests = arith.select(jumps, requests, releases)
@@ -295,7 +297,7 @@ class _Instruction:
         return arith.ori(low, arith.shli(high, constant(8 * FIELD)))
 
     def _assign(self, value: ir.Value) -> None:
-        self._memory.set_word(value, REGISTER_FILE, self._register)
+        self._memory.set_word(value, self._memory.registers, self._register)
 
 
 def _switch(

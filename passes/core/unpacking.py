@@ -61,7 +61,7 @@ def gemv(
     m: Index,
     n: Index,
     k: Index,
-    c_step: Index,
+    c_stride: Index,
     a_k: Index,
     b_n: Index,
 ) -> None:
@@ -71,8 +71,8 @@ def gemv(
             for block in _blocks(format_, b + group * b_n, k):
                 activations = a + row * (BLOCK * _BF16_BYTES) + block.first * a_k
                 sums = _block_sums(format_, block, activations, a_k)
-                upper = c + row * VECTOR_BYTES + group * c_step * (TILE // LANES)
-                places = upper, upper + c_step
+                upper = c + row * VECTOR_BYTES + group * c_stride * (TILE // LANES)
+                places = upper, upper + c_stride
                 halves = zip(places, sums, _scales(format_, block), strict=True)
                 totals = [_add_scaled(format_, at.load().floats, *pair) for at, *pair in halves]
                 for place, total in zip(places, totals, strict=True):

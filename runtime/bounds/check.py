@@ -9,14 +9,15 @@ import numpy as np
 from npuc.dialect.dtypes import Array, DType, bf16, f16
 from npuc.dialect.elementwise import ROUGH_EXP_SLOPE, accuracy_of
 from npuc.dialect.errors import NpuError, SourceLocation
+from npuc.dialect.evaluation.control import Shape
+from npuc.dialect.evaluation.functions import Block, Op, Value, read_function
 from npuc.dialect.isa import LANES
 from npuc.dialect.mlir import func
 from npuc.runtime.bounds import elementwise, reductions
 from npuc.runtime.bounds.interval import Interval, roundoff
 from npuc.runtime.bounds.products import product
 from npuc.runtime.interpreter.evaluator import Evaluator
-from npuc.runtime.interpreter.layout import LAYOUTS, Shape
-from npuc.runtime.interpreter.program import Block, Node, Slot, read_function
+from npuc.runtime.interpreter.layout import LAYOUTS
 
 _F16_UNDERFLOW = float(np.finfo(np.float16).smallest_subnormal)
 
@@ -55,14 +56,14 @@ def check_step(
     `step` is a function of pure tensor-level ops, or what `read_function` made of one.
     """
     block = step if isinstance(step, Block) else read_function(step)
-    locations = {slot: node.location for node in block.nodes for slot in node.results}
+    locations = {number: op.location for op in block.ops for number in op.results}
     results = step_bounds(block, inputs, precision)
-    for slot, allowed, output in zip(block.results, results, device_outputs, strict=True):
+    for number, allowed, output in zip(block.results, results, device_outputs, strict=True):
         with np.errstate(invalid="ignore"):  # Signalling NaNs are data.
             got = output.astype(np.float64).reshape(allowed.low.shape)
         wrong = ~allowed.holds(got)
         if wrong.any():
-            raise CheckError(got, allowed, wrong, locations.get(slot))
+            raise CheckError(got, allowed, wrong, locations.get(number))
 
 
 def step_bounds(block: Block, inputs: Sequence[Array | int], precision: str) -> list[Interval]:
@@ -77,79 +78,71 @@ class _IntervalEvaluator(Evaluator):
 
     def __init__(self, block: Block, precision: str) -> None:
         super().__init__()
-        self.types: dict[Slot, Any] = dict(zip(block.arguments, block.argument_types, strict=True))
-        self.types |= {node.results[0]: node.dtype for node in block.nodes if node.results}
-        self.rough = any(self.types[slot] == bf16 for slot in block.results)
+        self.types: dict[Value, Any] = dict(zip(block.arguments, block.argument_types, strict=True))
+        self.types |= {op.results[0]: op.dtype for op in block.ops if op.results}
+        self.rough = any(self.types[number] == bf16 for number in block.results)
         self.lossy = precision == "fast"
         # For the weights of a softmax, the types that they have been rounded to.
-        self.weights: dict[Slot, list[DType]] = {}
+        self.weights: dict[Value, list[DType]] = {}
 
-    def apply(self, node: Node, shape: Shape, inputs: list[Any]) -> Any:
-        if node.inputs and node.inputs[0] in self.weights and node.name in (*LAYOUTS, "npu.cast"):
-            self.weights[node.results[0]] = [*self.weights[node.inputs[0]], node.type]
-        if node.name in LAYOUTS and isinstance(inputs[0], Interval):
-            return inputs[0].map(lambda x: LAYOUTS[node.name](node, shape, x, *inputs[1:]))
-        match node.name:
+    def apply(self, op: Op, shape: Shape, inputs: list[Any]) -> Any:
+        if op.inputs and op.inputs[0] in self.weights and op.name in (*LAYOUTS, "npu.cast"):
+            self.weights[op.results[0]] = [*self.weights[op.inputs[0]], op.type]
+        if op.name in LAYOUTS and isinstance(inputs[0], Interval):
+            return inputs[0].map(lambda x: LAYOUTS[op.name](op, shape, x, *inputs[1:]))
+        match op.name:
             case "npu.matmul":
-                return self._matmul(node, inputs)
+                return self._matmul(op, inputs)
             case "npu.elementwise":
                 operands = list(map(Interval.of, inputs))
-                return elementwise.elementwise(
-                    node.attributes["fn"], operands, node.type, self.rough
-                )
+                return elementwise.elementwise(op.attributes["fn"], operands, op.type, self.rough)
             case "npu.cast":
-                return elementwise.cast(
-                    Interval.of(inputs[0]), self.types[node.inputs[0]], node.type
-                )
-            case "npu.reduce" if node.attributes["kind"] != "argmax":
-                return self._reduce(node, Interval.of(inputs[0]))
+                return elementwise.cast(Interval.of(inputs[0]), self.types[op.inputs[0]], op.type)
+            case "npu.reduce" if op.attributes["kind"] != "argmax":
+                return self._reduce(op, Interval.of(inputs[0]))
             case "npu.softmax":
-                return self._softmax(node, Interval.of(inputs[0]))
+                return self._softmax(op, Interval.of(inputs[0]))
         if any(isinstance(value, Interval) for value in inputs):
-            raise node.error(f"{node.name} of a computed value cannot be checked as part of a step")
-        return super().apply(node, shape, inputs)
+            raise op.error(f"{op.name} of a computed value cannot be checked as part of a step")
+        return super().apply(op, shape, inputs)
 
-    def _matmul(self, node: Node, inputs: list[Any]) -> Interval:
-        types = self.types[node.inputs[0]], self.types[node.inputs[1]]
+    def _matmul(self, op: Op, inputs: list[Any]) -> Interval:
+        types = self.types[op.inputs[0]], self.types[op.inputs[1]]
         integers = all(dtype.kind == "int" for dtype in types)
-        a, b = map(self._unnormalised, node.inputs, inputs)
-        result = product(a, b, types, self.lossy and not integers, node.type == bf16)
-        if node.type.kind == "float":
-            return result.perhaps_rounded(node.type)
-        return elementwise.cast(result, types[0] if integers else bf16, node.type)
+        a, b = map(self._unnormalised, op.inputs, inputs)
+        result = product(a, b, types, self.lossy and not integers, op.type == bf16)
+        if op.type.kind == "float":
+            return result.perhaps_rounded(op.type)
+        return elementwise.cast(result, types[0] if integers else bf16, op.type)
 
-    def _unnormalised(self, slot: Slot, operand: Any) -> Any:
+    def _unnormalised(self, number: Value, operand: Any) -> Any:
         """An online softmax rounds its weights, and perhaps their sum, before it divides."""
-        if slot not in self.weights:
+        if number not in self.weights:
             return operand
-        types = {dtype for dtype in self.weights[slot] if dtype.kind == "float"}
+        types = {dtype for dtype in self.weights[number] if dtype.kind == "float"}
         was_cast = len(types) > 1
         relative = (3 if was_cast else 2) * sum(map(roundoff, types))
         underflow = np.where(operand.high > 0, _F16_UNDERFLOW, 0) if f16 in types else 0.0
         return operand.widened(relative, underflow)
 
-    def _reduce(self, node: Node, x: Interval) -> Interval:
+    def _reduce(self, op: Op, x: Interval) -> Interval:
         kind, axis, is_float = (
-            node.attributes["kind"],
-            node.attributes["axis"],
-            node.type.kind == "float",
+            op.attributes["kind"],
+            op.attributes["axis"],
+            op.type.kind == "float",
         )
         if kind == "sum":
             result = reductions.total(x, axis, exact=not is_float)
         else:
             result = reductions.extreme(kind, x, axis)
-        return (
-            result.perhaps_rounded(node.type)
-            if is_float
-            else elementwise.wrapped(result, node.type)
-        )
+        return result.perhaps_rounded(op.type) if is_float else elementwise.wrapped(result, op.type)
 
-    def _softmax(self, node: Node, x: Interval) -> Interval:
-        axis = node.attributes["axis"]
+    def _softmax(self, op: Op, x: Interval) -> Interval:
+        axis = op.attributes["axis"]
         rescalings = x.low.shape[axis] // LANES + 1  # Of a running sum, as its maximum grows.
         steps = [("exp", self.rough, 2), ("reciprocal", self.rough, 1), ("mul", self.rough, 1)]
         steps += [("exp", False, 2 * rescalings), ("mul", False, 2 * rescalings)]
         relative = math.expm1(sum(n * accuracy_of(fn, rough).relative for fn, rough, n in steps))
-        self.weights[node.results[0]] = [node.type]
+        self.weights[op.results[0]] = [op.type]
         slope = ROUGH_EXP_SLOPE if bf16 in self.types.values() else 0.0
-        return reductions.softmax(x, axis, relative, slope).perhaps_rounded(node.type)
+        return reductions.softmax(x, axis, relative, slope).perhaps_rounded(op.type)

@@ -1,21 +1,23 @@
 """One call of an executable: copies in, dispatches, and copies out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.evaluation.launches import Job
+from npuc.dialect.evaluation.program import Program
+from npuc.dialect.evaluation.tape import Tape, differ
+from npuc.dialect.evaluation.tracer import Tracer
+from npuc.dialect.evaluation.views import Storage, View, allocate
 from npuc.runtime.device import Buffer, Device
 from npuc.runtime.execution import checking
-from npuc.runtime.interpreter.evaluator import Evaluator
+from npuc.runtime.linking.dispatch import Dispatch, Linker
+from npuc.runtime.linking.plans import Guard, Plans
 from npuc.runtime.options import Options
-from npuc.runtime.plan.dispatch import Dispatch, Guard, Planner
-from npuc.runtime.plan.trace.jobs import Job
-from npuc.runtime.plan.trace.program import Program
-from npuc.runtime.plan.trace.tracer import Tracer
-from npuc.runtime.plan.trace.views import Storage, View, allocate
 from npuc.runtime.profiling.modelling import given_by
 from npuc.runtime.profiling.profile import calls_run, host_time, open_profiles, record_stream
 from npuc.runtime.storage.memory import (
@@ -35,41 +37,32 @@ Argument = Array | DeviceTensor | int
 class Recording:
     """A call's plan. Later calls with the same shapes and device tensors can run it again.
 
-    They may have other integers too, if the `pinned` ones and the `guards` agree: the streams are
-    then patched.
+    They may have other integers and indices too, if the `tape` and the `guards` allow those: the
+    streams are then patched.
     """
 
     copied: dict[int, View]  # The arguments that come from the host.
+    tape: Tape
     written: set[int] = field(default_factory=set)  # Those of them that go back.
     dispatches: list[Dispatch] = field(default_factory=list)
     results: list[View] = field(default_factory=list)
     scratch_bytes: int = 0
-    integers: dict[int, int] = field(default_factory=dict)
-    pinned: set[int] = field(default_factory=set)
     guards: set[Guard] = field(default_factory=set)
     reusable: bool = True
 
-    def adapt(self, program: Program, arguments: Sequence[Argument]) -> bool:
+    def adapt(self, arguments: Sequence[Argument]) -> bool:
         """Patches the streams for these arguments' integers, if that is all it takes."""
-        if len(self.copied) == len(arguments):
+        if not (old := self.tape.values):
             return True
-        given = zip(program.kernel.arguments, arguments, strict=True)
-        changed = {s: v for s, v in given if isinstance(v, int) and v != self.integers[s]}
-        if not changed:
-            return True
-        evaluator, integers = Evaluator(), self.integers | changed
-        for node in program.variable_nodes:
-            result = evaluator.apply(node, (), [integers[slot] for slot in node.inputs])
-            integers.update(dict.fromkeys(node.results, result))
-        if any(integers[slot] != self.integers[slot] for slot in self.pinned):
+        new = self.tape.replayed(arguments)
+        if new is None or not all(guard.holds(new) for guard in self.guards):
             return False
-        if not all(guard.holds(integers) for guard in self.guards):
-            return False
-        for slot, value in integers.items():
-            if value != self.integers[slot]:
-                for dispatch in self.dispatches:
-                    dispatch.stream.patch(slot, self.integers[slot], value)
-        self.integers = integers
+        self.reusable = False  # If Ctrl-C falls in here, the streams are of neither call.
+        for dispatch in self.dispatches:
+            for variable in dispatch.stream.variables:
+                if differ(new[variable], old[variable]):
+                    dispatch.stream.patch(variable, old[variable], new[variable])
+        self.tape.values, self.reusable = new, True
         return True
 
 
@@ -119,10 +112,9 @@ class Call:
     def _run(self, dispatches: Sequence[Dispatch]) -> None:
         assert self._scratch is not None
         for dispatch in dispatches:
-            buffers, stream = [self._scratch, *dispatch.heaps], dispatch.stream.tobytes()
             try:
                 if calls_run():
-                    self._device.run(dispatch.configuration, stream, buffers)
+                    self._dispatch(dispatch, [self._scratch, *dispatch.heaps])
             except NpuError as error:
                 offset = getattr(error, "stream_offset", None)
                 if offset is None:
@@ -130,7 +122,14 @@ class Call:
                 raise error.at(dispatch.locations[dispatch.stream.launch_at(offset)]) from None
             if open_profiles():
                 with host_time(counted=False):
-                    record_stream(given_by(dispatch, stream))
+                    record_stream(given_by(dispatch, dispatch.stream.tobytes()))
+
+    def _dispatch(self, dispatch: Dispatch, buffers: list[Buffer]) -> None:
+        """A device that keeps its last stream, as an NPU does, is given only what has changed."""
+        if (run := getattr(self._device, "run_patched", None)) is not None:
+            run(dispatch.configuration, dispatch.stream, buffers)
+        else:
+            self._device.run(dispatch.configuration, dispatch.stream.tobytes(), buffers)
 
     def _buffer(self, view: View) -> Buffer:
         buffer = view.storage.root.buffer or self._scratch
@@ -154,17 +153,19 @@ class FirstCall(Call):
     def __init__(
         self,
         program: Program,
+        plans: Plans,
         device: Device,
         arguments: Sequence[Argument],
         options: Options,
     ) -> None:
         super().__init__(program, device, arguments)
         self._check = options.check and calls_run()
-        self._planner = Planner(program, device.dispatch_seconds, options.prefetch)
-        self._tracer = Tracer(program, self._element)
+        self._tracer = Tracer(program, self, keeps_runs=self._check)
+        tape, seconds = self._tracer.tape, device.dispatch_seconds
+        self._linker = Linker(program, plans, tape, seconds, options.prefetch)
         self._contents: dict[Storage, Array] = {}  # Of storages whose elements the host has read.
         self._values: list[View | int] = []
-        self.recording = Recording({}, reusable=not options.check)
+        self.recording = Recording({}, tape, reusable=not options.check)
         for index, argument in enumerate(arguments):
             dtype = program.kernel.argument_types[index]
             if isinstance(argument, DeviceTensor):
@@ -173,33 +174,32 @@ class FirstCall(Call):
                 self._values.append(int(argument))
             else:
                 self.recording.copied[index] = view = allocate(np.shape(argument), dtype)
-                self._planner.place(view.storage)
+                self._linker.place(view.storage)
                 self._values.append(view)
 
     def plan(self, run: bool) -> Recording:
         recording, tracer = self.recording, self._tracer
         recording.results = tracer.trace(self._values)
         self._flush({view.storage.root for view in recording.results}, run)
-        recording.integers, recording.guards = tracer.integers, self._planner.guards
-        recording.pinned = tracer.pinned | self._planner.pinned
-        recording.pinned.update(slot for view in recording.results for slot, _ in view.terms)
+        recording.guards = self._linker.guards
         return recording
 
-    def _element(self, view: View) -> int | None:
+    def given(self, storage: Storage) -> tuple[int, Array, Callable[[Array], Array]] | None:
+        for index, view in self.recording.copied.items():
+            if view.storage is storage:
+                return index, np.asarray(self._arguments[index]), partial(packed, view=view)
+        return None
+
+    def element(self, view: View) -> int | None:
         self.recording.reusable = False
         storage = view.storage
         if self._tracer.will_write(storage):
             self._flush(self._tracer.live() | {storage.root}, run=True)
-        index = next((i for i, v in self.recording.copied.items() if v.storage is storage), None)
-        if index is not None and self._scratch is None:
-            if storage not in self._contents:
-                array = np.asarray(self._arguments[index])
-                self._contents[storage] = packed(array, self.recording.copied[index])
-        elif not self._planner.is_placed(storage.root):
+        if not self._linker.is_placed(storage.root):
             return None
-        elif first_unwritten(self._buffer(view), view) is not None:
+        if first_unwritten(self._buffer(view), view) is not None:
             return None if calls_run() else 0  # The device would have computed it.
-        elif storage not in self._contents:
+        if storage not in self._contents:
             self._contents[storage] = self._buffer(view).read(storage.start, storage.size)
         return int(elements(self._contents[storage], view, view.offset).item())
 
@@ -222,10 +222,10 @@ class FirstCall(Call):
             if len(groups) > 1
             else set()
         )
-        plans = [self._planner.plan(group, live | later) for group in groups]
+        plans = [self._linker.link(group, live | later) for group in groups]
         for storage in live:  # A result may be empty, and so never written.
-            self._planner.place(storage)
-        self.recording.scratch_bytes = self._planner.scratch_bytes
+            self._linker.place(storage)
+        self.recording.scratch_bytes = self._linker.scratch_bytes
         self.recording.dispatches += [dispatch for plan in plans for dispatch in plan]
         self._contents.clear()
         if run:

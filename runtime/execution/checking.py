@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.evaluation.launches import Job, StepRun
+from npuc.dialect.evaluation.program import Program
+from npuc.dialect.evaluation.views import Storage, View
 from npuc.runtime.bounds import check_step
-from npuc.runtime.plan.trace.jobs import Job, StepRun
-from npuc.runtime.plan.trace.program import Program
-from npuc.runtime.plan.trace.views import Storage, View
 
 Reader = Callable[[View], Array]
 _Spans = dict[Storage, list[tuple[int, int]]]

@@ -1,4 +1,4 @@
-"""Runs a lowered program on flat arguments, and keeps the plans of recent calls."""
+"""Runs a lowered program on flat arguments, and keeps the recordings of recent calls."""
 
 import weakref
 from collections import OrderedDict
@@ -8,35 +8,36 @@ from dataclasses import replace
 import numpy as np
 
 from npuc.dialect.dtypes import Array
+from npuc.dialect.evaluation.program import Program
 from npuc.runtime.device import Buffer, Device
 from npuc.runtime.execution.call import Argument, Call, FirstCall, Recording
+from npuc.runtime.linking.dispatch import Dispatch
+from npuc.runtime.linking.plans import Planner, Plans
 from npuc.runtime.options import Options
-from npuc.runtime.plan.dispatch import Dispatch
-from npuc.runtime.plan.trace.program import Program
 from npuc.runtime.storage.memory import memory_of
 from npuc.runtime.storage.tensor import DeviceTensor
 
 KEPT_SHAPES = 16  # For each device.
-KEPT_PLANS = 4  # For each of those: calls whose integers differ in more than addresses.
+KEPT_RECORDINGS = 4  # For each of those: calls whose integers differ in more than addresses.
 
-_Plans = OrderedDict[tuple[Hashable, ...], list[Recording]]
+_Recordings = OrderedDict[tuple[Hashable, ...], list[Recording]]
 
 
 class Runner:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._plans: weakref.WeakKeyDictionary[Device, _Plans] = weakref.WeakKeyDictionary()
+    def __init__(self, program: Program, text: str, planner: Planner) -> None:
+        self.program, self._plans = program, Plans(program, text, planner)
+        self._kept: weakref.WeakKeyDictionary[Device, _Recordings] = weakref.WeakKeyDictionary()
 
     def run(self, arguments: Sequence[Argument], device: Device, options: Options) -> list[Array]:
         with memory_of(device).lock:
             recordings = self._recordings(arguments, device, options.prefetch)
             for recording in () if options.check else recordings:
-                if recording.adapt(self.program, arguments):
+                if recording.reusable and recording.adapt(arguments):
                     return Call(self.program, device, arguments).replay(recording)
-            call = FirstCall(self.program, device, arguments, options)
+            call = FirstCall(self.program, self._plans, device, arguments, options)
             recording = call.plan(run=True)
             if recording.reusable:
-                recordings[:] = [recording, *recordings[: KEPT_PLANS - 1]]
+                recordings[:] = [recording, *recordings[: KEPT_RECORDINGS - 1]]
             return call.finish(recording)
 
     def dispatches(
@@ -44,13 +45,15 @@ class Runner:
     ) -> list[Dispatch]:
         """What a call would give the device. Dispatches whose results the host reads do run."""
         with memory_of(device).lock:
-            call = FirstCall(self.program, device, arguments, replace(options, check=False))
+            call = FirstCall(
+                self.program, self._plans, device, arguments, replace(options, check=False)
+            )
             return call.plan(run=False).dispatches
 
     def forget_heap(self, device: Device, heap: Buffer) -> None:
-        plans = self._plans[device]
-        for key in [key for key in plans if any(isinstance(p, tuple) and heap in p for p in key)]:
-            del plans[key]
+        kept = self._kept[device]
+        for key in [key for key in kept if any(isinstance(p, tuple) and heap in p for p in key)]:
+            del kept[key]
 
     def _recordings(
         self, arguments: Sequence[Argument], device: Device, prefetch: bool
@@ -64,12 +67,12 @@ class Runner:
             for argument in arguments
         ]
         key = prefetch, *places
-        plans = self._plans.get(device)
-        if plans is None:
-            plans = self._plans[device] = OrderedDict()
+        kept = self._kept.get(device)
+        if kept is None:
+            kept = self._kept[device] = OrderedDict()
             memory_of(device).users.add(self)
-        recordings = plans.setdefault(key, [])
-        plans.move_to_end(key)
-        if len(plans) > KEPT_SHAPES:
-            plans.popitem(last=False)
+        recordings = kept.setdefault(key, [])
+        kept.move_to_end(key)
+        if len(kept) > KEPT_SHAPES:
+            kept.popitem(last=False)
         return recordings

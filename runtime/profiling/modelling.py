@@ -9,9 +9,9 @@ from typing import NamedTuple
 from npuc.dialect.errors import NpuError
 from npuc.dialect.locks import Lock
 from npuc.dialect.machines import Machine, machine_like
-from npuc.runtime.plan.dispatch import Dispatch
-from npuc.runtime.plan.search.tuning import model_of
-from npuc.runtime.plan.trace.demand import Needs
+from npuc.runtime.linking.cost import model_of
+from npuc.runtime.linking.demand import Needs
+from npuc.runtime.linking.dispatch import Dispatch
 from npuc.simulator.timing import DispatchTiming, Mark, Timing, TimingModel
 
 KEPT_STREAM_BYTES = 256 * 2**20  # Beyond this, streams are modelled at once and then dropped.

@@ -11,11 +11,12 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.evaluation.views import Storage, View
 from npuc.dialect.formats import BlockFormat
 from npuc.dialect.locks import Lock
+from npuc.dialect.rounding import round_up
 from npuc.dialect.target import MAX_HOST_BUFFERS
 from npuc.runtime.device import Buffer, Device
-from npuc.runtime.plan.trace.views import Storage, View, round_up
 from npuc.runtime.storage.arena import ALIGNMENT, Arena
 
 MAX_BUFFER_BYTES = 2**32 - 2**20  # An instruction stream gives offsets in 32 bits.

@@ -8,9 +8,9 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.errors import NpuError
+from npuc.dialect.evaluation.views import allocate
 from npuc.dialect.formats import LAYOUT_VERSION
 from npuc.runtime.cache import DiskCache, Key, cache_folder
-from npuc.runtime.plan.trace.views import allocate
 from npuc.runtime.profiling.profile import record
 from npuc.runtime.storage.memory import check_fits, packed
 

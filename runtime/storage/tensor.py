@@ -8,8 +8,8 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.errors import NpuError
+from npuc.dialect.evaluation.views import View, allocate
 from npuc.runtime.device import Device
-from npuc.runtime.plan.trace.views import View, allocate
 from npuc.runtime.storage.memory import memory_of, packed, read_view
 
 
@@ -97,7 +97,7 @@ class DeviceTensor:
         storage = self._view.storage
         assert storage.buffer is not None
         with memory_of(self._device).lock:
-            return storage.buffer.read(storage.address, storage.size)
+            return np.asarray(storage.buffer.read(storage.address, storage.size))
 
     def _write(self, data: Array) -> None:
         storage = self._view.storage

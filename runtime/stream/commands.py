@@ -3,20 +3,8 @@
 from typing import NamedTuple
 
 from npuc.dialect.target import Direction
-
-
-class Dimension(NamedTuple):
-    """`size` steps of `stride` words."""
-
-    size: int
-    stride: int
-
-
-class LockUse(NamedTuple):
-    """One of the tile's own locks, and the positive amount to take from it or add to it."""
-
-    lock: int
-    amount: int
+from npuc.dialect.waves import Dimension as Dimension
+from npuc.dialect.waves import LockUse as LockUse
 
 
 class WriteDescriptor(NamedTuple):

@@ -44,6 +44,14 @@ MEMORY_DATA_WORD = 4
 
 _WORDS = {count: struct.Struct(f"<{count}I").pack for count in (4, 6, 7, 12)}
 _LOCK_VALUE = 0x7F  # Seven bits, in two's complement.
+_ADDRESS_WORD, _MASKED_WRITE_WORDS, _NEXT_COLUMN = 2, 7, 1 << registers.COLUMN_SHIFT
+_COLUMN_STEPS: dict[type, list[tuple[int, int]]] = {
+    WriteDescriptor: [(_ADDRESS_WORD, _NEXT_COLUMN)],
+    PushTask: [(_ADDRESS_WORD, _NEXT_COLUMN)],
+    PatchAddress: [(6, _NEXT_COLUMN)],
+    WriteMemory: [(1, 1), (_ADDRESS_WORD, _NEXT_COLUMN)],
+    Sync: [(2, 1 << 16)],
+}
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,17 @@ def encode(commands: Sequence[Command], target: Target) -> Encoded:
     lengths = np.fromiter(map(len, pieces), np.int64, len(pieces)) // WORD
     words = np.frombuffer(bytearray().join(pieces), np.uint32)
     return Encoded(words, len(pieces) + tokens, np.cumsum(lengths) - lengths)
+
+
+def column_steps(commands: Sequence[Command], encoded: Encoded) -> Words:
+    """What each of the words gains when its command moves one column on."""
+    steps = np.zeros_like(encoded.words)
+    for command, start in zip(commands, encoded.positions.tolist(), strict=True):
+        for word, step in _COLUMN_STEPS[type(command)]:
+            steps[start + word] = step
+        if type(command) is PushTask and command.token:
+            steps[start + _MASKED_WRITE_WORDS + _ADDRESS_WORD] = _NEXT_COLUMN
+    return steps
 
 
 def header(target: Target, count: int, words: int) -> Words:

@@ -11,11 +11,11 @@ from npuc.dialect import tensors
 from npuc.dialect.context import new_context, verify
 from npuc.dialect.dtypes import DTYPES, Array, DType, bf16, f16, f32, i8, i32
 from npuc.dialect.elementwise import FUNCTIONS
+from npuc.dialect.evaluation.functions import Block, read_function
 from npuc.dialect.mlir import func, ir
 from npuc.dialect.types import tensor_type
 from npuc.runtime.bounds import CheckError, check_step
 from npuc.runtime.interpreter.evaluator import Evaluator
-from npuc.runtime.interpreter.program import Block, read_function
 
 SPECIALS = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -88.0, 89.0, 1e-39, 6e4, 3e38, -3e38, 1e-20]
 SPECIALS += [np.inf, -np.inf, np.nan]

@@ -11,7 +11,7 @@ from npuc.dialect.accuracy import Accuracy
 from npuc.dialect.dtypes import Array
 from npuc.dialect.elementwise import accuracy_of
 from npuc.dialect.isa import LANES, VECTOR_BYTES, family_of
-from npuc.dialect.skeleton import MEMORY_BYTES
+from npuc.dialect.skeleton import STANDARD
 from npuc.passes.core.library import elementwise_function
 
 _BATCH_BYTES = 15 * 1024
@@ -26,11 +26,11 @@ def apply(target: str, name: str, *operands: Array) -> Array:
     results = []
     for start in range(0, size, batch):
         count = min(batch, size - start)
-        memory = np.zeros(MEMORY_BYTES, np.uint8)
+        memory = np.zeros(STANDARD.memory_bytes, np.uint8)
         parameters = {"rows": 1, "vectors": math.ceil(count / LANES)}
         for n, pointer in enumerate([dst, *sources]):
             address = DATA + n * _BATCH_BYTES
-            parameters |= {pointer: address, f"{pointer}_row": 0, f"{pointer}_step": VECTOR_BYTES}
+            parameters |= {pointer: address, f"{pointer}_row": 0, f"{pointer}_stride": VECTOR_BYTES}
         for pointer, operand in zip(sources, operands, strict=True):
             memory[parameters[pointer] :][: 4 * count] = operand[start:][:count].view(np.uint8)
         after = run_function(target, name, memory, **parameters)

@@ -16,7 +16,7 @@ from npuc.dialect.context import new_context
 from npuc.dialect.dtypes import Array
 from npuc.dialect.isa import COUNTS, WIDEST, family_of, members, parameters_of, widened
 from npuc.dialect.mlir import arith, ir, memref, scf
-from npuc.dialect.skeleton import MEMORY_BYTES, STACK_BYTES
+from npuc.dialect.skeleton import STANDARD
 from npuc.dialect.target import FIRST_CORE_ROW, SHIM_ROW, TARGETS, WORD, Direction, Target
 from npuc.passes.core.library import emit_functions, tile_functions
 from npuc.passes.core.sequencer import select_nearest_even
@@ -26,7 +26,7 @@ from npuc.runtime.stream.commands import Command, PatchAddress, PushTask, Sync, 
 from npuc.runtime.stream.encoder import stream_bytes
 
 DATA = 128  # The first address that is free for operands.
-_STEPS = ("dst_step", "a_step", "b_step", "c_step", "src_step")
+_STEPS = ("dst_stride", "a_stride", "b_stride", "c_stride", "src_stride")
 _CALL = 16  # The word that holds the function's number. Its parameters follow.
 
 
@@ -60,12 +60,14 @@ def _emit_core(names: tuple[str, ...]) -> None:
     shim, tile = ops.tile(0, SHIM_ROW), ops.tile(0, FIRST_CORE_ROW)
     ops.flow(shim, 0, tile, 0)
     ops.flow(tile, 0, shim, 0)
-    memory = ops.buffer(tile, "memory", STACK_BYTES, MEMORY_BYTES)
+    memory = ops.buffer(tile, "memory", STANDARD.stack_bytes, STANDARD.memory_bytes)
     empty, loaded, done = (ops.lock(tile, n, value) for n, value in enumerate((1, 0, 0)))
-    receive = Channel(Direction.S2MM, 0, [Transfer(memory, 0, MEMORY_BYTES, empty, loaded)])
-    send = Channel(Direction.MM2S, 0, [Transfer(memory, 0, MEMORY_BYTES, done, empty)])
+    receive = Channel(
+        Direction.S2MM, 0, [Transfer(memory, 0, STANDARD.memory_bytes, empty, loaded)]
+    )
+    send = Channel(Direction.MM2S, 0, [Transfer(memory, 0, STANDARD.memory_bytes, done, empty)])
     ops.core_dma(tile, [receive, send])
-    with ops.core(tile, STACK_BYTES):
+    with ops.core(tile, STANDARD.stack_bytes):
         for _ in scf.for_(_index(0), _index(2**30), _index(1)):
             ops.use_lock(loaded, LockAction.ACQUIRE, ops.constant(1))
             select_nearest_even(memory)
@@ -95,11 +97,11 @@ def _index(value: int) -> ir.Value:
 class Bench:
     def __init__(self, loaded: Configuration, device: SimDevice) -> None:
         self.configuration, self.device = loaded, device
-        self.buffers = [self.device.allocate(MEMORY_BYTES) for _ in range(2)]
+        self.buffers = [self.device.allocate(STANDARD.memory_bytes) for _ in range(2)]
         commands: list[Command] = []
         for n, direction in enumerate((Direction.MM2S, Direction.S2MM)):
             commands += [
-                WriteDescriptor(0, SHIM_ROW, n, MEMORY_BYTES // WORD),
+                WriteDescriptor(0, SHIM_ROW, n, STANDARD.memory_bytes // WORD),
                 PatchAddress(0, n, buffer=n, offset=0),
                 PushTask(0, SHIM_ROW, direction, 0, n, token=direction == Direction.S2MM),
             ]
@@ -113,7 +115,7 @@ class Bench:
         before.view(np.int32)[_CALL : _CALL + len(call)] = call
         self.buffers[0].write(0, before)
         self.device.run(self.configuration, self.stream, self.buffers)
-        return self.buffers[1].read(0, MEMORY_BYTES)
+        return self.buffers[1].read(0, STANDARD.memory_bytes)
 
 
 @cache
@@ -129,15 +131,15 @@ def run_function(target: str, name: str, memory: Array, **parameters: int) -> Ar
 def call_each(bench: Bench) -> None:
     """Every function and variant, on random bits and on ordinary numbers, shallow and deep."""
     random = np.random.default_rng(0)
-    numbers = random.normal(0, 3, MEMORY_BYTES // WORD).astype(np.float32)
+    numbers = random.normal(0, 3, STANDARD.memory_bytes // WORD).astype(np.float32)
     numbers[::7] = np.resize([0, -0.0, np.inf, -np.inf, np.nan, 1, 1e-40, 2.5], numbers[::7].shape)
-    halves = random.normal(0, 3, MEMORY_BYTES // 2).astype(bfloat16)
-    bits = random.integers(0, 256, MEMORY_BYTES, np.uint8)
+    halves = random.normal(0, 3, STANDARD.memory_bytes // 2).astype(bfloat16)
+    bits = random.integers(0, 256, STANDARD.memory_bytes, np.uint8)
     for name in bench.configuration.functions:
         family = family_of(name)
         parameters = dict.fromkeys(family.fields, 512) | dict.fromkeys(_STEPS, 64)
         parameters |= {pointer: 1024 + 15360 * n for n, pointer in enumerate(family.pointers)}
-        parameters |= dict.fromkeys(COUNTS, 8) | {"m": 2, "n": 2, "groups": 2, "c_step": 1024}
+        parameters |= dict.fromkeys(COUNTS, 8) | {"m": 2, "n": 2, "groups": 2, "c_stride": 1024}
         for variant in range(len(members(name))):
             for memory, k in ((bits, 3), (numbers, 8), (halves, 12)):
                 k = 4 * -(-k // 4) if family.name == "gemv" else k

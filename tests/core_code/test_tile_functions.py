@@ -13,7 +13,7 @@ from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.isa import WIDEST, widened
-from npuc.dialect.skeleton import MEMORY_BYTES
+from npuc.dialect.skeleton import STANDARD
 from npuc.dialect.target import NPU1, TARGETS
 from npuc.passes.core.footprint import program_bytes, smallest
 from npuc.passes.core.library import arrange_function, elementwise_function
@@ -23,7 +23,7 @@ STORED = {"bf16": bfloat16, "f16": np.float16, "i8": np.int8}
 
 
 def noise(seed: int = 0) -> Array:
-    return np.random.default_rng(seed).integers(0, 256, MEMORY_BYTES, np.uint8)
+    return np.random.default_rng(seed).integers(0, 256, STANDARD.memory_bytes, np.uint8)
 
 
 def at(
@@ -142,7 +142,7 @@ def test_store_narrows(target: str, stored: str) -> None:
         at(memory, A, wide.dtype.type, wide.shape, (64, 512, 4))[:] = wide
     with np.errstate(over="ignore"):
         at(expected, DST + 32, STORED[stored], wide.shape)[:] = wide.astype(STORED[stored])
-    extent = {"rows": 8, "groups": 3, "src_row": 64, "src_step": 512}
+    extent = {"rows": 8, "groups": 3, "src_row": 64, "src_stride": 512}
     check(target, f"store.{stored}", before, expected, dst=DST + 32, src=A, **extent)
 
 
@@ -151,7 +151,7 @@ def _panels(target: str, part: str, values: Array) -> Array:
     at(before, A, np.float32, (rows, columns // 16, 16), (64, 1024, 4))[:] = values.reshape(
         rows, -1, 16
     )
-    extent = {"rows": rows, "groups": columns // 32, "src_row": 64, "src_step": 1024}
+    extent = {"rows": rows, "groups": columns // 32, "src_row": 64, "src_stride": 1024}
     after = run_function(target, f"panels.{part}", before, dst=DST, src=A, **extent)
     np.testing.assert_array_equal(after[DST + 2 * values.size :], before[DST + 2 * values.size :])
     strips = at(after, DST, bfloat16, (columns // 8, rows, 8))
@@ -218,7 +218,7 @@ def test_products_accumulate(
     expected = memory.copy()
     at(expected, DST, wide, *tile)[:] = (2 * a @ b).reshape(tile[0])
     operands = {"a": A, "b": B, "a_m": a_m, "a_k": a_k, "b_n": b_n, "b_k": b_k}
-    operands |= {"c": DST, "c_step": 512 * m}
+    operands |= {"c": DST, "c_stride": 512 * m}
     function = widened(f"mma.{type_}", width)
     for _ in range(2):
         memory = run_function(name, function, memory, m=m, n=n // 2, k=k, **operands)

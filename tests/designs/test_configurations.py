@@ -5,7 +5,7 @@ from designs.configurations import configuration_of
 
 from npuc.dialect.aie import configuration_text, device_of, estimate, parse_design, verify_design
 from npuc.dialect.errors import NpuError
-from npuc.dialect.skeleton import STACK_BYTES
+from npuc.dialect.skeleton import STANDARD
 from npuc.dialect.target import TARGETS
 from npuc.passes.core.footprint import fits, footprint, program_bytes, stack_bytes
 from npuc.passes.core.library import tile_functions
@@ -53,7 +53,7 @@ def test_the_whole_library_needs_several_configurations(target: str) -> None:
     names = tile_functions(TARGETS[target])
     assert not fits(names, TARGETS[target])
     assert fits(FUNCTIONS, TARGETS[target])
-    assert stack_bytes(FUNCTIONS, TARGETS[target]) == STACK_BYTES
+    assert stack_bytes(FUNCTIONS, TARGETS[target]) == STANDARD.stack_bytes
     assert stack_bytes(names, TARGETS[target]) > footprint(names, TARGETS[target]).stack_bytes
 
 

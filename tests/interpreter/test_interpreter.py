@@ -7,8 +7,8 @@ import pytest
 
 import npuc as npu
 from npuc.dialect.context import parse_module
+from npuc.dialect.evaluation.functions import entry_function, read_function
 from npuc.runtime.interpreter import interpret
-from npuc.runtime.interpreter.program import entry_function, read_function
 
 
 def test_every_op_rounds() -> None:

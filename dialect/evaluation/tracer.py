@@ -1,0 +1,386 @@
+"""Evaluates a stream program for one call. Tensors are views, and launches become jobs."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, Protocol
+
+import numpy as np
+
+from npuc.dialect.dtypes import Array
+from npuc.dialect.evaluation.control import MAX_LOOP_ITERATIONS, Evaluation, Shape
+from npuc.dialect.evaluation.functions import Op
+from npuc.dialect.evaluation.integers import Integers, Irregular, Moving, Trip
+from npuc.dialect.evaluation.launches import (
+    Access,
+    Box,
+    Job,
+    Launch,
+    Scalar,
+    StepRun,
+    copy_routine,
+    strides_along,
+)
+from npuc.dialect.evaluation.program import Program
+from npuc.dialect.evaluation.spreading import Iteration, spread
+from npuc.dialect.evaluation.tape import Mismatch, Tracked
+from npuc.dialect.evaluation.views import Storage, View, allocate
+from npuc.dialect.ops.steps import APART_ATTRIBUTE
+from npuc.dialect.plans import INDEXED
+from npuc.dialect.routine import NO_LOOP, Routine
+from npuc.dialect.routine_ir import routine_name
+from npuc.dialect.target import WORD
+
+
+class Host(Protocol):
+    """Where the elements come from that a stream program reads."""
+
+    def given(self, storage: Storage) -> tuple[int, Any, Callable[[Any], Array]] | None:
+        """If the storage still holds an array of the host's: the argument's number, the array, and
+        the function that gives the storage's bytes from any such array.
+        """
+
+    def element(self, view: View) -> int | None:
+        """The one element of a view, once as many jobs have run as that needs, if it is written."""
+
+
+class Tracer(Evaluation):
+    """With `keeps_runs`, each job lists the runs of steps that it stands for."""
+
+    def __init__(self, program: Program, host: Host, keeps_runs: bool = False) -> None:
+        super().__init__()
+        self._program, self._host, self._keeps_runs = program, host, keeps_runs
+        self._integers = Integers()
+        self.tape = self._integers.tape
+        self._jobs: list[Job] = []
+        self._iterations: list[Iteration] = []  # Of the traced loops that are in progress.
+        self._foralls: list[Trip] = []  # Likewise.
+        self._table_depths: dict[int, int] = {}  # By variable.
+        self._contents: dict[Storage, Tracked] = {}
+        self._written: set[Storage] = set()
+        self._rules: dict[str, Callable[..., Any]] = {
+            "npu.alloc": lambda op, shape: self._allocated(allocate(shape, op.type)),
+            "npu.dim": lambda op, shape, view: view.shape[op.attributes["axis"]],
+            "npu.element": self._element,
+            "npu.forall": self._forall,
+            "npu.launch": self._launch,
+            "npu.loop": self._loop,
+            "npu.moving": self._moving,
+            "npu.read": lambda op, shape, view: view,
+            "npu.require": self._require,
+            "npu.reshape": self._reshaped,
+            "npu.sized": lambda op, shape, view: view,
+            "npu.transpose": lambda op, shape, view: view.transposed(op.attributes["permutation"]),
+            "npu.view": lambda op, shape, view, *offsets: self._window(op, view, offsets, shape),
+        }
+
+    def trace(self, arguments: Sequence[View | int]) -> list[View]:
+        values = [
+            value if isinstance(value, View) else self.tape.argument(number, value)
+            for number, value in enumerate(arguments)
+        ]
+        results: list[View] = self.run(self._program.kernel, values)
+        self.tape.pinned.update(variable for view in results for variable, _ in view.terms)
+        return results
+
+    def live(self) -> set[Storage]:
+        """The storages that the rest of the program may need."""
+        return {value.storage.root for value in self.values.values() if isinstance(value, View)}
+
+    def will_write(self, storage: Storage) -> bool:
+        """Whether a job that has not been taken yet writes the storage."""
+        if storage not in self._written:
+            return False
+        waiting = chain(self._jobs, *(iteration.jobs for iteration in self._iterations))
+        return any(a.storage.root is storage.root for job in waiting for a in job.launch.writes)
+
+    def take_jobs(self) -> list[Job]:
+        """All jobs so far, in order.
+
+        Loops in progress give theirs up too, and their storages, which are about to get addresses
+        and so can no longer be laid side by side.
+        """
+        jobs, self._jobs = self._jobs, []
+        for iteration in self._iterations:
+            jobs += iteration.jobs
+            iteration.jobs.clear()
+            iteration.storages.clear()
+        return jobs
+
+    def size(self, value: Any) -> int:
+        return self._integers.plain(value)
+
+    def apply(self, op: Op, shape: Shape, inputs: list[Any]) -> Any:
+        if self._iterations:  # Their jobs are compared by their addresses.
+            inputs = [
+                self.size(each) if type(each) is Tracked and each.depth is None else each
+                for each in inputs
+            ]
+        rule = self._rules.get(op.name)
+        if rule is not None:
+            return rule(op, shape, *inputs)
+        if not op.name.startswith("arith."):
+            raise op.error(f"{op.name} has no place in a stream program")
+        return self._integers.compute(op, inputs)
+
+    def _require(self, op: Op, shape: Shape, condition: Any, *values: Any) -> list[Any]:
+        self._integers.require(op, condition, values)
+        return []
+
+    # Views.
+
+    def _allocated(self, view: View) -> View:
+        """Each trip of the loops in progress gets memory of its own."""
+        for depth, count in reversed(self._foralls):
+            view = view._replace(moves=(*view.moves, (depth, view.storage.size)))
+            view.storage.size *= count
+        if self._iterations:
+            self._iterations[-1].storages.append(view.storage)
+        return view
+
+    def _window(self, op: Op, view: View, offsets: Sequence[Any], shape: Shape) -> View:
+        """The elaborator guards every window with a message of its own. This is the last line."""
+        at, steps, terms, moves = [], op.attributes["steps"], view.terms, view.moves
+        for axis, offset in enumerate(offsets):
+            if isinstance(offset, tuple):
+                stride = view.strides[axis]
+                low, high = self._reach(offset)
+                if 0 not in shape and not _inside(low, high, shape[axis], steps[axis], view, axis):
+                    self._leave_trips(offset)
+                while type(offset) is Moving:
+                    moves += ((offset.trip.depth, offset.stride * stride),)
+                    offset = offset.base
+                if type(offset) is Tracked:
+                    terms += ((offset.variable, stride),)
+                    offset = self._start(offset, stride)
+            if 0 not in shape and not _inside(offset, offset, shape[axis], steps[axis], view, axis):
+                place = [self.size(each) for each in offsets]
+                raise op.error(
+                    f"{list(shape)} at {place} lies outside the shape {list(view.shape)}"
+                )
+            at.append(offset)
+        if terms is not view.terms or moves is not view.moves:
+            view = View(*view[:5], terms, moves)
+        return view.sliced(at, shape, steps)
+
+    def _reach(self, offset: Any) -> tuple[int, int]:
+        """The least and the greatest value over all trips."""
+        if type(offset) is Moving:
+            (low, high), last = self._reach(offset.base), offset.stride * (offset.trip.count - 1)
+            if last < 0:
+                raise Irregular(offset.trip.depth)
+            return low, high + last
+        if type(offset) is not Tracked:
+            return offset, offset
+        value = offset.value
+        return (value, value) if offset.depth is None else (int(value.min()), int(value.max()))
+
+    def _leave_trips(self, offset: Any) -> None:
+        depth = offset.trip.depth if type(offset) is Moving else offset.depth
+        if depth is not None:
+            raise Irregular(depth)
+
+    def _start(self, offset: Tracked, stride: int) -> int:
+        """What a variable adds to a view's offset. The linker adds a table's values."""
+        if offset.depth is None:
+            return int(offset.value)
+        if stride % WORD:  # Each place within a word would need a plan of its own.
+            raise Irregular(offset.depth)
+        self._table_depths[offset.variable] = offset.depth
+        return 0
+
+    def _reshaped(self, op: Op, shape: Shape, view: View) -> View:
+        reshaped = view.reshaped(shape)
+        if reshaped is None:
+            dense = self._allocated(allocate(view.shape, view.dtype, padded=False))
+            routine = copy_routine(view.dtype, len(view.shape))
+            self._add(Job(self._bound(routine, view.shape, [view, dense], {}), op.location))
+            reshaped = dense.reshaped(shape)
+        assert reshaped is not None
+        return reshaped
+
+    def _element(self, op: Op, shape: Shape, view: View, *position: Any) -> Any:
+        given = None if view.storage in self._written else self._host.given(view.storage)
+        indices, depth = self._integers.tables(position)
+        self.tape.pinned.update(variable for variable, _ in view.terms)
+        depths = [d for d, stride in view.moves if stride]
+        depths += [self._table_depths[v] for v, _ in view.terms if v in self._table_depths]
+        if depths or (given is None and self._foralls):
+            raise Irregular(min(depths, default=0))
+        if depth is None:
+            at = [each.value if type(each) is Tracked else each for each in indices]
+            if not all(0 <= index < size for index, size in zip(at, view.shape, strict=True)):
+                raise op.error(f"index {at} is out of range for the shape {list(view.shape)}")
+        if given is None:
+            ones = [1] * len(position)
+            element = self._host.element(view.sliced(at, ones, ones))
+            if element is None:
+                raise op.error(f"element {at} of this tensor is used before it is written")
+            return element
+        if view.storage not in self._contents:
+            self._contents[view.storage] = self.tape.argument(*given)
+        inputs, read = [self._contents[view.storage], *indices], partial(_read, *view[1:5])
+        if depth is None:
+            return self.tape.record(read, inputs)
+        return self._integers.on_trips(read, inputs, depth)
+
+    # Launches.
+
+    def _launch(self, op: Op, shape: Shape, buffer: View, *operands: Any) -> list[Any]:
+        step, rank = op.attributes["step"], len(buffer.shape)
+        routine, inputs = self._program.routines[routine_name(step)], operands[rank:]
+        extents = tuple(
+            [
+                loop.size if loop.argument is None else self.size(inputs[loop.argument])
+                for loop in routine.loops
+            ]
+        )
+        shape = tuple([1 if a == NO_LOOP else extents[a] for a in routine.stores[0].axes])
+        output = self._window(op, buffer, operands[:rank], shape)
+        if 0 in shape:
+            return []
+        scalars = {number: self._scalar(inputs[number]) for number in routine.integers}
+        launch = self._bound(routine, extents, (*inputs, output), scalars)
+        runs: tuple[StepRun, ...] = ()
+        if self._keeps_runs:
+            runs = self._runs(step, inputs, output)
+        boxes: tuple[Box, ...] = ()
+        if self._iterations:
+            reach = zip(
+                map(self._reach, operands[:rank]), shape, op.attributes["steps"], strict=True
+            )
+            ranges = tuple((low, high + (n - 1) * step + 1) for (low, high), n, step in reach)
+            boxes = (Box(buffer.storage, ranges),)
+        self._add(Job(launch, op.location, runs, boxes, op.attributes.get(APART_ATTRIBUTE, "")))
+        return []
+
+    def _scalar(self, value: Any) -> Scalar:
+        if type(value) is Tracked and value.depth is None:
+            return Scalar(value.value, value.variable)
+        return Scalar(self.size(value))
+
+    def _bound(
+        self, routine: Routine, extents: Shape, arguments: Sequence[Any], scalars: dict[int, Scalar]
+    ) -> Launch:
+        """Each `npu.forall` in progress is one more loop, the innermost first."""
+        trips = self._foralls[::-1]
+        accesses = []
+        for node in routine.transfers:
+            view = arguments[node.argument]
+            strides = strides_along(view.strides, node.indexing, extents)
+            if trips:
+                strides += self._trip_strides(view, trips)
+            accesses.append(Access(view.storage, view.offset, strides, view.dtype, view.terms))
+        extents += tuple([trip.count for trip in trips])
+        return Launch(routine, extents, tuple(accesses), scalars)
+
+    def _trip_strides(self, view: View, trips: list[Trip]) -> tuple[int, ...]:
+        indexed = {self._table_depths[v] for v, _ in view.terms if v in self._table_depths}
+        strides = [sum(n for d, n in view.moves if d == depth) for depth, _ in trips]
+        if len(indexed) > 1 or (indexed and any(stride % WORD for stride in strides)):
+            raise Irregular(min(indexed))
+        return tuple(
+            n + INDEXED * (t.depth in indexed) for n, t in zip(strides, trips, strict=True)
+        )
+
+    def _runs(self, step: str, inputs: Sequence[Any], output: View) -> tuple[StepRun, ...]:
+        def on(trip: tuple[int, ...], view: View) -> View:
+            offset = sum(trip[depth] * stride for depth, stride in view.moves) + sum(
+                int(self.tape.values[variable][trip[self._table_depths[variable]]]) * stride
+                for variable, stride in view.terms
+                if variable in self._table_depths
+            )
+            return View(view.storage, view.offset + offset, *view[2:5])
+
+        given = [each if isinstance(each, View) else self.size(each) for each in inputs]
+        return tuple(
+            StepRun(
+                step,
+                tuple(on(trip, each) if isinstance(each, View) else each for each in given),
+                on(trip, output),
+            )
+            for trip in np.ndindex(*(count for _, count in self._foralls))
+        )
+
+    def _add(self, job: Job) -> None:
+        self._written.update(access.storage for access in job.launch.writes)
+        self._pending.append(job)
+
+    @property
+    def _pending(self) -> list[Job]:
+        return self._iterations[-1].jobs if self._iterations else self._jobs
+
+    # Loops.
+
+    def _moving(self, op: Op, shape: Shape, base: Any, trip: Trip | int, stride: Any) -> Any:
+        if isinstance(trip, Trip):
+            return Moving(base, trip, self.size(stride))
+        return _shifted(self._integers, base, trip * self.size(stride))
+
+    def _forall(self, op: Op, shape: Shape, count: Any) -> list[Any]:
+        """The body is evaluated once, unless tables make its sizes differ from trip to trip."""
+        assert op.body is not None
+        count, depth = self.size(count), len(self._foralls)
+        pending, traced = self._pending, len(self._iterations)
+        kept, within = len(pending), count
+        for trip in self._foralls:
+            within *= trip.count
+        if count > 1 and within <= MAX_LOOP_ITERATIONS:
+            self._foralls.append(Trip(depth, count))
+            try:
+                self.run(op.body, [self._foralls[-1]])
+                return []
+            except Irregular as irregular:
+                if irregular.depth < depth:
+                    raise
+                del pending[kept:], self._iterations[traced:]
+            finally:
+                self._foralls.pop()
+        elif count > 1 and self._foralls:
+            raise Irregular(0)
+        if count == 1:
+            return self.run(op.body, [0])
+        return self._traced(op, 0, count, 1, [])
+
+    def _loop(self, op: Op, shape: Shape, *inputs: Any) -> list[Any]:
+        start, stop, step = map(self.size, inputs[:3])
+        run = self._traced if "independent" in op.attributes else self.loop
+        return run(op, start, stop, step, list(inputs[3:]))
+
+    def _traced(self, op: Op, start: int, stop: int, step: int, carried: list[Any]) -> list[Any]:
+        """Evaluates each trip of an independent loop, and joins the jobs that are alike."""
+        assert op.body is not None
+        depth = len(self._iterations)
+        for induction in self.iterations(op, start, stop, step):
+            self._iterations.append(Iteration([], []))
+            carried = self.run(op.body, [induction, *carried])
+        iterations = self._iterations[depth:]
+        del self._iterations[depth:]
+        local = {storage for iteration in iterations for storage in iteration.storages}
+        for job in spread(iterations):
+            self._add(job._replace(boxes=tuple(b for b in job.boxes if b.storage not in local)))
+        if self._iterations:
+            self._iterations[-1].storages.extend(
+                dict.fromkeys(s.root for i in iterations for s in i.storages)
+            )
+        return carried
+
+
+def _inside(low: int, high: int, size: int, step: int, view: View, axis: int) -> bool:
+    return low >= 0 and high + (size - 1) * step < view.shape[axis]
+
+
+def _shifted(integers: Integers, base: Any, amount: int) -> Any:
+    if type(base) is Moving:
+        return base._replace(base=_shifted(integers, base.base, amount))
+    if type(base) is Tracked and amount:
+        return integers.tape.record(lambda value: value + amount, [base], base.depth)
+    return base + amount if amount else base
+
+
+def _read(offset: int, shape: Shape, strides: Shape, dtype: Any, data: Array, *indices: Any) -> Any:
+    """Elements of a view, from the bytes of its storage."""
+    if not all(np.all((at >= 0) & (at < size)) for at, size in zip(indices, shape, strict=True)):
+        raise Mismatch
+    found = np.ndarray(shape, dtype.numpy, data.data, offset, strides)[indices]
+    return found.astype(np.int64) if found.ndim else int(found)

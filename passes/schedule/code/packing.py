@@ -1,0 +1,72 @@
+"""Code for operands in block formats, whose slots hold micro-tiles (see `dialect.formats`)."""
+
+from typing import NamedTuple
+
+from npuc.dialect.core_code import Pointer
+from npuc.dialect.formats import TILE
+from npuc.dialect.isa import BLOCK, FEW_ROWS, VECTOR_BYTES
+from npuc.dialect.rounding import ceil_div
+from npuc.dialect.routine import Node
+from npuc.dialect.target import WORD
+from npuc.passes.schedule.code.products import Panels
+from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile
+from npuc.passes.schedule.tiling.nest import Nest
+
+
+class MicroTiles(NamedTuple):
+    """Valid `rows` and `columns` of a matrix. Each 32 rows have `width` bytes, `pitch` apart."""
+
+    at: Pointer
+    rows: int
+    columns: int
+    pitch: int
+    width: int
+
+
+def gemv_of(nest: Nest, contraction: Node) -> str | None:
+    """The function that multiplies by micro-tiles as they lie, if this part has few rows.
+
+    It goes by the part and not by the tile, so that a hint cannot change a result.
+    """
+    few = nest.extents[nest.frame(contraction)[0]] <= FEW_ROWS
+    return contraction.function("gemv") if few or not contraction.function("mma") else None
+
+
+def stays_packed(nest: Nest, load: Node) -> bool:
+    return all(gemv_of(nest, u) and u.operands[1] is load for u in nest.routine.users(load))
+
+
+def moved_to_work_area(work: Workspace, source: MicroTiles) -> MicroTiles:
+    """A copy of micro-tiles that lie in a slot."""
+    groups, vectors = ceil_div(source.rows, TILE), source.width // VECTOR_BYTES
+    at = work.allocate(groups * source.width)
+    work.apply(
+        COPY,
+        WorkTile(at, groups, vectors, source.width, VECTOR_BYTES),
+        WorkTile(source.at, groups, vectors, source.pitch, VECTOR_BYTES),
+    )
+    return source._replace(at=at, pitch=source.width)
+
+
+def multiply(work: Workspace, function: str, result: WorkTile, a: Panels, b: MicroTiles) -> None:
+    """result += a @ b.T"""
+    counts = result.rows, ceil_div(b.rows, TILE), ceil_div(a.depth, BLOCK)
+    work.call(function, result.at, a.at, b.at, *counts, result.stride, a.strides[1], b.pitch)
+
+
+def unpack(
+    work: Workspace, function: str, source: MicroTiles, tile: WorkTile, turned: bool
+) -> None:
+    """Widens into `tile`. It is fast if that is `turned`: if its rows are the matrix's columns."""
+    groups, depth = ceil_div(source.rows, TILE), ceil_div(source.columns, BLOCK)
+    pitch = groups * TILE * WORD
+    if turned and tile.row == pitch and tile.stride and tile.rows == depth * BLOCK:
+        work.call(function, tile.at, source.at, groups, depth, source.pitch)
+        return
+    wide = work.allocate(depth * BLOCK * pitch)
+    work.call(function, wide, source.at, groups, depth, source.pitch)
+    size, strides = (source.rows, source.columns), (WORD, pitch)
+    if turned:
+        size, strides = (source.columns, source.rows), (pitch, WORD)
+    work.call(f"move.{WORD}", tile.at, wide, *size, tile.row, WORD, *strides)
+    work.free(wide)

@@ -1,1 +1,0 @@
-"""From a stream program and one call's integers to launches."""
