@@ -76,7 +76,7 @@ def streamed_bytes(model: npu.models.Model) -> int:
 
 def compile_cold(model: npu.models.Model) -> None:
     start = time.process_time()
-    executables = model.compile()
+    executables = model.compile(plan=False)
     show("cold compile of both versions", f"{time.process_time() - start:.1f} s")
     for name, executable in executables.items():
         sizes = [program_bytes(set(c.functions), c.target) for c in executable.configurations]

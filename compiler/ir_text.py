@@ -16,7 +16,7 @@ _TOKEN = re.compile(
     r"""
     "(?:\\.|[^"\\\n])*" | //.* | ->
     | (?P<alias>[#!][\w$.-]+) (?P<defined>\s*=)?
-    | affine_map<\([\w, ]*\)\ ->\ \([\w, ]*\)>  # It only picks axes, for a core's product.
+    | affine_map<\([\w, ]*\)\ ->\ \([\w, +*]{0,400}\)>  # A product's axes, or a tile's indexing.
     | (?P<affine>\baffine(?:_map|_set|\.\w+))
     | (?P<open>[(\[{<]) | (?P<close>[>}\])])
     """,

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from npuc.compiler import limits
@@ -18,11 +18,19 @@ from npuc.dialect.mlir import ir
 from npuc.dialect.target import DEFAULT_TARGET, PRECISIONS, TARGETS
 from npuc.dialect.text_files import decode_text, read_text
 from npuc.passes.base import Pass, Upstream, set_options
-from npuc.passes.pipeline import PIPELINE, run_passes
+from npuc.passes.pipeline import PIPELINE, run_passes, schedule_passes
+from npuc.passes.schedule.base import Cost
 
-_PASSES = {p.name: p for p in (*PIPELINE, Upstream("cse"), Upstream("canonicalize"))}
+_SHOWN = {"kernel": "func.func", "routines": "npu.routine", "plans": "npu.plan"}
 _SPLIT = re.compile(r"^(?://|#) -----[ \t]*$", re.MULTILINE)
 _DECLARATION = re.compile(r"^(?:kernel|dim)\s", re.MULTILINE)
+
+
+def _passes(sizes: Mapping[str, int], cost: Cost | None) -> dict[str, list[Pass]]:
+    """By flag."""
+    second = schedule_passes(sizes, cost)
+    single = (*PIPELINE, *second, Upstream("cse"), Upstream("canonicalize"))
+    return {"npu-pipeline": PIPELINE, "npu-schedule": second} | {p.name: [p] for p in single}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,6 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--kernel", help="which kernel of a .npu file, if it has several")
     add("--target", choices=list(TARGETS), help=f"default: the module's, or {DEFAULT_TARGET.name}")
     add("--precision", choices=PRECISIONS, help="default: the module's, or exact")
+    text = "a dynamic size or an Index, for --npu-schedule. An unnamed size is ARGUMENT.AXIS"
+    add("--dim", action="append", default=[], metavar="NAME=SIZE", help=text)
+    add("--show", choices=list(_SHOWN), help="print only these ops of the result")
     flags = {
         "--mlir-print-ir-after-all": "print the IR after each pass, to standard error",
         "--mlir-print-debuginfo": "print source locations",
@@ -48,25 +59,38 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("passes, which run in the order given").add_argument
     add("--pass-pipeline", dest="passes", action="append", metavar="LIST", help="names and commas")
-    flags = {"npu-pipeline": "The whole lowering."} | {n: p.summary for n, p in _PASSES.items()}
+    flags = {name: passes[0].summary for name, passes in _passes({}, None).items()}
+    flags["npu-pipeline"] = "The lowering that serves all sizes."
+    flags["npu-schedule"] = "After that, all that depends on the sizes of --dim."
     for name, text in flags.items():
         text = text.replace("%", "%%")
         add(f"--{name}", dest="passes", action="append_const", const=name, help=text)
     return parser
 
 
-def parse_pipeline(text: str) -> list[Pass]:
+def parse_pipeline(
+    text: str, sizes: Mapping[str, int] | None = None, cost: Cost | None = None
+) -> list[Pass]:
     """Passes from names and commas, perhaps inside `builtin.module(...)`."""
     inner = re.fullmatch(r"\s*builtin\.module\((.*)\)\s*", text, re.DOTALL)
     passes: list[Pass] = []
+    known = _passes(sizes or {}, cost)
     for name in filter(None, map(str.strip, (inner[1] if inner else text).split(","))):
-        if name == "npu-pipeline":
-            passes += PIPELINE
-        elif name in _PASSES:
-            passes.append(_PASSES[name])
-        else:
+        if name not in known:
             raise NpuError(f"unknown pass {name!r}; `npu-opt --help` lists the passes")
+        passes += known[name]
     return passes
+
+
+def _sizes(texts: Sequence[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for text in texts:
+        if not (pair := re.fullmatch(r"(.+)=(-?[0-9]{1,10})", text)):
+            raise NpuError(f"--dim takes NAME=SIZE with a whole number, not {text!r}")
+        if pair[1] in sizes:
+            raise NpuError(f"--dim gives {pair[1]} twice")
+        sizes[pair[1]] = int(pair[2])
+    return sizes
 
 
 def _read(file: str) -> str:
@@ -115,11 +139,16 @@ def _transform(text: str, passes: Sequence[Pass], options: argparse.Namespace) -
         raise NpuError(
             error.message, dataclasses.replace(error.location, file=options.file)
         ) from None
-    return print_module(module, options.mlir_print_debuginfo)
+    if options.show is None:
+        return print_module(module, options.mlir_print_debuginfo)
+    shown = (op.operation for op in module.body.operations)
+    printing = {"enable_debug_info": options.mlir_print_debuginfo, "use_local_scope": True}
+    return "".join(f"{op.get_asm(**printing)}\n" for op in shown if op.name == _SHOWN[options.show])
 
 
-def _run(options: argparse.Namespace) -> None:
-    passes = [pass_ for names in options.passes or [] for pass_ in parse_pipeline(names)]
+def _run(options: argparse.Namespace, cost: Cost | None) -> None:
+    sizes = _sizes(options.dim)
+    passes = [p for names in options.passes or [] for p in parse_pipeline(names, sizes, cost)]
     text = _read(options.file)
     outputs = []
     for part in _split(text) if options.split_input_file else [text]:
@@ -142,5 +171,5 @@ def _run(options: argparse.Namespace) -> None:
         raise NpuError(f"cannot write {options.output}: {error.strerror}") from None
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    return exit_status(lambda: _run(_parser().parse_args(arguments)))
+def main(arguments: Sequence[str] | None = None, cost: Cost | None = None) -> int:
+    return exit_status(lambda: _run(_parser().parse_args(arguments), cost))

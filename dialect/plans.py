@@ -147,6 +147,7 @@ class Part(NamedTuple):
     stores: int = 1  # So many of the operands, at the end, are written.
     piece: tuple[int, int] = (0, 1)  # Of a split loop: its first index, and the length of a piece.
     schedule: Schedule | None = None
+    loops: str = ""  # Their extents, by the names that a schedule has for them.
     warning: str = ""
     cycles: float = 0.0
     strides: tuple[tuple[int, ...], ...] = ()

@@ -12,8 +12,9 @@ from npuc.models.config import Config
 from npuc.models.experts import mixture
 from npuc.models.weights import BalancedLayer, Experts, Layer, Linear, Mlp, Weights
 
-# Attention reads the cache in multiples of this many keys. Until the next multiple, a step differs
-# from the last only in addresses and scalars, so the runtime patches its stream and plans nothing.
+# A decode step reads the cache in multiples of this many keys. Until the next multiple, a step
+# differs from the last only in addresses and scalars, so the runtime patches its stream and plans
+# nothing.
 KEY_BLOCK = 256
 
 
@@ -25,12 +26,20 @@ def prefill_chunk(
     tokens: Annotated[Any, npu.Tensor[[npu.Dim("tokens")], npu.i32]],
     position: npu.Index,
     wanted: npu.Index,
+    padding: npu.Index = 0,
 ) -> Any:
-    """Appends tokens. Gives the logits and the greedy choice after each of the last `wanted`."""
-    x = body(config, weights, caches, weights.embedding[tokens], position)
+    """Appends tokens. Gives the logits and the greedy choice after each of the last `wanted`.
+
+    Those come before `padding` tokens that only fill the chunk. Their rows of the caches are never
+    attended to, and later tokens overwrite them.
+    """
+    seen = capacity = caches[0].rows.shape[2]
+    for size in reversed(prompt_key_counts(capacity)):
+        seen = size if position + tokens.shape[0] <= size else seen
+    x = body(config, weights, caches, weights.embedding[tokens], position, seen)
     logits, greedy = npu.empty([wanted, config.vocabulary], npu.f32), npu.empty([wanted], npu.i32)
     for row in npu.loop(wanted):  # A row at a time, the head needs only the decode step's code.
-        last = x[tokens.shape[0] - wanted + row][None]
+        last = x[tokens.shape[0] - padding - wanted + row][None]
         logits[row:], greedy[row:] = head(config, weights, last)
     return logits, greedy
 
@@ -40,17 +49,25 @@ def decode_step(
     config: Config, weights: Weights, caches: list[Cache], token: npu.Index, position: npu.Index
 ) -> Any:
     """Appends one token. Gives the logits and the greedy choice."""
-    x = body(config, weights, caches, weights.embedding[token][None], position)
+    seen = (position + KEY_BLOCK) // KEY_BLOCK * KEY_BLOCK
+    x = body(config, weights, caches, weights.embedding[token][None], position, seen)
     return head(config, weights, x)
 
 
-def body(config: Config, weights: Weights, caches: list[Cache], x: Any, position: Any) -> Any:
+def prompt_key_counts(capacity: int) -> list[int]:
+    """A chunk attends to one of these, or to the whole cache. Its mask skips the keys past it."""
+    return [KEY_BLOCK << n for n in range(capacity.bit_length()) if KEY_BLOCK << n < capacity]
+
+
+def body(
+    config: Config, weights: Weights, caches: list[Cache], x: Any, position: Any, seen: Any
+) -> Any:
     table = weights.rotations
     rotations = npu.view(table, [x.shape[0], *table.shape[1:]], [position, 0, 0, 0, 0])
     x = scaled(x.astype(npu.f32), config.embedding_scale)
     for layer, cache, window in zip(weights.layers, caches, config.windows, strict=True):
         h = normed(config, x, layer.attention_norm)
-        mixed = self_attention(config, layer, cache, h, rotations, position, window)
+        mixed = self_attention(config, layer, cache, h, rotations, position, seen, window)
         x = x + scaled(linear(mixed, layer.output), config.residual_scale)
         h = normed(config, x, layer.mlp_norm)
         x = x + scaled(feed_forward(config, layer.mlp, h), config.residual_scale)
@@ -71,6 +88,7 @@ def self_attention(
     h: Any,
     rotations: Any,
     position: Any,
+    seen: Any,
     window: int | None = None,
 ) -> Any:
     count, heads, size = h.shape[0], config.heads, config.head_size
@@ -82,7 +100,6 @@ def self_attention(
     q = rotated(q, rotations[:, :1], config.attention_scale, *of_q)[:, 0]
     store(cache, rotated(kv, rotations, 1, *of_kv).transpose(1, 2, 0, 3), position)
 
-    seen = (position + count + KEY_BLOCK - 1) // KEY_BLOCK * KEY_BLOCK
     k, v = (npu.repeat(cached(cache, i, seen), heads // config.kv_heads, axis=0) for i in (0, 1))
     scores = npu.matmul(q.swapaxes(0, 1), k.swapaxes(1, 2), out_dtype=npu.f32)
     key, query = npu.arange(k.shape[1]), npu.arange(count)[:, None] + position

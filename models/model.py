@@ -21,6 +21,9 @@ from npuc.models.sampling import Sampler
 from npuc.models.weights import WEIGHT_FORMATS, Packer, Progress, Weights
 
 MAX_POSITIONS = 1 << 20
+# `compile` prepares each short chunk, and the decode steps, up to here. Further on, the waves of one
+# more attention are nothing beside the tokens before it.
+PREPARED_POSITIONS = 2048
 
 Tokens = Sequence[int] | Array
 
@@ -144,10 +147,34 @@ class Model:
             ("decode", decoder.decode_step, (*shared, 0, position)),
         ]
 
-    def compile(self) -> dict[str, npu.Executable]:
-        """Compiles both versions now, and not at their first use."""
+    def compile(self, plan: bool = True) -> dict[str, npu.Executable]:
+        """Compiles both versions now, and plans the steps that prompts of any length will need.
+
+        Without `plan`, a step is planned at its first use. Plans are kept in the disk cache.
+        """
         with npu.options(**self.setup.options):
-            return {name: kernel.compile(*given) for name, kernel, given in self.versions()}
+            made = {name: kernel.compile(*given) for name, kernel, given in self.versions()}
+            if plan and not self.setup.interpreted:
+                self._prepare(made["prefill"], made["decode"])
+        return made
+
+    def _prepare(self, prefill: npu.Executable, decode: npu.Executable) -> None:
+        """The first positions come last, so that their streams are the ones that are kept."""
+        shared, capacity = (self.config, self.weights, self._caches), self.setup.max_seq_len
+        chunk, counts = self.setup.prefill_chunk, decoder.prompt_key_counts(capacity)
+        longer = {-(-count // chunk) * chunk for count in counts}  # They attend to more keys.
+        for position in reversed(range(0, capacity, chunk)):
+            sizes = self._chunk_sizes(position)
+            for size in sizes if position < PREPARED_POSITIONS or position in longer else sizes[-1:]:
+                prefill.prepare(*shared, np.zeros(size, np.int32), position, 1, 0)
+        for position in reversed(range(0, min(capacity, PREPARED_POSITIONS), decoder.KEY_BLOCK)):
+            decode.prepare(*shared, 0, position)
+
+    def _chunk_sizes(self, position: int) -> list[int]:
+        """A chunk is padded to one of these, so that few plans serve all prompts."""
+        most = min(self.setup.prefill_chunk, self.setup.max_seq_len - position)
+        doubling = (size << n for n in range(most.bit_length()) for size in (32, 48))
+        return [size for size in (1, 8, 16, *doubling) if size < most] + [most]
 
     def _stream(
         self, prompt: list[int], count: int, sampler: Sampler, stop: Collection[int]
@@ -165,9 +192,11 @@ class Model:
         tokens, size, parts = self._checked(ids), self.setup.prefill_chunk, []
         with self._appending(tokens) as position:
             for start in range(0, len(tokens), size):
-                chunk = np.array(tokens[start : start + size], np.int32)
-                wanted = len(chunk) if all_logits else int(start + size >= len(tokens))
-                logits, greedy = self._run(decoder.prefill_chunk, chunk, position + start, wanted)
+                own, at = tokens[start : start + size], position + start
+                wanted = len(own) if all_logits else int(start + size >= len(tokens))
+                padding = min(n for n in self._chunk_sizes(at) if n >= len(own)) - len(own)
+                chunk = np.array(own + own[-1:] * padding, np.int32)
+                logits, greedy = self._run(decoder.prefill_chunk, chunk, at, wanted, padding)
                 parts.append(logits)
         return np.concatenate(parts), int(greedy[-1])
 

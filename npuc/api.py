@@ -34,12 +34,12 @@ from npuc.compiler.language.reductions import argmax, mean, softmax, topk
 from npuc.compiler.language.reductions import max_ as max
 from npuc.compiler.language.reductions import min_ as min
 from npuc.compiler.language.reductions import sum_ as sum
-from npuc.compiler.language.tiles import assemble, loop, tile_hint, view
+from npuc.compiler.language.tiles import assemble, loop, schedule_hint, tile_hint, view
 from npuc.device_tensors import quantize, reserve, to_device
 from npuc.dialect.arguments import DYNAMIC, STATIC, Dim, Index, Tensor
 from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32
 from npuc.dialect.dtypes import bool_ as bool
-from npuc.dialect.errors import NpuError
+from npuc.dialect.errors import HintWarning, NpuError
 from npuc.dialect.formats import bfloat8_b, q4_0, q8_0
 from npuc.executable import Executable
 from npuc.kernel import Kernel, jit
@@ -71,6 +71,7 @@ __all__ = [
     "DeviceTensor",
     "Dim",
     "Executable",
+    "HintWarning",
     "Index",
     "Kernel",
     "Mesh",
@@ -130,6 +131,7 @@ __all__ = [
     "reshape",
     "round",
     "rsqrt",
+    "schedule_hint",
     "sigmoid",
     "sign",
     "silu",

@@ -9,7 +9,7 @@ from npuc.compiler.command_line import Parser, exit_status
 
 # Each is a module of `npuc.commands`. Its docstring is its help, `configure(parser)` declares its
 # options, and `main(options)` runs it.
-COMMANDS = ("run", "compile", "sim", "generate", "doctor")
+COMMANDS = ("run", "compile", "explain", "sim", "generate", "doctor")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -14,6 +14,7 @@ from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.evaluation.program import Program, read_program
 from npuc.dialect.plans import Plan, Request
 from npuc.dialect.target import Target
+from npuc.explain import explanation
 from npuc.runtime.arguments.signature import Signature
 from npuc.runtime.device import Configuration, Device
 from npuc.runtime.devices import resolve
@@ -24,7 +25,7 @@ from npuc.runtime.linking.cost import modelled_seconds
 from npuc.runtime.linking.dispatch import Dispatch
 from npuc.runtime.linking.plans import Planner
 from npuc.runtime.options import Options, active_settings, with_target
-from npuc.runtime.profiling.profile import host_time
+from npuc.runtime.profiling.profile import host_time, profile
 from npuc.runtime.stream.check import check_stream
 from npuc.runtime.stream.sequence import with_sequence
 
@@ -86,6 +87,25 @@ class Executable:
     def plan(self, arguments: Sequence[Argument], options: Options) -> list[Dispatch]:
         """The same for flat arguments."""
         return self._runner.dispatches(arguments, self._device(options), options)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """For each step of such a call: its source, why it ends, its schedule, memory and time.
+
+        Nothing runs, so an index that the device would compute counts as 0.
+        """
+        return self.explained(self.signature.bind(args, kwargs).arguments)
+
+    def explained(self, arguments: Sequence[Argument], machine: str | None = None) -> str:
+        """The same for flat arguments."""
+        with profile(run=False):
+            dispatches = self.plan(arguments, self.options)
+        return explanation(self._runner.program, dispatches, machine)
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Plans such a call now, and runs nothing, so that the first real one is quick."""
+        arguments = self.signature.bind(args, kwargs).arguments
+        with profile(run=False):
+            self._runner.prepare(arguments, self._device(self.options), self.options)
 
     def save(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Writes `aie.mlir`, with the runtime sequence for these arguments, and `insts.bin`.

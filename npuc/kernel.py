@@ -95,10 +95,21 @@ class Kernel(Inlinable):
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """An executable for arguments like these. Keywords that name no parameter are options."""
+        return self._compiled(args, kwargs)[0]
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """How such a call is fused and scheduled, step by step. Keywords are as for `compile`."""
+        executable, bound = self._compiled(args, kwargs)
+        return executable.explained(bound.arguments)
+
+    def _compiled(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Executable, Binding]:
         settings = {n: v for n, v in kwargs.items() if self._is_option(n)}
         options = self._options(settings)
         kwargs = {name: value for name, value in kwargs.items() if name not in settings}
-        return self._specialise(args, kwargs)[0].executable(options)
+        specialisation, bound = self._specialise(args, kwargs)
+        return specialisation.executable(options), bound
 
     def ir(self, /, *args: Any, **kwargs: Any) -> str:
         """The tensor-level IR for arguments like these, as `npu-opt` reads it."""
@@ -228,6 +239,9 @@ class BoundKernel(functools.partial[Any]):
 
     def ir(self, /, *args: Any, **kwargs: Any) -> str:
         return self._kernel().ir(*self.args, *args, **kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        return self._kernel().explain(*self.args, *args, **kwargs)
 
 
 @overload

@@ -3,20 +3,35 @@
 Afterwards a kernel holds only integer arithmetic, views, loops, `npu.assemble` and calls of steps.
 """
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from npuc.dialect import ops, tensors
+from npuc.dialect import ops, records, tensors
 from npuc.dialect.mlir import func, ir
+from npuc.dialect.ops.schedule import ScheduleHintOp
 from npuc.dialect.routine import NO_LOOP
+from npuc.dialect.schedule import Schedule
 from npuc.dialect.tensors import producer, shape, with_size
 from npuc.passes.base import Pass
-from npuc.passes.outline import Outliner, kernel_functions
-from npuc.passes.rewriting import before, blocks_of, erase_dead_code, same_block, users, walk
-from npuc.passes.step_space import COMPUTED, StepSpace, is_cheap, is_layout, is_one
+from npuc.passes.outline import HINT_ATTRIBUTE, SCHEDULE_ATTRIBUTE, Outliner, kernel_functions
+from npuc.passes.rewriting import HINTS, before, blocks_of, erase_dead_code, same_block, users, walk
+from npuc.passes.step_space import COMPUTED, SHARED, SOURCES, StepSpace, is_cheap, is_layout, is_one
 
 FEW_ROWS = 8  # Up to this many rows, an operand as large as a product's tile fits one slot.
+_RETURNED = "the kernel returns it"
+_STORED_FOR = (
+    (func.ReturnOp, _RETURNED),
+    (ops.LoopOp | ops.YieldOp, "a loop carries it"),
+    (ops.ElementOp, "the host reads an element of it"),
+    (ops.ViewOp | ops.ReshapeOp, "it is sliced or reshaped, which is done in memory"),
+)
 
-Hints = tuple[Sequence[int], Sequence[int]]  # For vector and for matrix work.
+
+class Hints(NamedTuple):
+    """The user's, as they stand at an op."""
+
+    vector: tuple[int, ...] = ()
+    matrix: tuple[int, ...] = ()
+    schedule: Schedule | None = None
 
 
 class Fuse(Pass):
@@ -46,13 +61,17 @@ class _Fusion:
     def __init__(self, kernel: func.FuncOp, outliner: Outliner) -> None:
         self._outliner = outliner
         self._ops: list[tuple[ir.OpView, Hints]] = []
-        self._list(kernel.entry_block, ((), ()))
+        self._list(kernel.entry_block, Hints())
         self._order = {r: i for i, (op, _) in enumerate(self._ops) for r in op.results}
+        self._reasons: dict[ir.Value, str] = {}  # Why a step left each value outside.
 
     def _list(self, block: ir.Block, hints: Hints) -> None:
         for op in block.operations:
             if isinstance(op, ops.TileHintOp):
-                hints = list(op.vector) or hints[0], list(op.matrix) or hints[1]
+                vector, matrix = tuple(op.vector) or hints.vector, tuple(op.matrix) or hints.matrix
+                hints = Hints(vector, matrix, hints.schedule)
+            elif isinstance(op, ScheduleHintOp):
+                hints = hints._replace(schedule=op.pinned())
             self._ops.append((op, hints))
             for inner in blocks_of(op):
                 self._list(inner, hints)
@@ -62,41 +81,58 @@ class _Fusion:
         for op, hints in reversed(self._ops):
             if isinstance(op, ops.AssembleOp):
                 with before(op):
-                    op.operands[0] = self._step(op.source, hints, _ends_at(op.source, op))
+                    op.operands[0] = self._step(op.source, op, hints, "it is written into a tensor")
             elif isinstance(op, func.ReturnOp):
                 for position, value in enumerate(op.operands):
                     if _is_rearranged(value):
                         with before(op):
-                            op.operands[position] = self._step(value, hints, _ends_at(value, op))
-            elif isinstance(op, ops.TileHintOp):
+                            op.operands[position] = self._step(value, op, hints, _RETURNED)
+            elif isinstance(op, HINTS):
                 op.erase()
             elif isinstance(op, COMPUTED) or is_layout(op):
                 if isinstance(op, COMPUTED) and users(op.output):
                     with before(op):
-                        op.output.replace_all_uses_with(self._step(op.output, hints, True))
+                        step = self._step(op.output, None, hints, self._reason(op.output))
+                        op.output.replace_all_uses_with(step)
                 if not users(op.output):
                     op.erase()
 
-    def _step(self, root: ir.Value, hints: Hints, computed_here: bool) -> ir.Value:
-        if not computed_here:
-            return self._outliner.call(root)
+    def _reason(self, value: ir.Value) -> str:
+        """Why a value is stored."""
+        if value in self._reasons:
+            return self._reasons[value]
+        user = users(value)[0]
+        if is_layout(user) and users(user.output):
+            return self._reason(user.output)
+        return next((why for kind, why in _STORED_FOR if isinstance(user, kind)), SHARED)
+
+    def _step(self, root: ir.Value, user: ir.OpView | None, hints: Hints, apart: str) -> ir.Value:
+        """It stands at `user`, or with none in the place of the op that gives `root`."""
+        if user is not None and not _ends_at(root, user):
+            return self._outliner.call(root, apart=apart)
         space = StepSpace(root, self._order)
-        cut = [op.output for op in space.members[1:] if _narrows_another_step(op, space)]
+        narrowing = (op.output for op in space.members[1:] if _narrows_another_step(op, space))
+        cut = dict.fromkeys(narrowing, "the narrower type is the one to store")
         if _has_large_addend(space):
-            cut += [op.output for op in space.members if isinstance(op, ops.MatmulOp)]
+            products = (op.output for op in space.members if isinstance(op, ops.MatmulOp))
+            cut |= dict.fromkeys(products, "a whole matrix after a product would shrink its tiles")
         if cut:
-            space = StepSpace(root, self._order, cut=frozenset(cut))
-        matrix = list(hints[1])
-        hint = (
-            [matrix[0], matrix[-1]]
-            if space.matrix and matrix
-            else ()
-            if space.matrix
-            else hints[0][-2:]
-        )
+            space = StepSpace(root, self._order, cut)
+        self._reasons |= space.reasons
         members = space.members[::-1]
         used = [value for op in members for value in op.operands if value in space.leaves]
-        return self._outliner.call(root, members, list(dict.fromkeys(used)), hint)
+        attributes = self._hints(space, hints)
+        return self._outliner.call(root, members, list(dict.fromkeys(used)), attributes, apart)
+
+    def _hints(self, space: StepSpace, hints: Hints) -> dict[str, ir.Attribute]:
+        """A schedule that is pinned at any op of the step holds for all of it."""
+        sizes = (*hints.matrix[:1], *hints.matrix[-1:]) if space.matrix else hints.vector[-2:]
+        found = {HINT_ATTRIBUTE: ir.DenseI64ArrayAttr.get(list(sizes))} if sizes else {}
+        for op in space.members:
+            if not isinstance(op, SOURCES) and not is_layout(op):
+                schedule = self._ops[self._order[op.output]][1].schedule
+                found |= {SCHEDULE_ATTRIBUTE: records.attribute_of(schedule)} if schedule else {}
+        return found
 
 
 def _ends_at(value: ir.Value, user: ir.OpView) -> bool:

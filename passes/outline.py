@@ -1,10 +1,11 @@
 """Moves a step's ops into a function of their own. Equal steps share one function."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from npuc.dialect import tensors
 from npuc.dialect.mlir import func, ir
 from npuc.dialect.ops.base import is_index
+from npuc.dialect.ops.steps import APART_ATTRIBUTE
 
 STEP_ATTRIBUTE = "npu.step"
 HINT_ATTRIBUTE = "npu.hint"
@@ -34,11 +35,13 @@ class Outliner:
         root: ir.Value,
         members: Sequence[ir.OpView] = (),
         leaves: Sequence[ir.Value] | None = None,
-        hint: Sequence[int] = (),
+        hints: Mapping[str, ir.Attribute] | None = None,
+        apart: str = "",
     ) -> ir.Value:
         """Builds a call that gives `root` from `leaves` by `members`, which are in order.
 
-        With neither, the step is a copy.
+        With neither, the step is a copy. `hints` become attributes of the step, and `apart` says
+        why the step ends here.
         """
         leaves = [root] if leaves is None else leaves
         needed = [
@@ -47,7 +50,7 @@ class Outliner:
         needed += [value for op in members for value in op.operands if is_index(value)]
         arguments = [*leaves, *dict.fromkeys(needed)]
         numbers = {value: number for number, value in enumerate(arguments)}
-        key: list[object] = [tuple(hint)]
+        key: list[object] = [tuple((hints or {}).items())]
         for leaf in leaves:
             key.append((leaf.type, *(numbers.get(size) for size in tensors.shape(leaf))))
         for op in members:
@@ -56,16 +59,18 @@ class Outliner:
             key.append((op.operation.name, op.results[0].type, attributes, operands))
             numbers[op.results[0]] = len(numbers)
         if tuple(key) not in self._known:
-            self._known[tuple(key)] = self._define(root, members, arguments, hint)
-        result = func.CallOp([root.type], self._known[tuple(key)], arguments).result
-        return tensors.sized(result, tensors.shape(root))
+            self._known[tuple(key)] = self._define(root, members, arguments, hints or {})
+        call = func.CallOp([root.type], self._known[tuple(key)], arguments)
+        if apart:
+            call.attributes[APART_ATTRIBUTE] = ir.StringAttr.get(apart)
+        return tensors.sized(call.result, tensors.shape(root))
 
     def _define(
         self,
         root: ir.Value,
         members: Sequence[ir.OpView],
         arguments: list[ir.Value],
-        hint: Sequence[int],
+        hints: Mapping[str, ir.Attribute],
     ) -> str:
         name = next(
             f"step{i}" for i in range(len(self._names) + 1) if f"step{i}" not in self._names
@@ -75,8 +80,8 @@ class Outliner:
             signature = ([value.type for value in arguments], [root.type])
             step = func.FuncOp(name, signature, visibility="private")
         step.attributes[STEP_ATTRIBUTE] = ir.UnitAttr.get()
-        if hint:
-            step.attributes[HINT_ATTRIBUTE] = ir.DenseI64ArrayAttr.get(list(hint))
+        for key, hint in hints.items():
+            step.attributes[key] = hint
         with ir.InsertionPoint(step.add_entry_block()):
             inside = dict(zip(arguments, step.arguments, strict=True))
             for leaf in (value for value in arguments if not is_index(value)):

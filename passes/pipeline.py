@@ -13,6 +13,7 @@ from npuc.passes.legalize_types import LegalizeTypes
 from npuc.passes.lower_to_aie import LowerToAie
 from npuc.passes.map_array import MapArray
 from npuc.passes.plan_buffers import PlanBuffers
+from npuc.passes.raise_loops import RaiseLoops
 from npuc.passes.schedule.assign_dma import AssignDma
 from npuc.passes.schedule.base import Cost
 from npuc.passes.schedule.bind_sizes import BindSizes
@@ -47,6 +48,7 @@ PIPELINE: list[Pass] = [
     Fuse(),
     SnapshotReads(),
     PlanBuffers(),
+    RaiseLoops(),
     # Tiles.
     TileSteps(),
     SkipMasked(),

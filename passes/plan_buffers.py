@@ -6,7 +6,7 @@ buffers, once it knows their sizes, and lets them share memory.
 
 from npuc.dialect import ops, tensors
 from npuc.dialect.mlir import func, ir
-from npuc.dialect.ops.steps import LaunchOp
+from npuc.dialect.ops.steps import APART_ATTRIBUTE, LaunchOp
 from npuc.passes.base import Pass
 from npuc.passes.outline import kernel_functions
 from npuc.passes.rewriting import before, users, walk
@@ -49,5 +49,7 @@ def _adjacent(first: ir.OpView, second: ir.OpView) -> bool:
 
 def _launch(call: func.CallOp, buffer: ir.Value, offsets: list[ir.Value], steps: list[int]) -> None:
     attributes = {"step": call.callee, "steps": ir.DenseI64ArrayAttr.get(steps)}
+    if APART_ATTRIBUTE in call.attributes:
+        attributes[APART_ATTRIBUTE] = call.attributes[APART_ATTRIBUTE]
     operands = [buffer, *offsets, *call.operands]
     ir.Operation.create(LaunchOp.OPERATION_NAME, [], operands, attributes, loc=call.location)

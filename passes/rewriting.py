@@ -11,6 +11,9 @@ from contextlib import contextmanager
 from npuc.dialect import ops, tensors
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.base import ShapedOp
+from npuc.dialect.ops.schedule import ScheduleHintOp
+
+HINTS = ops.TileHintOp | ScheduleHintOp
 
 
 def blocks_of(op: ir.OpView) -> list[ir.Block]:
@@ -71,5 +74,5 @@ def _has_effect(op: ir.OpView) -> bool:
         return not local or not all(isinstance(user, ops.AssembleOp) for user in users(op.buffer))
     if isinstance(op, ops.LoopOp):
         body = op.body.operations
-        return any(_has_effect(o) for o in body if not isinstance(o, ops.YieldOp | ops.TileHintOp))
-    return not op.operation.name.startswith("arith.")
+        return any(_has_effect(o) for o in body if not isinstance(o, ops.YieldOp | HINTS))
+    return not op.operation.name.startswith(("arith.", "npu.steady"))

@@ -1,6 +1,7 @@
 """Arithmetic on sizes and offsets, which folds what is known at compile time."""
 
 from npuc.dialect import ops
+from npuc.dialect.evaluation.control import INTEGER_OPS, PREDICATES
 from npuc.dialect.mlir import arith, ir
 from npuc.dialect.tensors import Size, constant_of, index, producer
 from npuc.passes.rewriting import same_block, users
@@ -32,6 +33,47 @@ def divide(a: Size, divisor: int) -> Size:
             if constant_of(factor) == divisor:
                 return kept
     return arith.floordivsi(a, index(divisor))
+
+
+def fold(name: str, a: Size, b: Size) -> Size:
+    """The op of `arith` with this name, on indices or on conditions. A known condition is 0 or
+    1.
+    """
+    left, right = constant_of(a), constant_of(b)
+    if left is not None and right is not None:
+        return int(INTEGER_OPS[f"arith.{name}"](left, right))
+    if right is not None and right == _NEUTRAL.get(name):
+        return a
+    if left is not None and left == _NEUTRAL.get(name) and name not in ("subi", "floordivsi"):
+        return b
+    if (name in ("muli", "andi") and 0 in (left, right)) or (name == "subi" and equal(a, b)):
+        return 0
+    if name in ("minsi", "maxsi") and equal(a, b):
+        return a
+    typed = _condition if name in ("andi", "ori", "xori") else index
+    return getattr(arith, name)(typed(a), typed(b))
+
+
+_NEUTRAL = {"addi": 0, "subi": 0, "muli": 1, "floordivsi": 1, "ori": 0, "andi": 1}
+
+
+def compare(predicate: arith.CmpIPredicate, a: Size, b: Size) -> Size:
+    left, right = constant_of(a), constant_of(b)
+    if left is not None and right is not None:
+        return int(PREDICATES[predicate](left, right))
+    return arith.cmpi(predicate, index(a), index(b))
+
+
+def choose(condition: Size, a: Size, b: Size) -> Size:
+    if (known := constant_of(condition)) is not None or equal(a, b):
+        return b if known == 0 else a
+    return arith.select(condition, index(a), index(b))
+
+
+def _condition(value: Size) -> ir.Value:
+    return (
+        arith.constant(ir.IntegerType.get_signless(1), value) if isinstance(value, int) else value
+    )
 
 
 def equal(a: Size, b: Size) -> bool:

@@ -27,7 +27,7 @@ class SnapshotReads(Pass):
             for value in copied:
                 uses = [(use.owner, use.operand_number) for use in value.uses]
                 with ir.InsertionPoint.after(value.owner), value.owner.location:
-                    copy = outliner.call(value)
+                    copy = outliner.call(value, apart="it keeps what a later write would change")
                 for user, position in uses:
                     user.operands[position] = copy
 

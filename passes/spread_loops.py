@@ -1,7 +1,8 @@
 """Finds the loops whose iterations may run side by side on the array.
 
-Whether the boxes that the iterations write are disjoint depends on the call's sizes, so the
-runtime checks that. All else that could order two iterations is ruled out here.
+Whether the boxes that the iterations write are disjoint depends on the call's sizes, so
+`npu-raise-loops` builds a test of that, or the call compares them. All else that could order two
+iterations is ruled out here.
 """
 
 from npuc.dialect import ops

@@ -32,6 +32,13 @@ LONG_ROW = 16384  # Elements. No core can keep more.
 ONE_TILE_OF_ROWS = 32  # With no more rows, a product meets its right operand about once.
 MAX_HEAD = 256  # The longest axis that attention's tiles span whole.
 
+SHARED = "several steps need it"
+_SECOND_SUM = "its user sums along another axis, and a step has one such loop"
+_REPEATED = "its user would compute it again for each of its own rows or columns"
+_FOR_PRODUCT = "a product's operand is prepared again for each tile that it meets"
+_TURNED = "its user takes the product's rows and columns in another order"
+_LONG_HEAD = f"attention fuses only for a static head size of at most {MAX_HEAD}"
+
 LARGE_FUNCTIONS = {name for name, function in FUNCTIONS.items() if function.large}
 SCALINGS = frozenset(("add", "sub", "mul", "div", "neg"))
 WEIGHTS = {ops.MatmulOp: 6, ops.SoftmaxOp: 9, ops.ReduceOp: 2, ops.ElementwiseOp: 1, ops.CastOp: 1}
@@ -46,6 +53,15 @@ Zone = Literal["result", "scores", "weights", "operand", "packed"]
 class Request(NamedTuple):
     axes: tuple[int, ...]
     zone: Zone
+
+
+class _Sum(NamedTuple):
+    """How an op sums: over a loop that the step has, or with NO_LOOP over a new one."""
+
+    size: Size
+    loop: int = NO_LOOP
+    kind: LoopKind = "sequential"
+    matrix: tuple[int, int] | None = None  # Of the step's first product.
 
 
 @dataclass
@@ -104,7 +120,7 @@ def is_cheap(op: ir.OpView) -> bool:
 
 
 class StepSpace:
-    """The step that ends in `root`. Values in `cut` stay outside it.
+    """The step that ends in `root`. Values in `cut` stay outside it, each for its reason.
 
     `order` numbers the ops' results as they stand in the text. With `whole`, the ops are known to
     be one step, so no limit applies.
@@ -114,7 +130,7 @@ class StepSpace:
         self,
         root: ir.Value,
         order: Mapping[ir.Value, int],
-        cut: frozenset[ir.Value] = frozenset(),
+        cut: Mapping[ir.Value, str] | None = None,
         whole: bool = False,
     ) -> None:
         self.root, self._whole = root, whole
@@ -122,6 +138,7 @@ class StepSpace:
         self.root_request = Request(tuple(range(len(self.loops))), "result")
         self.members: list[ir.OpView] = []  # Users before producers.
         self.leaves: dict[ir.Value, list[Request]] = {}
+        self.reasons: dict[ir.Value, str] = dict(cut or {})  # Why computed values stay outside.
         self._summed: dict[ir.Value, int] = {}  # The loop that each such member sums over.
         self._matrix: tuple[int, int] | None = None  # The loops of a product's rows and columns.
         self._consumed: set[ir.Value] = set()  # Values that nothing outside the step needs.
@@ -131,10 +148,16 @@ class StepSpace:
         while queue:
             value = heapq.heappop(queue)[2]
             requests, op = self._pending.pop(value), producer(value)
-            if op is None or value in cut or not self._admit(op, requests):
+            fusible = op is not None and (isinstance(op, COMPUTED) or is_layout(op))
+            if fusible and value not in self.reasons:
+                verdict = self._objection(op, requests) or self._summing(op, requests[0])
+                if isinstance(verdict, str):
+                    self.reasons[value] = verdict
+                else:
+                    self._join(op, verdict)
+            if not fusible or value in self.reasons:
                 self.leaves[value] = requests
                 continue
-            self.members.append(op)
             for operand, request in (p for r in requests for p in self.operand_requests(op, r)):
                 if operand not in self._pending:
                     pushed += 1
@@ -186,34 +209,51 @@ class StepSpace:
             (op.rhs, Request((*_without_ones(batch, op.rhs), summed, columns), zone)),
         ]
 
-    def _admit(self, op: ir.OpView, requests: list[Request]) -> bool:
-        """Whether the op joins the step. If it does, it has the loops that it needs."""
-        if not isinstance(op, COMPUTED) and not is_layout(op):
-            return False
-        value, zones = op.results[0], {request.zone for request in requests}
-        private = value == self.root or (
-            all(user.results and user.results[0] in self._consumed for user in users(value))
+    def _is_private(self, op: ir.OpView) -> bool:
+        """Whether nothing outside the step needs the op."""
+        return bool(op.results[0] == self.root) or (
+            all(user.results and user.results[0] in self._consumed for user in users(op.results[0]))
             and same_block(op, producer(self.root))
         )
+
+    def _objection(self, op: ir.OpView, requests: list[Request]) -> str | None:
+        """Why the op cannot join the step, whatever its loops are."""
+        value, zones = op.results[0], {request.zone for request in requests}
         if isinstance(op, ops.CastOp) and dtype(op.source).kind == "block" and value != self.root:
-            return False  # Micro-tiles fix both axes of a tile, which only a product can allow.
+            return "micro-tiles fix both axes of a tile, which only a product can allow"
         if not self._whole and not isinstance(op, SOURCES):
-            shareable = is_cheap(op) or (private and len(requests) == 1)
-            if not shareable or not self._has_room(op, len(requests)):
-                return False
+            if not is_cheap(op) and not self._is_private(op):
+                return SHARED if same_block(op, producer(self.root)) else "a loop uses it"
+            if not is_cheap(op) and len(requests) > 1:
+                return "its user needs it along several orders of axes"
+            if not self._has_room(op, len(requests)):
+                return "its user's step has all the operands or the code that it has room for"
             if not _suits(op, zones, all(map(self._is_met_once, requests))):
-                return False
+                return _FOR_PRODUCT
         if "packed" in zones and (not is_layout(op) or isinstance(op, ops.BroadcastOp)):
-            return False
+            return "an integer product takes its operands from memory"
+        return None
+
+    def _summing(self, op: ir.OpView, request: Request) -> _Sum | str | None:
+        """How the op would sum in this step, or why it cannot. None if it does not sum."""
         if isinstance(op, ops.MatmulOp):
-            admitted = self._admit_product(op, requests[0])
-        elif isinstance(op, ops.ReduceOp | ops.SoftmaxOp):
-            admitted = self._admit_reduction(op, requests[0])
-        else:
-            admitted = True
-        if admitted and private:
-            self._consumed.add(value)
-        return admitted
+            return self._product_sum(op, request)
+        if isinstance(op, ops.ReduceOp | ops.SoftmaxOp):
+            return self._reduction_sum(op, request)
+        return None
+
+    def _join(self, op: ir.OpView, sum_: _Sum | None) -> None:
+        if self._is_private(op):
+            self._consumed.add(op.results[0])
+        self.members.append(op)
+        if sum_ is None:
+            return
+        if sum_.matrix is not None:
+            rows, columns = (self._new_loop(1) if a == NO_LOOP else a for a in sum_.matrix)
+            self._matrix = rows, columns
+        loop = self._new_loop(sum_.size) if sum_.loop == NO_LOOP else sum_.loop
+        self.loops[loop].kind = sum_.kind
+        self._summed[op.results[0]] = loop
 
     def _has_room(self, op: ir.OpView, copies: int) -> bool:
         if is_layout(op) or op.results[0] == self.root:
@@ -244,76 +284,79 @@ class StepSpace:
             if loop.kind == "parallel" and number not in axes and not is_one(loop.size)
         ]
 
-    def _sum_over(self, op: ir.OpView, size: Size, loop: int = NO_LOOP) -> bool:
-        """Makes `loop`, or a new one, the sequential loop, unless there is another."""
+    def _sum_over(self, size: Size, loop: int = NO_LOOP) -> _Sum | str:
+        """Over `loop`, or any loop of this size, as the step's one sequential loop."""
         if self.sequential == NO_LOOP:
-            if loop == NO_LOOP:
-                loop = self._new_loop(size, "sequential")
-            self.loops[loop].kind = "sequential"
-        elif loop not in (NO_LOOP, self.sequential):
-            return False
-        self._summed[op.results[0]] = self.sequential
-        return same_size(self.loops[self.sequential].size, size)
+            return _Sum(size, loop)
+        same = loop in (NO_LOOP, self.sequential)
+        if same and same_size(self.loops[self.sequential].size, size):
+            return _Sum(size, self.sequential)
+        return _SECOND_SUM
 
-    def _new_loop(self, size: Size, kind: LoopKind) -> int:
-        self.loops.append(StepLoop(size, kind))
+    def _new_loop(self, size: Size) -> int:
+        self.loops.append(StepLoop(size, "parallel"))
         return len(self.loops) - 1
 
-    def _admit_reduction(self, op: ir.OpView, request: Request) -> bool:
+    def _reduction_sum(self, op: ir.OpView, request: Request) -> _Sum | str:
         axis, missing = op.axis.value, self._missing(request.axes)
         size, own = shape(op.source)[axis], request.axes[axis]
         if request.zone == "weights" and isinstance(op, ops.SoftmaxOp):
             assert self._matrix is not None
-            products = sum(isinstance(member, ops.MatmulOp) for member in self.members)
-            fits = products == 1 and _is_short(self.loops[self._matrix[1]].size)
-            return fits and own == self.sequential and self._sum_over(op, size, own)
+            if not _is_short(self.loops[self._matrix[1]].size):
+                return _LONG_HEAD
+            if self._products > 1 or own != self.sequential:
+                return _SECOND_SUM
+            return self._sum_over(size, own)
         if request.zone != "result" or self._matrix is not None:
-            return False
-        if isinstance(op, ops.SoftmaxOp):
-            others = request.axes[:axis] + request.axes[axis + 1 :]
-            apart = self.sequential == NO_LOOP or self.sequential not in others
-            return not missing and apart and self._sum_over(op, size, own)
-        if self.sequential != NO_LOOP:
-            apart = self.sequential not in request.axes and not self._starts_long_pass(op, size)
-            return not missing and apart and self._sum_over(op, size)
+            return "a step with a product has no other reduction"
+        is_softmax = isinstance(op, ops.SoftmaxOp)
+        others = request.axes[:axis] + request.axes[axis + 1 :] if is_softmax else request.axes
+        if self.sequential != NO_LOOP and self.sequential in others:
+            return _SECOND_SUM
+        if is_softmax:
+            return _REPEATED if missing else self._sum_over(size, own)
+        if self.sequential != NO_LOOP and self._starts_long_pass(op, size):
+            return f"no core keeps a row of more than {LONG_ROW:,} for a second pass"
         if not missing:
-            return self._sum_over(op, size)
-        fits = len(missing) == 1 and same_size(self.loops[missing[0]].size, size)
-        return fits and self._sum_over(op, size, missing[0])
+            return self._sum_over(size)
+        broadcast_back = len(missing) == 1 and same_size(self.loops[missing[0]].size, size)
+        if self.sequential == NO_LOOP and broadcast_back:
+            return self._sum_over(size, missing[0])
+        return _REPEATED
 
     def _starts_long_pass(self, op: ir.OpView, size: Size) -> bool:
         """A long row is read again for a second pass anyway, and single passes split over cores."""
         again = any(isinstance(user, ops.BroadcastOp) for user in users(op.output))
         return again and not self._whole and isinstance(size, int) and size > LONG_ROW
 
-    def _admit_product(self, op: ir.OpView, request: Request) -> bool:
+    @property
+    def _products(self) -> int:
+        return sum(isinstance(member, ops.MatmulOp) for member in self.members)
+
+    def _product_sum(self, op: ir.OpView, request: Request) -> _Sum | str:
         size, (rows, columns) = shape(op.lhs)[-1], request.axes[-2:]
-        products = sum(isinstance(member, ops.MatmulOp) for member in self.members)
-        if products >= MAX_PRODUCTS:
-            return False
+        if self._products >= MAX_PRODUCTS:
+            return f"a step has at most {MAX_PRODUCTS} products"
         if request.zone == "scores":
             assert self._matrix is not None
-            aligned = self._follows(rows, self._matrix[0]) and self._follows(
-                columns, self.sequential
-            )
-            if not aligned or not _is_short(size):
-                return False
-            self._summed[op.results[0]] = self._new_loop(size, "whole")
-            return True
-        if request.zone != "result" or self._missing(request.axes):
-            return False
+            if not all(map(self._follows, (rows, columns), (self._matrix[0], self.sequential))):
+                return _TURNED
+            return _Sum(size, kind="whole") if _is_short(size) else _LONG_HEAD
+        if request.zone != "result":
+            return _FOR_PRODUCT
+        if self._missing(request.axes):
+            return _REPEATED
         if self._matrix is not None:
-            softmax = any(isinstance(member, ops.SoftmaxOp) for member in self.members)
+            if any(isinstance(member, ops.SoftmaxOp) for member in self.members):
+                return _SECOND_SUM
             aligned = all(map(self._follows, (rows, columns), self._matrix))
-            return aligned and not softmax and self._sum_over(op, size)
+            return self._sum_over(size) if aligned else _TURNED
+        if self.sequential != NO_LOOP:
+            return "a reduction of a product's result needs a step of its own"
         last = [i for i, n in enumerate(shape(self.root)) if not is_one(n)][-1:]
-        if self.sequential != NO_LOOP or not (is_one(shape(op.output)[-1]) or [columns] == last):
-            return False
-        rows, columns = (
-            self._new_loop(1, "parallel") if a == NO_LOOP else a for a in (rows, columns)
-        )
-        self._matrix = rows, columns
-        return self._sum_over(op, size)
+        if not (is_one(shape(op.output)[-1]) or [columns] == last):
+            return _TURNED
+        return _Sum(size, matrix=(rows, columns))
 
     def _follows(self, axis: int, loop: int) -> bool:
         trivial = axis == NO_LOOP or is_one(self.loops[axis].size)

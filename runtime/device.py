@@ -27,7 +27,11 @@ class Buffer(Protocol):
 
 
 class Device(Protocol):
-    """Runs instruction streams, and adds what it counts to the open profiles."""
+    """Runs instruction streams, and adds what it counts to the open profiles.
+
+    One with a true `takes_patches` keeps the last stream, and is given the `Stream` and not its
+    bytes.
+    """
 
     @property
     def name(self) -> str: ...

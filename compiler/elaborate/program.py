@@ -31,11 +31,20 @@ from npuc.dialect.context import new_context
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import func, ir
+from npuc.dialect.ops.schedule import ScheduleHintOp
 from npuc.dialect.structures import leaves, map_leaves
 from npuc.dialect.types import buffer_type
 
 _SLOTS = (TensorSlot, IndexSlot)
-_EFFECTS = (ops.AssembleOp, ops.LoopOp, ops.RequireOp, ops.TileHintOp, ops.YieldOp, func.ReturnOp)
+_EFFECTS = (
+    ops.AssembleOp,
+    ops.LoopOp,
+    ops.RequireOp,
+    ops.TileHintOp,
+    ScheduleHintOp,
+    ops.YieldOp,
+    func.ReturnOp,
+)
 
 
 @dataclass(frozen=True)

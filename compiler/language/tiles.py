@@ -1,5 +1,6 @@
 """The functions of the tile style: loops, views, write-back and hints."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,15 @@ from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.elaborate.integers import Integer, Shape
 from npuc.compiler.elaborate.tensor import Tensor, copy, load, store
 from npuc.compiler.language.registry import Builtin
-from npuc.dialect import tensors
+from npuc.dialect import records, tensors
 from npuc.dialect.errors import NpuError
+from npuc.dialect.mlir import ir
+from npuc.dialect.ops.schedule import ScheduleHintOp
+from npuc.dialect.schedule import Schedule
 from npuc.dialect.structures import Opaque
+
+# Short, and of few characters, since MLIR's parser has no limits of its own.
+_SCHEDULE = re.compile(r'\s*#npu\.schedule<[\w\s{}=,":.-]{0,400}>\s*', re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,32 @@ def assemble(b: Builder, tile: Any, offsets: Any, out: Any) -> None:
 def tile_hint(b: Builder, vector: Any = None, matrix: Any = None) -> None:
     """Suggest a core's tile sizes for the ops after this. A hint never changes a result."""
     tensors.tile_hint(_hint(vector, "vector"), _hint(matrix, "matrix"))
+
+
+@Builtin
+def schedule_hint(b: Builder, text: Any = None) -> None:
+    """Pin a schedule, as `explain` prints it, for the ops after this. None frees them again."""
+    attributes = {} if text is None else {"schedule": records.attribute_of(_schedule(text))}
+    ir.Operation.create(ScheduleHintOp.OPERATION_NAME, attributes=attributes)
+
+
+def _schedule(text: object) -> Schedule:
+    if not isinstance(text, str) or not _SCHEDULE.fullmatch(text):
+        raise NpuError(
+            "schedule_hint takes the text `#npu.schedule<{...}>` that explain prints, or None; "
+            f"not {scalars.describe(text)}"
+        )
+    try:
+        schedule = records.record_of(Schedule, ir.Attribute.parse(text))
+        schedule.check()
+    except ir.MLIRError as error:
+        reason = (
+            error.error_diagnostics[0].message if error.error_diagnostics else "it is malformed"
+        )
+        raise NpuError(f"cannot read the schedule: {reason}") from None
+    except records.Invalid as error:
+        raise NpuError(f"the schedule {error}") from None
+    return schedule
 
 
 def _hint(sizes: object, name: str) -> list[int]:

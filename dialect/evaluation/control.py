@@ -12,6 +12,12 @@ Shape = tuple[int, ...]
 
 MAX_LOOP_ITERATIONS = 1 << 24  # The host may have to walk each, and so many take hours.
 
+
+def steady(most: int, first: int, stride: int) -> int:
+    room, rate = (-1 - first, stride) if first < 0 else (first, -stride)
+    return min(most, room // rate + 1) if rate > 0 else most
+
+
 INTEGER_OPS: dict[str, Callable[..., Any]] = {
     "arith.addi": operator.add,
     "arith.subi": operator.sub,
@@ -23,20 +29,21 @@ INTEGER_OPS: dict[str, Callable[..., Any]] = {
     "arith.ori": operator.or_,
     "arith.xori": operator.xor,
     "arith.select": lambda condition, a, b: a if condition else b,
+    "npu.steady": steady,
 }
-_PREDICATES = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+PREDICATES = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 
 
 def integer_function(op: Op) -> Callable[..., Any]:
-    if op.name == "arith.cmpi" and op.attributes["predicate"] < len(_PREDICATES):
-        return _PREDICATES[int(op.attributes["predicate"])]
+    if op.name == "arith.cmpi" and op.attributes["predicate"] < len(PREDICATES):
+        return PREDICATES[int(op.attributes["predicate"])]
     if op.name not in INTEGER_OPS:
         raise op.error(f"npuc cannot run {op.name} here")
     return INTEGER_OPS[op.name]
 
 
 def integer(op: Op, inputs: Sequence[int]) -> Any:
-    """The result of an op of `arith`."""
+    """The result of an op on integers."""
     if op.name == "arith.constant":
         return op.attributes["value"]
     try:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npuc.dialect.evaluation.control import failure, integer, integer_function
+from npuc.dialect.evaluation.control import failure, integer, integer_function, steady
 from npuc.dialect.evaluation.functions import Op
 from npuc.dialect.evaluation.tape import Mismatch, Tape, Tracked
 
@@ -45,6 +45,7 @@ _ON_TABLES: dict[str, Callable[..., Any]] = {
     "arith.minsi": np.minimum,
     "arith.maxsi": np.maximum,
     "arith.select": np.where,
+    "npu.steady": np.vectorize(steady),
 }
 
 
@@ -93,7 +94,7 @@ class Integers:
         return value.value[0].item()  # type: ignore[no-any-return]
 
     def compute(self, op: Op, inputs: Sequence[Any]) -> Any:
-        """An op of `arith`."""
+        """An op on integers."""
         for each in inputs:
             if isinstance(each, tuple):
                 break

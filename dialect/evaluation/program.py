@@ -20,7 +20,9 @@ from npuc.dialect.mlir import func, ir
 from npuc.dialect.plans import Integer, Request
 from npuc.dialect.routine import Routine
 from npuc.dialect.routine_ir import read_routine, routine_name, routine_ops
-from npuc.dialect.target import Target, target_named
+from npuc.dialect.target import DEFAULT_TARGET, Target, target_named
+
+_OPTIONS = {"npu.target": DEFAULT_TARGET.name, "npu.precision": "exact"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +66,22 @@ def read_program(module: ir.Module) -> Program:
     named = {op.attributes["sym_name"].value: op for op in configurations_of(module)}
     if not named or not all(len(op.regions[0].blocks[0].operations) for op in named.values()):
         raise NpuError("this module has not been lowered; run npu-pipeline first")
-    target = target_named(attributes["npu.target"].value)
+    given = {name: str(attributes[name].value) for name in _OPTIONS if name in attributes}
+    target, precision = (given.get(name, default) for name, default in _OPTIONS.items())
     functions = [op for op in body if isinstance(op, func.FuncOp)]
     program = Program(
-        target,
-        attributes["npu.precision"].value if "npu.precision" in attributes else "exact",
+        target_named(target),
+        precision,
         read_function(entry_function(module)),
         {function.name.value: read_function(function) for function in functions[1:]},
         {op.sym_name.value: read_routine(op) for op in routine_ops(module)},
         {
             name: Configuration(
-                target, configuration_text(op), functions_of(op), skeleton_of(op), costs_of(op)
+                target_named(target),
+                configuration_text(op),
+                functions_of(op),
+                skeleton_of(op),
+                costs_of(op),
             )
             for name, op in named.items()
         },

@@ -119,7 +119,7 @@ class Tracer(Evaluation):
         rule = self._rules.get(op.name)
         if rule is not None:
             return rule(op, shape, *inputs)
-        if not op.name.startswith("arith."):
+        if not op.name.startswith(("arith.", "npu.steady")):
             raise op.error(f"{op.name} has no place in a stream program")
         return self._integers.compute(op, inputs)
 

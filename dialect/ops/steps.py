@@ -71,3 +71,12 @@ class MovingOp(NpuOp, name="moving", traits=[ext.Pure]):
         block = self.trip.owner
         is_trip = isinstance(block, ir.Block) and block.owner.name == "npu.forall"
         expect(is_trip, "needs the trip of an npu.forall")
+
+
+class SteadyOp(NpuOp, name="steady", traits=[ext.Pure]):
+    """For how many trips, up to `most`, `first + trip * stride` is negative just if `first` is."""
+
+    most: Index
+    first: Index
+    stride: Index
+    count: ext.Result[ir.IndexType]

@@ -20,6 +20,8 @@ FOLDS = ("add", "maximum", "minimum", "peak")
 SIDES = ("", "a", "at", "b", "bt")
 INDEXING = "indexing"
 NODE_STRUCTURE = ("op", "dtype", "frame", "operands", INDEXING, "location")
+_ARITIES = {name: function.arity for name, function in FUNCTIONS.items()}
+_ARITIES |= {"peak": 2, "rescale": 2, "reciprocal": 1}  # Those of `npu-expand-softmax`.
 _BY_MLIR_NAME = {dtype.mlir: dtype for dtype in ELEMENT_TYPES.values()}
 
 
@@ -202,8 +204,8 @@ class TileMapOp(TileOp, name="tile_map"):
         if node.functions:
             arity = len(FAMILIES[node.functions[0].partition(".")[0]].pointers) - 1
         else:
-            expect(node.fn in (*FUNCTIONS, "peak", "rescale"), f"has the unknown fn {node.fn!r}")
-            arity = FUNCTIONS[node.fn].arity if node.fn in FUNCTIONS else 2
+            expect(node.fn in _ARITIES, f"has the unknown fn {node.fn!r}")
+            arity = _ARITIES[node.fn]
         expect(len(self.tiles) == arity, f"needs {arity} operands")
 
 

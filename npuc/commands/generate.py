@@ -58,7 +58,7 @@ def main(options: argparse.Namespace) -> None:
     stop = {t for t in (*model.setup.end_tokens, tokenizer.end_token) if t is not None}
     tokens = model.stream(prompt, options.max_new_tokens, stop=stop, **sampling)
     _note("compiling")
-    model.compile()
+    model.compile(plan=False)
     steps: list[_Step] = []
     text = (token for token in _profiled(tokens, steps) if token not in stop)
     for piece in tokenizer.stream(text, after=prompt):

@@ -61,7 +61,7 @@ class PlanPass(Pass):
     def apply(self, plan: PlanOp, program: Program) -> None:
         setting = Setting(program, program.configurations[plan.header().configuration], self._cost)
         for part in plan.parts():
-            with ir.InsertionPoint(part), part.location, _located(part):
+            with ir.InsertionPoint(part), part.location, _located(part, setting):
                 self.rewrite(part, plan, setting)
 
     @abstractmethod
@@ -70,15 +70,13 @@ class PlanPass(Pass):
 
 
 @contextmanager
-def _located(op: PartOp) -> Iterator[None]:
+def _located(op: PartOp, setting: Setting) -> Iterator[None]:
     location = source_location(op.location)
     try:
         yield
     except DoesNotFit as reason:
-        part = op.header()
-        raise NpuError(
-            f"the schedule cannot be met at the sizes {list(part.extents)}: {reason}", location
-        ) from None
+        loops = setting.nest(op.header()).described() or "every size is 1"
+        raise NpuError(f"the schedule cannot be met where {loops}: {reason}", location) from None
     except NpuError as error:
         raise error.at(error.location or location) from None
 

@@ -13,9 +13,10 @@ class ChooseSchedule(PlanPass):
     name = "npu-choose-schedule"
 
     def rewrite(self, op: PartOp, plan: PlanOp, setting: Setting) -> None:
-        choice = choice_for(op.header(), setting)
+        part = op.header()
+        choice, loops = choice_for(part, setting), setting.nest(part).described()
         set_fields(
-            op, schedule=choice.schedule, **({"warning": choice.warning} if choice.warning else {})
+            op, schedule=choice.schedule, loops=loops, warning=choice.warning or part.warning
         )
 
 

@@ -36,9 +36,14 @@ class Runner:
                     return Call(self.program, device, arguments).replay(recording)
             call = FirstCall(self.program, self._plans, device, arguments, options)
             recording = call.plan(run=True)
-            if recording.reusable:
-                recordings[:] = [recording, *recordings[: KEPT_RECORDINGS - 1]]
+            _keep(recording, recordings)
             return call.finish(recording)
+
+    def prepare(self, arguments: Sequence[Argument], device: Device, options: Options) -> None:
+        """Plans and links a call, and keeps it as if it had run."""
+        with memory_of(device).lock:
+            call = FirstCall(self.program, self._plans, device, arguments, replace(options, check=False))
+            _keep(call.plan(run=False), self._recordings(arguments, device, options.prefetch))
 
     def dispatches(
         self, arguments: Sequence[Argument], device: Device, options: Options
@@ -76,3 +81,8 @@ class Runner:
         if len(kept) > KEPT_SHAPES:
             kept.popitem(last=False)
         return recordings
+
+
+def _keep(recording: Recording, recordings: list[Recording]) -> None:
+    if recording.reusable:
+        recordings[:] = [recording, *recordings[: KEPT_RECORDINGS - 1]]

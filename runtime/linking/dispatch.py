@@ -88,7 +88,7 @@ _NOTHING = Demand()
 def _within_reach(job: Job) -> Iterator[Job]:
     """The job, after copies into the scratch buffer of the operands in heaps beyond the fourth."""
     launch = job.launch
-    if len(launch.accesses) > MAX_HEAPS:
+    if len({access.storage.buffer for access in launch.accesses} - {None}) > MAX_HEAPS:
         largest = sorted(launch.reads, key=lambda access: -access.storage.size)
         order = dict.fromkeys(access.storage.root.buffer for access in (*launch.writes, *largest))
         far = [heap for heap in order if heap is not None][MAX_HEAPS:]

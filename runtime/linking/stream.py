@@ -144,6 +144,9 @@ class Stream:
     def nbytes(self) -> int:
         return int(self.words.nbytes)
 
+    def __len__(self) -> int:
+        return self.nbytes
+
     def tobytes(self) -> bytes:
         return self.words.tobytes()
 

@@ -83,7 +83,9 @@ def test_packed_weights_act_as_their_values(tmp_path: Path, weights: str, kv_cac
     expected = logits_of(load(tmp_path, seed=None).reference())
     # A row in int8 has 8 bits for its largest element, where bf16 has 8 for each.
     assert relative_error(logits_of(model), expected) < TOLERANCE * (2 if kv_cache == "int8" else 1)
-    assert [len(executable.configurations) for executable in model.compile().values()] == [1, 1]
+    assert [
+        len(executable.configurations) for executable in model.compile(plan=False).values()
+    ] == [1, 1]
 
 
 def test_a_decode_step_is_one_dispatch_of_a_patched_stream(tmp_path: Path) -> None:

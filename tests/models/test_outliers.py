@@ -40,7 +40,7 @@ def value_weights(tensors):
 def logits(folder, kv_cache, on_device=False):
     model = npu.models.load(folder, kv_cache=kv_cache, max_seq_len=32)
     if on_device:
-        assert [len(each.configurations) for each in model.compile().values()] == [1, 1]
+        assert [len(each.configurations) for each in model.compile(plan=False).values()] == [1, 1]
     model = model if on_device else model.reference()
     return np.stack([*model.prefill(IDS[:-1], all_logits=True), model.decode(IDS[-1])])
 

@@ -1,7 +1,7 @@
 """Chooses tile sizes and a placement.
 
 A quick estimate ranks all candidates. Those that fit are then built in that order, and for a long
-part the cost function picks among the first few.
+product the cost function picks among the first few.
 """
 
 import heapq
@@ -61,7 +61,7 @@ def search(
     if best is None:
         raise NpuError(f"no tiling fits this step on the array, at the sizes {nest.extents}")
     cycles, cores = best[1]
-    if cost is not None and cycles > WORTH_MODELLING:
+    if cost is not None and nest.routine.contracts and cycles > WORTH_MODELLING:
         rivals = takewhile(lambda other: other[1].cycles < DOUBT * cycles, islice(fitting, RIVALS))
         if close := [other for other in rivals if other[1].cores >= cores]:
             seconds = {each: cost(_as_part(each), configuration) for each, _ in (best, *close)}

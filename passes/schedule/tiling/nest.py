@@ -72,6 +72,12 @@ class Nest:
         """A base and a scale: the loop's index i stands for (base + i) * scale."""
         return self.piece if self.routine.loops[loop].kind == "split" else (0, 1)
 
+    def described(self) -> str:
+        names = dict(zip(self.axes, ROLES, strict=True))
+        names |= {n: f"d{n}" for n in range(len(self.extents)) if n not in names}
+        sized = (f"{name} = {self.extents[n]}" for n, name in names.items() if self.extents[n] != 1)
+        return ", ".join(sized)
+
     def granule(self, loop: int) -> int:
         """What a loop's tiles must be a multiple of, unless one covers it."""
         return TILE if loop in _tiled_loops(self.routine) else 1

@@ -277,15 +277,22 @@ class Rounds:
                 first += slices[-1].count
         return tuple(slices)
 
+    def _runs_on(self, index: int) -> bool:
+        """Whether an operand's slabs are just further rows, so that no stride spans a slab."""
+        layout = self.tiling.nest.layouts[index]
+        follows = layout.rows == self.tiling.nest.routine.sequential
+        return follows and layout.dense and self.tiling.share(index) != "batch"
+
     def _longest(self, segment: Segment, count: int) -> int:
         """How many runs of a segment one wave can take."""
         tiling, loop = self.tiling, self.tiling.nest.routine.sequential
-        chunks = []
+        chunks, stride = [], 0
         for ring in Ring:
             indices = [index for index in segment.transfers if tiling.ring(index) is ring]
             if indices and not (ring is Ring.ROW and segment.turns > 1):
                 chunks.append(1 if ring is Ring.RESULT else chunk_of(tiling, indices, count))
-        stride = max((tiling.nest.strides[i][loop] for i in segment.transfers), default=0)
+            if not (ring is not Ring.RESULT and len(indices) == 1 and self._runs_on(indices[0])):
+                stride = max([stride, *(tiling.nest.strides[index][loop] for index in indices)])
         if stride * tiling.tiles[loop] * max(chunks, default=1) > MAX_STRIDE_BYTES:
             return 1
         chunk = min(chunks, default=MAX_RUNS)

@@ -1,5 +1,7 @@
 """Buffer objects. The NPU does not see the CPU's caches, and a sync flushes a range of them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from npuc.dialect.dtypes import Array
@@ -36,6 +38,12 @@ class XrtBuffer:
             self._refresh(edge, CACHE_LINE)
         self._bytes[offset:end] = data.reshape(-1)
         self.handle.sync(self._directions.XCL_BO_SYNC_BO_TO_DEVICE, data.size, offset)
+
+    def write_words(self, at: Array, words: Array, ranges: Sequence[tuple[int, int]]) -> None:
+        """For a buffer that only the host writes. The `ranges` hold the words, and are flushed."""
+        self._bytes.view(np.uint32)[at] = words
+        for offset, size in ranges:
+            self.handle.sync(self._directions.XCL_BO_SYNC_BO_TO_DEVICE, size, offset)
 
     def read(self, offset: int, size: int) -> Array:
         if self._spans(offset, size):

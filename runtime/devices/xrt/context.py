@@ -3,7 +3,8 @@
 import errno
 import os
 import tempfile
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ from npuc.dialect.dtypes import Array
 from npuc.dialect.target import USABLE_STREAM_BYTES, WATCHDOG_SECONDS, WORD
 from npuc.runtime.devices.xrt.buffer import XrtBuffer
 from npuc.runtime.devices.xrt.npu import Npu
+from npuc.runtime.linking.stream import Stream
 from npuc.runtime.toolchain.xclbin import KERNEL_NAME, XCLBIN
 
 RUN_INSTRUCTIONS = 3  # The kernel's first argument: its second is a stream to run.
 STREAM_ARGUMENT = 1
 # The driver's watchdog should end a stuck run first. It looks once a period, and can be turned off.
 WAIT_MILLISECONDS = int(5000 * WATCHDOG_SECONDS)
-_LEAST_GAP = 1024  # Bytes. Changes that lie closer are flushed together, which saves a call.
+_LEAST_GAP = 16384  # Bytes. Changes that lie closer are flushed together, which saves a call.
 _INTERRUPTED = (f"err=-{errno.EINTR})", os.strerror(errno.EINTR))
 
 
@@ -33,14 +35,12 @@ def register(npu: Npu, xclbin: bytes) -> Any:
     return loaded.get_uuid()
 
 
-def _changes(old: Array, new: Array) -> list[tuple[int, int]]:
-    """Ranges of bytes that hold every word in which `new` differs from `old`."""
-    shared = min(len(old), len(new)) // WORD * WORD
-    at = WORD * np.flatnonzero(old[:shared].view(np.uint32) != new[:shared].view(np.uint32))
+def _ranges(words: Array) -> list[tuple[int, int]]:
+    """The offsets and sizes of ranges of bytes that hold these words, which are in order."""
+    at = WORD * words
     starts = at[np.diff(at, prepend=-2 * _LEAST_GAP) > _LEAST_GAP]
-    ends = at[np.diff(at, append=len(new) + 2 * _LEAST_GAP) > _LEAST_GAP] + WORD
-    rest = [(shared, len(new))] * (shared < len(new))
-    return [*zip(starts.tolist(), ends.tolist(), strict=True), *rest]
+    ends = at[np.diff(at, append=2**62) > _LEAST_GAP] + WORD
+    return list(zip(starts.tolist(), (ends - starts).tolist(), strict=True))
 
 
 class Context:
@@ -51,22 +51,28 @@ class Context:
         self._context = npu.pyxrt.hw_context(npu.handle, uuid)
         self._kernel = npu.pyxrt.kernel(self._context, KERNEL_NAME)
         self._buffer: XrtBuffer | None = None
-        self._stream = b""
+        self._staged: Callable[[], object] = lambda: None  # Gives the stream in the buffer.
+        self._ranges: list[tuple[int, int]] | None = None  # Around its patchable words.
+        self._size = 0
 
-    def stage(self, stream: bytes) -> None:
-        """Puts the stream where the firmware reads it, unless it is there already."""
-        if stream == self._stream:
+    def stage(self, stream: bytes | Stream) -> None:
+        """Puts the stream where the firmware reads it. If it is there, only its patches go."""
+        if self._buffer is not None and self._staged() == stream:
+            if isinstance(stream, Stream):
+                at = stream.patchable
+                self._ranges = _ranges(at) if self._ranges is None else self._ranges
+                self._buffer.write_words(at, stream.words[at], self._ranges)
             return
-        old, self._stream = self._stream, b""
-        if self._buffer is None or self._buffer.size < len(stream):
-            self._buffer, old = None, b""
-            roomy = min(len(stream) * 5 // 4, USABLE_STREAM_BYTES)  # Streams grow with the context.
+        self._staged, self._ranges = lambda: None, None
+        data = np.frombuffer(stream.words if isinstance(stream, Stream) else stream, np.uint8)
+        if self._buffer is None or self._buffer.size < len(data):
+            self._buffer = None
+            roomy = min(len(data) * 5 // 4, USABLE_STREAM_BYTES)  # Streams grow with the context.
             group, flags = self._kernel.group_id(STREAM_ARGUMENT), self._npu.pyxrt.bo.cacheable
-            self._buffer = XrtBuffer(self._npu, max(roomy, len(stream)), flags, group)
-        data = np.frombuffer(stream, np.uint8)
-        for start, end in _changes(np.frombuffer(old, np.uint8), data):
-            self._buffer.write(start, data[start:end])
-        self._stream = stream
+            self._buffer = XrtBuffer(self._npu, max(roomy, len(data)), flags, group)
+        self._buffer.write(0, data)
+        self._size = len(data)
+        self._staged = weakref.ref(stream) if isinstance(stream, Stream) else lambda: stream
 
     def run(self, buffers: Sequence[XrtBuffer]) -> Any:
         """Runs the staged stream, and gives the `ert_cmd_state` in which it ended."""
@@ -74,7 +80,7 @@ class Context:
         for buffer in buffers:
             buffer.device_may_write = True
         handles = [buffer.handle for buffer in buffers]
-        run = self._kernel(RUN_INSTRUCTIONS, self._buffer.handle, len(self._stream), *handles)
+        run = self._kernel(RUN_INSTRUCTIONS, self._buffer.handle, self._size, *handles)
         while True:
             try:
                 return run.wait(WAIT_MILLISECONDS)

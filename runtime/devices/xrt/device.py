@@ -12,6 +12,7 @@ from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.devices.xrt.buffer import XrtBuffer
 from npuc.runtime.devices.xrt.context import Context, register
 from npuc.runtime.devices.xrt.npu import Npu
+from npuc.runtime.linking.stream import Stream
 from npuc.runtime.profiling.profile import record
 
 HOST_GROUP = 0
@@ -31,6 +32,8 @@ class XrtDevice:
         self._contexts: OrderedDict[Configuration, Context] = OrderedDict()  # Oldest first.
         self._lock = Lock()
         weakref.finalize(self, _close_all, self._contexts)
+
+    takes_patches = True
 
     @property
     def name(self) -> str:
@@ -71,7 +74,9 @@ class XrtDevice:
                 except RuntimeError as error:
                     raise NpuError(f"XRT refuses the xclbin: {error}") from None
 
-    def run(self, configuration: Configuration, stream: bytes, buffers: Sequence[Buffer]) -> None:
+    def run(
+        self, configuration: Configuration, stream: bytes | Stream, buffers: Sequence[Buffer]
+    ) -> None:
         own = [buffer for buffer in buffers if isinstance(buffer, XrtBuffer)]
         if len(own) != len(buffers):
             raise NpuError("a tensor that lies on another device cannot be used on the NPU")
@@ -106,7 +111,7 @@ class XrtDevice:
         with self._lock:
             _close_all(self._contexts)
 
-    def _staged(self, configuration: Configuration, stream: bytes) -> Context:
+    def _staged(self, configuration: Configuration, stream: bytes | Stream) -> Context:
         """The configuration's context, with the stream in it. Others make room if they must."""
         if (
             configuration not in self._contexts
