@@ -2,28 +2,24 @@
 
 from npuc.dialect.configurations import configurations_of
 from npuc.dialect.mlir import ir
-from npuc.dialect.routine_ir import routine_ops
 from npuc.dialect.skeleton import LEAST_STACK
 from npuc.passes.base import Pass, set_options
 from npuc.passes.configure import Configure
+from npuc.passes.outline import step_functions
 from npuc.passes.pipeline import PIPELINE, run_passes
+from npuc.passes.raise_loops import RaiseLoops
 from npuc.passes.size_cores import SizeCores
-from npuc.passes.tile import TileSteps
 from npuc.passes.widen_functions import WidenFunctions
 
 
 def compile_module(module: ir.Module, target: str, precision: str) -> ir.Module:
-    """Lowers the module in place to a stream program and its configurations."""
+    """Lowers the module in place to a stream program and its configurations.
+
+    It is at the level of tensors, or of steps, as a saved executable of format 1 gives it.
+    """
     set_options(module, target, precision)
-    run_passes(module, verify=False)
-    return module
-
-
-def lower_again(module: ir.Module) -> ir.Module:
-    """Replaces a lowered module's routines and configurations by new ones for its steps."""
-    for op in (*routine_ops(module), *configurations_of(module)):
-        op.erase()
-    run_passes(module, PIPELINE[_position(TileSteps) :], verify=False)
+    first = _position(RaiseLoops) if step_functions(module) else 0
+    run_passes(module, PIPELINE[first:], verify=False)
     return module
 
 

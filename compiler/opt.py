@@ -4,7 +4,8 @@ import argparse
 import dataclasses
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from npuc.compiler import limits
@@ -12,7 +13,7 @@ from npuc.compiler.command_line import Parser, exit_status
 from npuc.compiler.expectations import check_expectations
 from npuc.compiler.ir_text import parse_ir
 from npuc.compiler.source_file import SourceFile
-from npuc.dialect.context import diagnostics_as_errors, print_module
+from npuc.dialect.context import blame_of, diagnostics_as_errors, print_module, source_location
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import DEFAULT_TARGET, PRECISIONS, TARGETS
@@ -108,11 +109,12 @@ def _split(text: str) -> list[str]:
     return parts
 
 
+def _is_kernel(text: str, file: str) -> bool:
+    return bool(_DECLARATION.search(text)) if file == "-" else file.lower().endswith(".npu")
+
+
 def _load(text: str, options: argparse.Namespace) -> ir.Module:
-    is_kernel = (
-        _DECLARATION.search(text) if options.file == "-" else options.file.lower().endswith(".npu")
-    )
-    if not is_kernel:
+    if not _is_kernel(text, options.file):
         return parse_ir(text)
     source = SourceFile.parse(text, "<stdin>" if options.file == "-" else options.file)
     if options.kernel is None and len(source.kernels) > 1:
@@ -120,6 +122,20 @@ def _load(text: str, options: argparse.Namespace) -> ir.Module:
             f"{source.file} has several kernels; --kernel picks one of {', '.join(source.kernels)}"
         )
     return source.module(options.kernel)
+
+
+@contextmanager
+def _distrusting(pass_: Pass, module: ir.Module) -> Iterator[None]:
+    """Ops that are each valid may still, if written by hand, contradict each other."""
+    operations = list(module.body.operations)
+    first = source_location(operations[0].location) if operations else None
+    try:
+        yield
+    except NpuError as error:
+        raise error.at(error.location or blame_of(error) or first) from None
+    except Exception as error:
+        reason = f"{pass_.name} cannot use this IR, whose ops do not agree ({error!r:.300})"
+        raise NpuError(reason, blame_of(error) or first) from None
 
 
 def _transform(text: str, passes: Sequence[Pass], options: argparse.Namespace) -> str:
@@ -130,8 +146,10 @@ def _transform(text: str, passes: Sequence[Pass], options: argparse.Namespace) -
     try:
         module = _load(text, options)
         set_options(module, options.target, options.precision)
-        with diagnostics_as_errors():
-            run_passes(module, passes, dump if options.mlir_print_ir_after_all else None)
+        for pass_ in passes:
+            guard = nullcontext() if _is_kernel(text, options.file) else _distrusting(pass_, module)
+            with guard, diagnostics_as_errors():
+                run_passes(module, [pass_], dump if options.mlir_print_ir_after_all else None)
     except NpuError as error:
         if error.location is None or error.location.file != "-":
             raise

@@ -89,3 +89,18 @@ def location_of(place: SourceLocation | None) -> ir.Location:
     if place is None:
         return ir.Location.unknown()
     return ir.Location.file(place.file, place.line, place.column)
+
+
+@contextmanager
+def blamed(op: ir.OpView | ir.Operation) -> Iterator[None]:
+    """Notes on any exception where in the source the op at hand is. `blame_of` reads that."""
+    location = source_location(op.location)
+    try:
+        yield
+    except Exception as error:
+        vars(error).setdefault("blame", location)
+        raise
+
+
+def blame_of(error: Exception) -> SourceLocation | None:
+    return vars(error).get("blame")

@@ -196,10 +196,7 @@ def _read_bytes(attribute: ir.Attribute) -> bytes:
 
 
 def _read_integer(attribute: ir.Attribute) -> int:
-    is_i64 = isinstance(attribute, ir.IntegerAttr) and str(attribute.type) == "i64"
-    if not is_i64:
-        raise Invalid(f"must be an integer, not {attribute!s:.60}")
-    return int(attribute.value)
+    return int(_as(ir.IntegerAttr, "an integer", attribute).value)
 
 
 _SCALARS: dict[type, Codec] = {

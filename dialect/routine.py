@@ -164,6 +164,11 @@ class Routine:
         return any(loop.kind == "ordered" for loop in self.loops)
 
     @cached_property
+    def windows(self) -> tuple[Node, ...]:
+        """The loads in which an axis does not simply follow a loop."""
+        return tuple(node for node in self.of_kind("load") if node.indexing != along(node.axes))
+
+    @cached_property
     def integers(self) -> tuple[int, ...]:
         """The arguments that tiles or bands count with."""
         in_bands = (argument for band in self.bands for argument, _ in band.scalars)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from npuc.dialect import records
-from npuc.dialect.context import location_of, source_location
+from npuc.dialect.context import blamed, location_of, source_location
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.tiles import INDEXING, NODE_STRUCTURE, RoutineOp, TileType, indexing_attribute
 from npuc.dialect.routine import Node, Routine
@@ -23,7 +23,8 @@ def rewrite_routines(module: ir.Module, rewrite: Callable[[Routine], list[Routin
     """Replaces each routine of the module by those that `rewrite` gives."""
     for op in routine_ops(module):
         old = read_routine(op)
-        new = rewrite(old)
+        with blamed(op):
+            new = rewrite(old)
         if new != [old]:
             with ir.InsertionPoint(op), op.location:
                 for routine in new:

@@ -21,8 +21,8 @@ from npuc.models.sampling import Sampler
 from npuc.models.weights import WEIGHT_FORMATS, Packer, Progress, Weights
 
 MAX_POSITIONS = 1 << 20
-# `compile` prepares each short chunk, and the decode steps, up to here. Further on, the waves of one
-# more attention are nothing beside the tokens before it.
+# `compile` prepares each short chunk, and the decode steps, up to here. Further on, the waves of
+# one more attention are nothing beside the tokens before it.
 PREPARED_POSITIONS = 2048
 
 Tokens = Sequence[int] | Array
@@ -165,7 +165,9 @@ class Model:
         longer = {-(-count // chunk) * chunk for count in counts}  # They attend to more keys.
         for position in reversed(range(0, capacity, chunk)):
             sizes = self._chunk_sizes(position)
-            for size in sizes if position < PREPARED_POSITIONS or position in longer else sizes[-1:]:
+            for size in (
+                sizes if position < PREPARED_POSITIONS or position in longer else sizes[-1:]
+            ):
                 prefill.prepare(*shared, np.zeros(size, np.int32), position, 1, 0)
         for position in reversed(range(0, min(capacity, PREPARED_POSITIONS), decoder.KEY_BLOCK)):
             decode.prepare(*shared, 0, position)

@@ -20,7 +20,7 @@ from npuc.runtime.device import Configuration, Device
 from npuc.runtime.devices import resolve
 from npuc.runtime.execution.call import Argument
 from npuc.runtime.execution.runner import Runner
-from npuc.runtime.execution.saved import Saved, files_of
+from npuc.runtime.execution.saved import Saved, files_of, steps_of
 from npuc.runtime.linking.cost import modelled_seconds
 from npuc.runtime.linking.dispatch import Dispatch
 from npuc.runtime.linking.plans import Planner
@@ -49,10 +49,14 @@ def _runner(text: str) -> Runner:
 
 
 class Executable:
-    """Call it like its kernel. `text` is the lowered module."""
+    """Call it like its kernel. `text` is the lowered module, and `program` what it was made
+    from.
+    """
 
-    def __init__(self, text: str, signature: Signature, options: Options) -> None:
-        self.text, self.signature, self.options = text, signature, options
+    def __init__(
+        self, text: str, signature: Signature, options: Options, program: str | None = None
+    ) -> None:
+        self.text, self.signature, self.options, self.program = text, signature, options, program
         self._runner = _runner(text)
 
     @property
@@ -120,7 +124,9 @@ class Executable:
             files[f"insts{suffix}.bin"] = dispatch.stream.tobytes()
         if not files:
             raise NpuError("these arguments give the device nothing to do, so there is no stream")
-        files |= files_of(Saved(self.text, self.signature, self.options))
+        files |= files_of(
+            Saved(self.program or steps_of(self.text), self.text, self.signature, self.options)
+        )
         try:
             Path(folder).mkdir(parents=True, exist_ok=True)
             for name, data in files.items():

@@ -52,7 +52,9 @@ class _Specialisation:
             if key not in self.lowered:
                 self.lowered[key] = lowered(self.text, *key)
             if options not in self.executables:
-                self.executables[options] = executable(self.lowered[key], self.signature, options)
+                self.executables[options] = executable(
+                    self.text, self.lowered[key], self.signature, options
+                )
             return self.executables[options]
 
 

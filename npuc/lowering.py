@@ -38,9 +38,9 @@ def lowered(text: str, target: str, precision: str) -> str:
     return _cached((text, target, precision), compile_it)
 
 
-def executable(text: str, signature: Signature, options: Options) -> Executable:
+def executable(program: str, text: str, signature: Signature, options: Options) -> Executable:
     """For an NPU this builds the xclbins too, since only they show whether the programs fit."""
-    made = Executable(text, signature, options)
+    made = Executable(text, signature, options, program)
     device, _ = resolve(replace(options, device=options.device or active_settings().get("device")))
     return fitted(made, device.prepare) if isinstance(device, XrtDevice) else made
 
@@ -63,26 +63,20 @@ def fitted(made: Executable, build: Build) -> Executable:
         except StackTooSmall as error:
             if (stack := stack_for(error.size.stack_bytes)) > LARGEST_STACK:
                 raise
-        made = Executable(_split_again(made.text, room, stack), made.signature, made.options)
+        text = _split_again(made.text, room, stack)
+        made = Executable(text, made.signature, made.options, made.program)
 
 
 def load_executable(folder: str | os.PathLike[str], /, **options: Any) -> Executable:
     """What `Executable.save` or `npuc compile` wrote. The options `device` and `check` apply."""
-    text, signature, saved, stale = read_saved(Path(folder))
+    program, text, signature, saved = read_saved(Path(folder))
     chosen = replace(saved, **validate(options))
     for name in ("target", "precision"):
         if getattr(chosen, name) != getattr(saved, name):
             raise NpuError(f"{folder} was compiled with the {name} {getattr(saved, name)}")
-    return executable(_lowered_again(text) if stale else text, signature, chosen)
-
-
-def _lowered_again(text: str) -> str:
-    def compile_it() -> str:
-        from npuc.compiler.driver import lower_again
-
-        return print_module(lower_again(parse_module(text)))
-
-    return _cached((text, "again"), compile_it)
+    assert saved.target is not None
+    text = text or lowered(program, saved.target, saved.precision)
+    return executable(program, text, signature, chosen)
 
 
 def _split_again(text: str, room: int, stack: int) -> str:

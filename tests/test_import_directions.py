@@ -29,14 +29,9 @@ RUNTIME_LAYERS = [
     "bounds",
     "stream",
     "toolchain",
-    "plan.trace.views",
     "storage.arena",
     "storage.memory",
-    "plan.trace",
-    "plan.tiles",
-    "plan.code",
-    "plan.waves",
-    "plan",
+    "linking",
     "profiling",
     "storage",
     "devices",
@@ -112,7 +107,7 @@ def test_one_module_imports_the_mlir_wheel() -> None:
     assert importers == ["dialect/mlir.py"]
 
 
-@pytest.mark.parametrize("folder", ["passes", "simulator", "runtime/plan"])
+@pytest.mark.parametrize("folder", ["passes", "simulator", "runtime/linking"])
 def test_only_the_interpreter_computes_with_a_meaning(folder: str) -> None:
     users = [
         path

@@ -62,9 +62,10 @@ def arange(b: Builder, start: Any, stop: Any = None, step: Any = 1, dtype: Any =
         start, step = float(start), float(step)
     else:
         start, stop, step = scalars.integers(b, [start, stop, step], "arange's bounds")
-        sign = -1 if b.proves_le(step, -1) else 1
-        b.require(b.lt(0, sign * step), "arange cannot take a step of {}", step)
-        count = b.maximum(b.ceildiv(sign * (stop - start), sign * step), 0)
+        stride = b.maximum(step, -step)
+        b.require(b.lt(0, stride), "arange cannot take a step of {}", step)
+        distance = b.select(b.lt(0, step), stop - start, start - stop)
+        count = b.maximum(b.ceildiv(distance, stride), 0)
         last = b.select(b.lt(0, count), start + (count - 1) * step, start)
         if step != 1 or start != 0 or isinstance(count, int):
             arithmetic.require_fit(b, last, i32)

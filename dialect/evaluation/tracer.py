@@ -1,5 +1,6 @@
 """Evaluates a stream program for one call. Tensors are views, and launches become jobs."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
@@ -240,6 +241,10 @@ class Tracer(Evaluation):
         if 0 in shape:
             return []
         scalars = {number: self._scalar(inputs[number]) for number in routine.integers}
+        for load in routine.windows if 0 not in extents else ():
+            last = [sum((extents[loop] - 1) * n for loop, n in terms) for terms in load.indexing]
+            if any(map(operator.ge, last, inputs[load.argument].shape)):
+                raise op.error(f"{last} lies outside the shape {list(inputs[load.argument].shape)}")
         launch = self._bound(routine, extents, (*inputs, output), scalars)
         runs: tuple[StepRun, ...] = ()
         if self._keeps_runs:

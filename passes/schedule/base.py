@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from npuc.dialect.configurations import Configuration
-from npuc.dialect.context import error_at, source_location
+from npuc.dialect.context import blamed, error_at, source_location
 from npuc.dialect.errors import NpuError
 from npuc.dialect.evaluation.launches import copy_routine
 from npuc.dialect.evaluation.program import Program, read_program
@@ -61,7 +61,7 @@ class PlanPass(Pass):
     def apply(self, plan: PlanOp, program: Program) -> None:
         setting = Setting(program, program.configurations[plan.header().configuration], self._cost)
         for part in plan.parts():
-            with ir.InsertionPoint(part), part.location, _located(part, setting):
+            with ir.InsertionPoint(part), part.location, blamed(part), _located(part, setting):
                 self.rewrite(part, plan, setting)
 
     @abstractmethod

@@ -42,7 +42,9 @@ class Runner:
     def prepare(self, arguments: Sequence[Argument], device: Device, options: Options) -> None:
         """Plans and links a call, and keeps it as if it had run."""
         with memory_of(device).lock:
-            call = FirstCall(self.program, self._plans, device, arguments, replace(options, check=False))
+            call = FirstCall(
+                self.program, self._plans, device, arguments, replace(options, check=False)
+            )
             _keep(call.plan(run=False), self._recordings(arguments, device, options.prefetch))
 
     def dispatches(

@@ -2,26 +2,28 @@
 
 import importlib.metadata
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from npuc.dialect.errors import NpuError
+from npuc.dialect.mlir import ir
 from npuc.runtime.arguments import signature_json
 from npuc.runtime.arguments.signature import Signature
 from npuc.runtime.cache import build_identity, digest
 from npuc.runtime.options import Options
 
-# What lasts is the signature, the stream program and the steps' tensor ops. Routines and
-# configurations serve only the build that made them, which format 1 does not name.
+# What lasts is the signature and the PROGRAM. The lowered MODULE is a cache, which serves only the
+# build that made it. Format 1 has no PROGRAM, so its MODULE is cut back to the level of steps.
 VERSION = 2
-MANIFEST, MODULE = "executable.json", "executable.mlir"
+MANIFEST, PROGRAM, MODULE = "executable.json", "program.mlir", "executable.mlir"
 
 
 class Saved(NamedTuple):
-    text: str  # The lowered module.
+    program: str  # At the level of tensors, or of steps.
+    text: str | None  # The lowered module, if this build of npuc made it.
     signature: Signature
     options: Options
-    stale: bool = False  # Another build of npuc lowered the steps.
 
 
 def files_of(saved: Saved) -> dict[str, bytes]:
@@ -33,13 +35,15 @@ def files_of(saved: Saved) -> dict[str, bytes]:
         "target": saved.options.target,
         "precision": saved.options.precision,
         "signature": signature_json.to_json(saved.signature),
-        "module": digest([saved.text]),
+        "program": digest([saved.program]),
+        "module": digest([saved.text or ""]),
     }
     try:
         listing = json.dumps(manifest, indent=1)
     except TypeError as error:
         raise NpuError(f"{saved.signature.kernel}'s signature cannot be saved: {error}") from None
-    return {MANIFEST: listing.encode() + b"\n", MODULE: saved.text.encode()}
+    texts = {MANIFEST: listing + "\n", PROGRAM: saved.program, MODULE: saved.text or ""}
+    return {name: text.encode() for name, text in texts.items()}
 
 
 def read_saved(folder: Path) -> Saved:
@@ -50,12 +54,17 @@ def read_saved(folder: Path) -> Saved:
                 f"it is in format {manifest['version']} of npuc {manifest['npuc']}, and this npuc "
                 f"reads formats up to {VERSION}; upgrade npuc, or compile it again"
             )
-        text = (folder / MODULE).read_bytes().decode()
-        if digest([text]) != manifest["module"]:
-            raise NpuError(f"{MODULE} has changed since it was saved")
+        text = None
+        if "program" in manifest:
+            program = _unchanged(folder / PROGRAM, manifest["program"])
+            with suppress(OSError, ValueError, NpuError):
+                if manifest["build"] == build_identity():
+                    text = _unchanged(folder / MODULE, manifest["module"])
+        else:
+            program = steps_of(_unchanged(folder / MODULE, manifest["module"]))
         options = Options(target=manifest["target"], precision=manifest["precision"])
         signature = signature_json.from_json(manifest["signature"])
-        return Saved(text, signature, options, manifest.get("build") != build_identity())
+        return Saved(program, text, signature, options)
     except OSError as error:
         reason = f"{error.filename}: {error.strerror}"
     except NpuError as error:
@@ -63,3 +72,24 @@ def read_saved(folder: Path) -> Saved:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         reason = f"it is damaged ({error!r})"
     raise NpuError(f"cannot load an executable from {folder}: {reason}")
+
+
+def _unchanged(path: Path, expected: str) -> str:
+    text = path.read_bytes().decode()
+    if digest([text]) != expected:
+        raise NpuError(f"{path.name} has changed since it was saved")
+    return text
+
+
+def steps_of(lowered: str) -> str:
+    """The stream program and the steps of a lowered module, whatever form its routines have."""
+    with ir.Context() as context:  # Without the dialect, whose verifiers are those of today.
+        context.allow_unregistered_dialects = True
+        try:
+            module = ir.Module.parse(lowered)
+        except ir.MLIRError:
+            raise NpuError(f"{MODULE} is not MLIR") from None
+        for op in list(module.body.operations):
+            if op.operation.name != "func.func":
+                op.erase()
+        return str(module.operation.get_asm(enable_debug_info=True))

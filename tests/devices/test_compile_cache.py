@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -91,7 +92,7 @@ def edit_manifest(**changes: object) -> Callable[[Path], object]:
     [
         (lambda folder: (folder / "executable.json").unlink(), "executable.json: No such file"),
         (lambda folder: (folder / "executable.json").write_text("[]"), "it is damaged"),
-        (lambda folder: (folder / "executable.mlir").write_text("module {}"), "has changed"),
+        (lambda folder: (folder / "program.mlir").write_text("module {}"), "has changed"),
         (edit_manifest(version=3), "in format 3 .* compile it again"),
         (edit_manifest(signature={"version": 1}), "signature is damaged"),
     ],
@@ -143,3 +144,56 @@ def test_a_saved_executable_keeps_its_target_and_checks_its_arguments(tmp_path: 
         npu.load_executable(tmp_path, target="npu2")
     with pytest.raises(npu.NpuError, match="argument x"):
         npu.load_executable(tmp_path)(X.astype(np.float32))
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Executables that the first release saved, with their source. They must never be saved
+    anew.
+    """
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(Path(__file__).with_name("saved_format_1") / "released.tar.xz") as archive:
+        for member in archive:
+            (folder / member.name).parent.mkdir(exist_ok=True)
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder
+
+
+@pytest.mark.parametrize("name", ["product", "attention", "tile_loop", "packed"])
+def test_what_the_first_release_saved_still_runs(released: Path, name: str, target: str) -> None:
+    def drawn(*shape: int) -> np.ndarray:
+        return np.random.default_rng(shape).integers(-2, 3, shape).astype(npu.bf16)
+
+    run = npu.load_executable(released / f"{name}.{target}", check=True)
+    if name == "product":
+        a, b = drawn(70, 33), drawn(33, 50)
+        got, expected = run(a, b), a.astype(float) @ b.astype(float)
+    elif name == "attention":
+        q, (k, v) = drawn(4, 37, 32), drawn(2, 2, 90, 32)
+        got, (k, v) = run(q, k, v), (np.repeat(x.astype(float), 2, 0) for x in (k, v))
+        weights = np.tril(np.exp(q.astype(float) @ k.swapaxes(1, 2)))
+        expected = weights @ v / weights.sum(-1, keepdims=True)
+    elif name == "tile_loop":
+        x, got = drawn(77, 64), np.zeros((77, 64), npu.bf16)
+        run(x, got)
+        expected = 2 * x.astype(float)
+    else:
+        x, w = drawn(5, 64), npu.quantize(drawn(96, 64), "q4_0")
+        got, expected = run(x, w), x.astype(float) @ w.numpy().T
+    np.testing.assert_allclose(got.astype(float), expected, rtol=2**-7, atol=0.02)
+
+
+def test_a_migrated_executable_is_saved_in_the_present_format(
+    released: Path, tmp_path: Path
+) -> None:
+    x = np.eye(8, dtype=npu.bf16)
+    npu.load_executable(released / "product.npu2").save(tmp_path, x, x)
+    assert json.loads((tmp_path / "executable.json").read_text())["version"] == 2
+    (tmp_path / "executable.mlir").unlink()
+    np.testing.assert_array_equal(npu.load_executable(tmp_path)(x, x + x), x + x)
+
+
+def test_the_lowered_module_is_only_a_cache(tmp_path: Path) -> None:
+    double.compile(X).save(tmp_path, X)
+    (tmp_path / "executable.mlir").write_text("module {}")
+    np.testing.assert_array_equal(npu.load_executable(tmp_path)(X), X + X)

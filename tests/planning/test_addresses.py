@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from npuc.dialect.dtypes import bf16
 from npuc.dialect.evaluation.views import allocate
 from npuc.dialect.target import SHIM
-from npuc.runtime.plan.waves.patterns import descriptor_dimensions, words
+from npuc.passes.schedule.waves.patterns import descriptor_dimensions, words
 from npuc.runtime.storage.arena import Arena
 from npuc.runtime.storage.memory import elements
 from npuc.runtime.stream.commands import Dimension

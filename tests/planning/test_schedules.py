@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuc as npu
+from npuc.dialect.core_code import Pointer
 from npuc.dialect.isa import VECTOR_BYTES, WIDEST
 from npuc.dialect.target import TARGETS
-from npuc.runtime.plan.code.instructions import Pointer
-from npuc.runtime.plan.code.workspace import COPY, Tile, Workspace
+from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile
 
 M, K, N = (npu.Dim(name) for name in "MKN")
 targets = st.sampled_from(list(TARGETS))
@@ -68,9 +68,9 @@ def test_cores_without_a_tile_compute_nothing(target):
 @pytest.mark.parametrize("vectors", range(1, 12))
 def test_elementwise_calls_suit_a_function_of_any_width(vectors):
     """A wide function repeats the last vector only within its first group."""
-    work, tile = Workspace(), Tile(Pointer(0), 1, vectors, 0, VECTOR_BYTES)
+    work, tile = Workspace(), WorkTile(Pointer(0), 1, vectors, 0, VECTOR_BYTES)
     work.apply(COPY, tile, tile)
-    runs = [(call.fields[0] // VECTOR_BYTES, call.fields[3]) for call in work.code]
+    runs = [(call.arguments[0].address // VECTOR_BYTES, call.arguments[3]) for call in work.code]
     for width in (1, 2, WIDEST):
         written = [
             first + start + min(lane, count - 1)
