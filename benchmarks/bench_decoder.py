@@ -1,4 +1,4 @@
-"""A decoder of Llama 3.2 1B's shape, with seeded weights: compile time, host work, traffic, memory.
+"""A decoder of Llama 3.2 1B's shape, with seeded weights: compile time, traffic, memory.
 
 It needs about 3.5 GB. Times are CPU seconds of this process, so other load matters little.
 """
@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import resource
-import statistics
 import sys
 import tempfile
 import time
@@ -48,19 +47,16 @@ LLAMA_1B = {
 POSITIONS = 1024
 
 
-class HostOnlyDevice(SimDevice):
-    """While `idle`, a dispatch only writes zeros, so that the host's share can be timed alone."""
+class SkippingDevice(SimDevice):
+    """While `idle`, a dispatch only writes zeros, so that a context can be filled quickly."""
 
     idle = False
-    idle_seconds = 0.0
 
     def run(self, configuration: Configuration, stream: bytes, buffers: Sequence[Buffer]) -> None:
-        if not self.idle:
+        if self.idle:
+            buffers[0].write(0, np.zeros(buffers[0].size, np.uint8))
+        else:
             super().run(configuration, stream, buffers)
-            return
-        start = time.process_time()
-        buffers[0].write(0, np.zeros(buffers[0].size, np.uint8))
-        self.idle_seconds += time.process_time() - start
 
 
 def show(name: str, figure: str, remark: str = "") -> None:
@@ -98,18 +94,10 @@ def simulate_step(model: npu.models.Model) -> None:
         show("  modelled, not measured: tokens a second", f"{1 / step.modelled_seconds:.1f}")
 
 
-def time_host(model: npu.models.Model, device: HostOnlyDevice, steps: int) -> None:
-    seconds = []
+def skip_ahead(model: npu.models.Model, device: SkippingDevice, steps: int) -> None:
     device.idle = True
-    for token in range(steps):
-        start = time.process_time() - device.idle_seconds
-        model.decode(token)
-        seconds.append(time.process_time() - device.idle_seconds - start)
+    model.prefill(list(range(steps)))
     device.idle = False
-    show("host work per token, median", f"{statistics.median(seconds) * 1e3:.2f} ms")
-    mean = f"{statistics.mean(seconds) * 1e3:.2f} ms"
-    show(f"  mean of {steps}, new plans included", mean)
-    show("  slowest, which plans anew", f"{max(seconds) * 1e3:.0f} ms")
 
 
 def show_memory(model: npu.models.Model) -> None:
@@ -147,7 +135,7 @@ def main() -> None:
     parser.add_argument("--target", default="npu2")
     parser.add_argument("--accept", choices=("configurations", "streams"), help="only run aiecc")
     options = parser.parse_args()
-    device = HostOnlyDevice()
+    device = SkippingDevice()
     with tempfile.TemporaryDirectory() as folder, use_device(device):
         os.environ["NPUC_CACHE_DIR"] = os.path.join(folder, "cache")
         Path(folder, "config.json").write_text(json.dumps(LLAMA_1B))
@@ -164,7 +152,7 @@ def main() -> None:
         print(f"{name}, {options.weights}, {options.target}, on the simulator (measured)")
         compile_cold(model)
         simulate_step(model)
-        time_host(model, device, POSITIONS - 2)
+        skip_ahead(model, device, POSITIONS - 2)
         simulate_step(model)
         show_memory(model)
 

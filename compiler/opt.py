@@ -132,7 +132,7 @@ def _distrusting(pass_: Pass, module: ir.Module) -> Iterator[None]:
     try:
         yield
     except NpuError as error:
-        raise error.at(error.location or blame_of(error) or first) from None
+        raise error.at(None if error.location else blame_of(error)) from None
     except Exception as error:
         reason = f"{pass_.name} cannot use this IR, whose ops do not agree ({error!r:.300})"
         raise NpuError(reason, blame_of(error) or first) from None

@@ -13,7 +13,15 @@ from npuc.compiler.elaborate.program import elaborate
 from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.frontend import text as frontend
 from npuc.compiler.language.namespace import text_namespace
-from npuc.dialect.arguments import STATIC, Dim, Index, IndexSlot, Tensor, TensorSlot, TensorSpec
+from npuc.dialect.arguments import (
+    STATIC,
+    Dim,
+    Index,
+    IndexPlaceholder,
+    Tensor,
+    TensorPlaceholder,
+    TensorSpec,
+)
 from npuc.dialect.context import new_context, verify
 from npuc.dialect.dtypes import DType, bool_
 from npuc.dialect.errors import NpuError, SourceLocation
@@ -125,9 +133,9 @@ def _annotation(elaborator: Elaborator, node: ast.expr) -> object:
 def _stand_in(kernel: Function, parameter: inspect.Parameter) -> object:
     spec = parameter.annotation
     if spec is Index:
-        return IndexSlot(parameter.name)
+        return IndexPlaceholder(parameter.name)
     if isinstance(spec, TensorSpec) and spec.dtype and not {..., STATIC} & set(spec.dims):
-        return TensorSlot(parameter.name, spec.dtype, spec.fit(spec.dims) or ())
+        return TensorPlaceholder(parameter.name, spec.dtype, spec.fit(spec.dims) or ())
     if parameter.default is not parameter.empty:
         return parameter.default
     node = next(each for each in kernel.node.args.args if each.arg == parameter.name)

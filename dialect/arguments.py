@@ -128,7 +128,7 @@ else:
     Index.__name__ = Index.__qualname__ = "Index"
 
 
-class TensorSlot(NamedTuple):
+class TensorPlaceholder(NamedTuple):
     """A tensor argument of a specialised kernel. `name` is its path, as in `layers[3].gate`."""
 
     name: str
@@ -139,13 +139,13 @@ class TensorSlot(NamedTuple):
         return describe_tensor(self.dtype, self.shape)
 
 
-class IndexSlot(NamedTuple):
+class IndexPlaceholder(NamedTuple):
     """An `Index` argument of a specialised kernel."""
 
     name: str
 
 
-class ResultSlot(NamedTuple):
+class ResultPlaceholder(NamedTuple):
     """A tensor that a kernel returns, by its position among the function's results."""
 
     position: int

@@ -4,7 +4,13 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from npuc.dialect.arguments import Dim, IndexSlot, ResultSlot, TensorSlot, TensorSpec
+from npuc.dialect.arguments import (
+    Dim,
+    IndexPlaceholder,
+    ResultPlaceholder,
+    TensorPlaceholder,
+    TensorSpec,
+)
 from npuc.dialect.dtypes import DType
 
 
@@ -14,7 +20,16 @@ class Opaque:
     __slots__ = ()
 
 
-_LEAVES = (Opaque, DType, Dim, TensorSpec, TensorSlot, IndexSlot, ResultSlot, type)
+_LEAVES = (
+    Opaque,
+    DType,
+    Dim,
+    TensorSpec,
+    TensorPlaceholder,
+    IndexPlaceholder,
+    ResultPlaceholder,
+    type,
+)
 
 
 class Record:

@@ -56,7 +56,7 @@ class Image:
         self.arena, self.design, self.program = arena, design, program
         arena.clear()
         self.machine = arena.new(state.Machine)
-        self.tiles: dict[Tile, state.Tile] = {}
+        self.tiles: dict[Tile, state.TileState] = {}
         self.channels: dict[Port, state.Channel] = {}
         self.cores: dict[Core, state.Core] = {}
         self.memories: list[tuple[int, int, int]] = []  # Data, shadow and size.
@@ -149,7 +149,7 @@ class Image:
     def _lay_tiles(self) -> None:
         arena, design = self.arena, self.design
         places = [Tile(*place) for place in product(range(design.columns), range(ROWS))]
-        self.machine.tiles = tiles = arena.table(state.Tile, len(places))
+        self.machine.tiles = tiles = arena.table(state.TileState, len(places))
         layouts = {kind: lay_layout(arena, kind) for kind in LAYOUTS}
         core_bytes = design.columns * CORE_ROWS * state.TILE_PITCH
         data, written = arena.scratch(core_bytes), arena.scratch(core_bytes // _BITS)
@@ -190,7 +190,7 @@ class Image:
         They leave out the base of the tile's own memory, and pass on hardware all the same.
         """
         arena, first = self.arena, self.tiles[Tile(0, MEMTILE_ROW)]
-        first.west = outside = arena.new(state.Tile)
+        first.west = outside = arena.new(state.TileState)
         outside.row, outside.layout, outside.words = first.row, first.layout, first.words
         outside.data = U32(arena.scratch(MEMTILE.memory_bytes))
         outside.written = U8(arena.scratch(MEMTILE.memory_bytes // _BITS + FIELD_BYTES))
@@ -200,7 +200,7 @@ class Image:
         )
         self.outside, outside.east = outside, first
 
-    def _lay_descriptors(self, tile: state.Tile, count: int) -> None:
+    def _lay_descriptors(self, tile: state.TileState, count: int) -> None:
         arena, steps = self.arena, np.arange(count)
         tile.descriptors = arena.table(state.Descriptor, count)
         words = arena.state(count * DESCRIPTOR_PITCH) + steps * DESCRIPTOR_PITCH
@@ -208,7 +208,7 @@ class Image:
         arena.column(tile.descriptors, count, "words")[:] = words
         arena.column(tile.descriptors, count, "fields")[:] = fields
 
-    def _lay_channels(self, tile: state.Tile, place: Tile) -> None:
+    def _lay_channels(self, tile: state.TileState, place: Tile) -> None:
         arena, kind = self.arena, place.kind
         tile.channels = channels = arena.table(state.Channel, 2 * kind.channels)
         locks = self._locks(4 * kind.channels, place)

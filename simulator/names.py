@@ -25,7 +25,7 @@ class Names:
             for number in range(tile.kind.locks)
         }
 
-    def tile(self, tile: state.Tile) -> str:
+    def tile(self, tile: state.TileState) -> str:
         return str(self.places[tile])
 
     def agent(self, agent: state.Agent) -> str:
@@ -81,7 +81,7 @@ class Names:
         return f"address {address:#x} of {tile}"
 
     def address(self, memory: state.Memory, offset: int) -> str:
-        if tile := self.places.get(state.Tile(memory.address)):
+        if tile := self.places.get(state.TileState(memory.address)):
             return self.tile_address(tile, offset)
         number = (memory.address - self.image.machine.buffers.address) // memory.SIZE
         return f"offset {offset} of argument {number}"

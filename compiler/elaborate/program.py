@@ -23,9 +23,9 @@ from npuc.dialect.arguments import (
     DIMS_ATTRIBUTE,
     NAME_ATTRIBUTE,
     UNNAMED,
-    IndexSlot,
-    ResultSlot,
-    TensorSlot,
+    IndexPlaceholder,
+    ResultPlaceholder,
+    TensorPlaceholder,
 )
 from npuc.dialect.context import new_context
 from npuc.dialect.dtypes import DType
@@ -35,7 +35,7 @@ from npuc.dialect.ops.schedule import ScheduleHintOp
 from npuc.dialect.structures import leaves, map_leaves
 from npuc.dialect.types import buffer_type
 
-_SLOTS = (TensorSlot, IndexSlot)
+_PLACEHOLDERS = (TensorPlaceholder, IndexPlaceholder)
 _EFFECTS = (
     ops.AssembleOp,
     ops.LoopOp,
@@ -52,7 +52,7 @@ class Program:
     """An elaborated kernel. Arguments are numbered as the function takes them."""
 
     module: ir.Module
-    results: object  # What the kernel returns, with a ResultSlot for each tensor.
+    results: object  # What the kernel returns, with a ResultPlaceholder for each tensor.
     written: frozenset[int]
     in_place: frozenset[tuple[int, int]]  # The (read, written) that may be one array.
     captures: Captures
@@ -63,24 +63,28 @@ def elaborate(
     parameters: inspect.Signature,
     arguments: Mapping[str, Any],
 ) -> Program:
-    """`arguments` holds each parameter's value, with a slot for each tensor and each `Index`."""
-    slots = [leaf for leaf in leaves(arguments) if isinstance(leaf, _SLOTS)]
+    """`arguments` holds each parameter's value, with a placeholder for each tensor and each
+    `Index`.
+    """
+    placeholders = [leaf for leaf in leaves(arguments) if isinstance(leaf, _PLACEHOLDERS)]
     elaborator = Elaborator(Environment(""))
     function, b = elaborator.function_of(definition), elaborator.b
     elaborator.environment = function.environment
     with new_context(), elaborator.locating_errors(), elaborator.at(function.node):
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
-            op = _declare(function.name, slots)
+            op = _declare(function.name, placeholders)
         block = op.add_entry_block()
         with ir.InsertionPoint(block):
-            inputs = _inputs(b, slots, list(block.arguments))
+            inputs = _inputs(b, placeholders, list(block.arguments))
             storages = [each.storage for each in inputs if isinstance(each, Tensor)]
             entry_reads = [tensors.read(each.buffer, b.sizes(each.shape)) for each in storages]
             pending = iter(inputs)
             values = map_leaves(
                 lambda leaf: (
-                    next(pending) if isinstance(leaf, _SLOTS) else elaborator.captures.watch(leaf)
+                    next(pending)
+                    if isinstance(leaf, _PLACEHOLDERS)
+                    else elaborator.captures.watch(leaf)
                 ),
                 arguments,
             )
@@ -114,44 +118,48 @@ def _warn_of_no_effect(function: Function) -> None:
     warnings.warn_explicit(text, RuntimeWarning, function.location.file, function.location.line)
 
 
-def _declare(name: str, slots: list[TensorSlot | IndexSlot]) -> func.FuncOp:
+def _declare(name: str, placeholders: list[TensorPlaceholder | IndexPlaceholder]) -> func.FuncOp:
     inputs = [
-        buffer_type(slot.shape, slot.dtype) if isinstance(slot, TensorSlot) else ir.IndexType.get()
-        for slot in slots
+        buffer_type(placeholder.shape, placeholder.dtype)
+        if isinstance(placeholder, TensorPlaceholder)
+        else ir.IndexType.get()
+        for placeholder in placeholders
     ]
     op = func.FuncOp(name, (inputs, []))
-    if slots:
-        op.arg_attrs = [ir.DictAttr.get(_names(slot)) for slot in slots]
+    if placeholders:
+        op.arg_attrs = [ir.DictAttr.get(_names(placeholder)) for placeholder in placeholders]
     return op
 
 
-def _names(slot: TensorSlot | IndexSlot) -> dict[str, ir.Attribute]:
+def _names(placeholder: TensorPlaceholder | IndexPlaceholder) -> dict[str, ir.Attribute]:
     def text(name: str) -> ir.Attribute:
         return ir.StringAttr.get(name.encode(errors="backslashreplace").decode())
 
-    dims = [size for size in getattr(slot, "shape", ()) if isinstance(size, str)]
+    dims = [size for size in getattr(placeholder, "shape", ()) if isinstance(size, str)]
     listed = ir.ArrayAttr.get([text("" if name == UNNAMED else name) for name in dims])
-    return {NAME_ATTRIBUTE: text(slot.name), **({DIMS_ATTRIBUTE: listed} if dims else {})}
+    return {NAME_ATTRIBUTE: text(placeholder.name), **({DIMS_ATTRIBUTE: listed} if dims else {})}
 
 
 def _inputs(
-    b: Builder, slots: list[TensorSlot | IndexSlot], values: list[ir.Value]
+    b: Builder, placeholders: list[TensorPlaceholder | IndexPlaceholder], values: list[ir.Value]
 ) -> list[Tensor | Polynomial]:
     """The arguments as the kernel sees them. A `Dim` is read from the first that has it."""
     dims: dict[str, Polynomial] = {}
     inputs: list[Tensor | Polynomial] = []
-    for position, (slot, value) in enumerate(zip(slots, values, strict=True)):
-        if isinstance(slot, IndexSlot):
-            inputs.append(b.adopt(value, slot.name))
+    for position, (placeholder, value) in enumerate(zip(placeholders, values, strict=True)):
+        if isinstance(placeholder, IndexPlaceholder):
+            inputs.append(b.adopt(value, placeholder.name))
             continue
         shape: list[Integer] = []
-        for axis, size in enumerate(slot.shape):
+        for axis, size in enumerate(placeholder.shape):
             if isinstance(size, str) and (size == UNNAMED or size not in dims):
-                name = f"{slot.name}.shape[{axis}]" if size == UNNAMED else size
+                name = f"{placeholder.name}.shape[{axis}]" if size == UNNAMED else size
                 dims[size] = b.adopt(tensors.dim(value, axis), name)
                 b.assume(b.le(0, dims[size]))
             shape.append(dims[size] if isinstance(size, str) else size)
-        storage = Storage(slot.dtype, tuple(shape), b.current, buffer=value, argument=position)
+        storage = Storage(
+            placeholder.dtype, tuple(shape), b.current, buffer=value, argument=position
+        )
         inputs.append(Tensor(storage, Window.whole(storage.shape), storage.shape))
     return inputs
 
@@ -161,7 +169,7 @@ def _result(b: Builder, leaf: object, outputs: list[ir.Value]) -> object:
         tensor = arithmetic.as_tensor(b, leaf)
         arithmetic.dtype_of(tensor)  # Refuses a block format.
         outputs.append(load(b, tensor))
-        return ResultSlot(len(outputs) - 1)
+        return ResultPlaceholder(len(outputs) - 1)
     if not isinstance(leaf, int | float | str | DType | None):
         raise NpuError(f"a kernel cannot return {describe(leaf)}")
     return leaf

@@ -12,7 +12,7 @@ import numpy as np
 import npuc as npu
 from npuc.commands import call_options, kernel_call, timing_options
 from npuc.commands.tensor_files import check_writable, write_tensor
-from npuc.dialect.arguments import ResultSlot, describe_tensor, find_dtype
+from npuc.dialect.arguments import ResultPlaceholder, describe_tensor, find_dtype
 from npuc.dialect.dtypes import Array, bf16
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import leaves
@@ -52,9 +52,9 @@ def main(options: argparse.Namespace) -> None:
 
 def _names(signature: Signature) -> tuple[list[str], list[str]]:
     """Those of the returned tensors, and of the arguments that the kernel writes."""
-    count = sum(isinstance(leaf, ResultSlot) for leaf in leaves(signature.results))
+    count = sum(isinstance(leaf, ResultPlaceholder) for leaf in leaves(signature.results))
     results = ["result"] if count == 1 else [f"result.{number}" for number in range(count)]
-    written = [signature.slots[position].name for position in sorted(signature.written)]
+    written = [signature.placeholders[position].name for position in sorted(signature.written)]
     return [f"{name}." if name in written else name for name in results], written
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from npuc.dialect import ops, tensors
-from npuc.dialect.arguments import Index, Tensor, TensorSlot, TensorSpec
+from npuc.dialect.arguments import Index, Tensor, TensorPlaceholder, TensorSpec
 from npuc.dialect.context import parse_module
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import leaves
@@ -49,7 +49,7 @@ def custom_op(
     def check(*args: Any) -> None:
         """torch takes the declaration on trust, and a wrong one gives wrong results."""
         signature = kernel.signature_for(*args)
-        written = {signature.slots[position].name for position in signature.written}
+        written = {signature.placeholders[position].name for position in signature.written}
         if written - {*mutates_args}:
             raise NpuError(f"{name} writes into {sorted(written)}; list them in mutates_args")
         count = sum(leaf is not None for leaf in leaves(signature.results))
@@ -111,11 +111,11 @@ def _fake_results(kernel: Kernel, args: Sequence[Any], examples: Sequence[Any]) 
     """Tensors whose sizes are the kernel's own formulas, applied to torch's symbolic sizes."""
     bound = kernel.parameters.bind(*args)
     bound.apply_defaults()
-    slots = kernel.signature_for(*examples).slots
-    values = [bound.arguments[slot.name] for slot in slots]
-    for slot, value in zip(slots, values, strict=True):
-        if isinstance(slot, TensorSlot):
-            for wanted, size in zip(slot.shape, value.shape, strict=True):
+    placeholders = kernel.signature_for(*examples).placeholders
+    values = [bound.arguments[placeholder.name] for placeholder in placeholders]
+    for placeholder, value in zip(placeholders, values, strict=True):
+        if isinstance(placeholder, TensorPlaceholder):
+            for wanted, size in zip(placeholder.shape, value.shape, strict=True):
                 if isinstance(wanted, int):
                     int(size)  # Makes torch trace again for another size, as npuc compiles again.
     module = parse_module(kernel.ir(*examples))

@@ -8,7 +8,7 @@ import types
 import weakref
 from typing import Any
 
-from npuc.dialect.arguments import TensorSlot
+from npuc.dialect.arguments import TensorPlaceholder
 from npuc.dialect.dtypes import DType
 from npuc.runtime.arguments import host_arrays
 from npuc.runtime.arguments.patterns import Group, Pattern, contents
@@ -34,7 +34,9 @@ class FrozenArguments:
 
 
 def _is_frozen(pattern: Pattern, value: Any) -> bool:
-    if isinstance(pattern, TensorSlot):  # A Dim has to be compared with the other arguments'.
+    if isinstance(
+        pattern, TensorPlaceholder
+    ):  # A Dim has to be compared with the other arguments'.
         return host_arrays.is_device_tensor(value) and value.shape == pattern.shape
     if not isinstance(pattern, Group):
         return type(value) in _PLAIN

@@ -14,9 +14,9 @@ import numpy as np
 from npuc.dialect.arguments import (
     MAX_RANK,
     Index,
-    IndexSlot,
+    IndexPlaceholder,
     Tensor,
-    TensorSlot,
+    TensorPlaceholder,
     TensorSpec,
     describe_tensor,
     find_dtype,
@@ -49,7 +49,7 @@ class Group(NamedTuple):
     items: tuple[Any, ...]
 
 
-Pattern: TypeAlias = TensorSlot | IndexSlot | Constant | Group
+Pattern: TypeAlias = TensorPlaceholder | IndexPlaceholder | Constant | Group
 
 
 def constant(value: Any) -> Any:
@@ -99,7 +99,7 @@ def describe(name: str, annotation: Any, value: Any, depth: int = 0) -> Pattern:
             return _tensor(name, wanted, table)
     is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
     if is_integer and any(each is Index for each in wanted):
-        return IndexSlot(name)
+        return IndexPlaceholder(name)
     if wanted and not any(_may_be(each, value) for each in wanted):
         hint = "; make it a NumPy array" if any(map(_is_tensor_type, wanted)) else ""
         raise mismatch(name, _names(wanted), value, hint if isinstance(value, list) else "")
@@ -131,7 +131,7 @@ def contents(name: str, value: Any) -> Mapping[Any, Any] | None:
 
 
 def stand_in(pattern: Pattern, value: Any) -> Any:
-    """The argument as the elaborator takes it, with a slot for each run-time value."""
+    """The argument as the elaborator takes it, with a placeholder for each run-time value."""
     if isinstance(pattern, Constant):
         return constant(value)
     if not isinstance(pattern, Group):
@@ -148,7 +148,7 @@ def _holds_tensors(value: object) -> bool:
     return any(map(host_arrays.is_tensor, inner))
 
 
-def _tensor(name: str, wanted: list[Any], value: Any) -> TensorSlot:
+def _tensor(name: str, wanted: list[Any], value: Any) -> TensorPlaceholder:
     if host_arrays.is_device_tensor(value):
         dtype = value.dtype
     else:
@@ -160,9 +160,9 @@ def _tensor(name: str, wanted: list[Any], value: Any) -> TensorSlot:
         for spec in wanted or [Any]:
             if not isinstance(spec, TensorSpec):
                 if spec not in (Index, types.NoneType, *_SCALARS):
-                    return TensorSlot(name, dtype, shape)
+                    return TensorPlaceholder(name, dtype, shape)
             elif spec.dtype in (None, dtype) and (fitted := spec.fit(shape)) is not None:
-                return TensorSlot(name, dtype, fitted)
+                return TensorPlaceholder(name, dtype, fitted)
     specs = [spec for spec in wanted if isinstance(spec, TensorSpec)]
     scalar = bool(wanted) and all(each in (Index, types.NoneType, *_SCALARS) for each in wanted)
     expected = _names(wanted) if specs or scalar else f"a tensor of {', '.join(DTYPES)}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from npuc.dialect.arguments import UNNAMED, IndexSlot, ResultSlot, TensorSlot
+from npuc.dialect.arguments import UNNAMED, IndexPlaceholder, ResultPlaceholder, TensorPlaceholder
 from npuc.dialect.dtypes import Array, i32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import map_leaves
@@ -34,14 +34,21 @@ class Signature:
     kernel: str
     parameters: inspect.Signature
     patterns: tuple[Pattern, ...]  # One for each parameter.
-    results: Any  # What the kernel returns, with a ResultSlot for each tensor.
+    results: Any  # What the kernel returns, with a ResultPlaceholder for each tensor.
     written: frozenset[int]
     in_place: frozenset[tuple[int, int]]  # The (read, written) that may be one array.
 
     @cached_property
-    def slots(self) -> tuple[TensorSlot | IndexSlot, ...]:
+    def placeholders(self) -> tuple[TensorPlaceholder | IndexPlaceholder, ...]:
         """The entries of the flat list."""
-        return tuple(slot for pattern in self.patterns for slot in _slots(pattern))
+        return tuple(
+            placeholder for pattern in self.patterns for placeholder in _placeholders(pattern)
+        )
+
+    @property
+    def slots(self) -> tuple[TensorPlaceholder | IndexPlaceholder, ...]:
+        """Another name for `placeholders`."""
+        return self.placeholders
 
     @cached_property
     def frozen(self) -> FrozenArguments:
@@ -75,8 +82,8 @@ def by_parameter(
 class Binding:
     """One call's arguments: run the kernel on `arguments`, and then give its results to `finish`.
 
-    Each of `arguments` is an int, a device tensor, or an array of exactly its slot's dtype. An
-    array that the kernel writes overlaps no other.
+    Each of `arguments` is an int, a device tensor, or an array of exactly its placeholder's dtype.
+    An array that the kernel writes overlaps no other.
     """
 
     def __init__(self, signature: Signature, values: Sequence[Any]) -> None:
@@ -100,19 +107,19 @@ class Binding:
             if position in self._torch:
                 host_arrays.note_change(self._torch[position])
         tensors = [host_arrays.to_torch(each) for each in results] if self._torch else results
-        if isinstance(self.signature.results, ResultSlot):
+        if isinstance(self.signature.results, ResultPlaceholder):
             return tensors[self.signature.results.position]
         return map_leaves(
-            lambda leaf: tensors[leaf.position] if isinstance(leaf, ResultSlot) else leaf,
+            lambda leaf: tensors[leaf.position] if isinstance(leaf, ResultPlaceholder) else leaf,
             self.signature.results,
         )
 
     def _bind(self, pattern: Pattern, value: Any) -> None:
-        if isinstance(pattern, TensorSlot):
+        if isinstance(pattern, TensorPlaceholder):
             self._bind_tensor(pattern, value)
         elif isinstance(pattern, Group):
             self._bind_group(pattern, value)
-        elif isinstance(pattern, IndexSlot):
+        elif isinstance(pattern, IndexPlaceholder):
             if not isinstance(value, int | np.integer) or isinstance(value, bool):
                 raise mismatch(pattern.name, "an integer", value)
             if not -(2**31) <= value < 2**31:
@@ -133,67 +140,69 @@ class Binding:
             self._bind(inner, item)
         self.signature.frozen.remember(group, value, self.arguments[first:])
 
-    def _bind_tensor(self, slot: TensorSlot, value: Any) -> None:
+    def _bind_tensor(self, placeholder: TensorPlaceholder, value: Any) -> None:
         if (
             type(value) is np.ndarray
-            and value.dtype is slot.dtype.numpy
-            and slot.dtype.kind != "block"
+            and value.dtype is placeholder.dtype.numpy
+            and placeholder.dtype.kind != "block"
         ):
             # The usual argument, which needs no conversion.
-            if value.shape != slot.shape:
-                self._bind_sizes(slot, value)
+            if value.shape != placeholder.shape:
+                self._bind_sizes(placeholder, value)
             self._arrays[len(self.arguments)] = value
             self.arguments.append(value)
             return
-        if slot.dtype is i32 and (table := host_arrays.integer_table(value)) is not None:
+        if placeholder.dtype is i32 and (table := host_arrays.integer_table(value)) is not None:
             value = table
         if host_arrays.is_device_tensor(value):
             argument, dtype = value, value.dtype
         elif host_arrays.is_tensor(value):
             if not isinstance(value, np.ndarray):
                 self._torch[len(self.arguments)] = value
-            argument = self._arrays[len(self.arguments)] = host_arrays.as_array(slot.name, value)
+            argument = self._arrays[len(self.arguments)] = host_arrays.as_array(
+                placeholder.name, value
+            )
             dtype = host_arrays.dtype_of(argument)
         else:
-            raise mismatch(slot.name, slot, value)
-        if dtype is not slot.dtype and dtype != slot.dtype:
-            raise mismatch(slot.name, slot, value, "; convert it with .astype")
-        if argument.shape != slot.shape:
-            self._bind_sizes(slot, value)
+            raise mismatch(placeholder.name, placeholder, value)
+        if dtype is not placeholder.dtype and dtype != placeholder.dtype:
+            raise mismatch(placeholder.name, placeholder, value, "; convert it with .astype")
+        if argument.shape != placeholder.shape:
+            self._bind_sizes(placeholder, value)
         if isinstance(argument, np.ndarray):
-            argument = host_arrays.narrowed(slot.name, argument, slot.dtype)
+            argument = host_arrays.narrowed(placeholder.name, argument, placeholder.dtype)
         self.arguments.append(argument)
 
-    def _bind_sizes(self, slot: TensorSlot, value: Any) -> None:
-        if len(value.shape) != len(slot.shape):
-            raise mismatch(slot.name, slot, value)
-        for wanted, size in zip(slot.shape, value.shape, strict=True):
+    def _bind_sizes(self, placeholder: TensorPlaceholder, value: Any) -> None:
+        if len(value.shape) != len(placeholder.shape):
+            raise mismatch(placeholder.name, placeholder, value)
+        for wanted, size in zip(placeholder.shape, value.shape, strict=True):
             if isinstance(wanted, int):
                 if wanted != size:
-                    raise mismatch(slot.name, slot, value)
+                    raise mismatch(placeholder.name, placeholder, value)
             elif wanted != UNNAMED:
-                first = self._first_with.setdefault(wanted, slot.name)
+                first = self._first_with.setdefault(wanted, placeholder.name)
                 if self.sizes.setdefault(wanted, size) != size:
-                    expected = f"{slot} with {wanted} = {self.sizes[wanted]}, as in {first}"
-                    raise mismatch(slot.name, expected, value)
+                    expected = f"{placeholder} with {wanted} = {self.sizes[wanted]}, as in {first}"
+                    raise mismatch(placeholder.name, expected, value)
 
     def _check_written(self, position: int) -> None:
-        slots, array = self.signature.slots, self._arrays.get(position)
+        placeholders, array = self.signature.placeholders, self._arrays.get(position)
         if array is None:
             tensor = self.arguments[position]
             shared = self._device_uses[id(tensor)] > 1
             for other, candidate in enumerate(self.arguments) if shared else ():
                 if other != position and candidate is tensor:
                     if (other, position) not in self.signature.in_place:
-                        raise _race(slots[position].name, slots[other].name)
+                        raise _race(placeholders[position].name, placeholders[other].name)
                     self.arguments[other] = tensor.numpy()
             return
-        host_arrays.check_writable(slots[position].name, array)
+        host_arrays.check_writable(placeholders[position].name, array)
         for other, candidate in self._arrays.items():
             if other != position and host_arrays.overlap(array, candidate):
                 safe = (other, position) in self.signature.in_place
                 if not (safe and host_arrays.same_elements(array, candidate)):
-                    raise _race(slots[position].name, slots[other].name)
+                    raise _race(placeholders[position].name, placeholders[other].name)
                 self.arguments[other] = self.arguments[other].copy()
 
     @cached_property
@@ -201,11 +210,11 @@ class Binding:
         return Counter(map(id, self.arguments))
 
 
-def _slots(pattern: Pattern) -> Iterator[TensorSlot | IndexSlot]:
+def _placeholders(pattern: Pattern) -> Iterator[TensorPlaceholder | IndexPlaceholder]:
     if isinstance(pattern, Group):
         for item in pattern.items:
-            yield from _slots(item)
-    elif isinstance(pattern, TensorSlot | IndexSlot):
+            yield from _placeholders(item)
+    elif isinstance(pattern, TensorPlaceholder | IndexPlaceholder):
         yield pattern
 
 

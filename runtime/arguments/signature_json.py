@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from npuc.dialect.arguments import IndexSlot, ResultSlot, TensorSlot
+from npuc.dialect.arguments import IndexPlaceholder, ResultPlaceholder, TensorPlaceholder
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import ELEMENT_TYPES
@@ -57,7 +57,7 @@ def from_json(data: Mapping[str, Any]) -> Signature:
 def _parameter(parameter: inspect.Parameter, pattern: Pattern) -> dict[str, Any]:
     """A default is kept if it fits this specialisation: an integer's value, or else just that."""
     entry: dict[str, Any] = {"kind": parameter.kind.name, "takes": _pattern(pattern)}
-    if isinstance(pattern, IndexSlot) and isinstance(constant(parameter.default), int):
+    if isinstance(pattern, IndexPlaceholder) and isinstance(constant(parameter.default), int):
         entry["default"] = constant(parameter.default)
     elif parameter.default is not parameter.empty:
         entry["default"] = (
@@ -75,7 +75,7 @@ def _read_parameter(entry: Mapping[str, Any]) -> inspect.Parameter:
 
 
 def _pattern(pattern: Pattern) -> dict[str, Any]:
-    if isinstance(pattern, TensorSlot):
+    if isinstance(pattern, TensorPlaceholder):
         return {"name": pattern.name, "dtype": pattern.dtype.name, "shape": list(pattern.shape)}
     if isinstance(pattern, Group):
         return {
@@ -90,15 +90,15 @@ def _pattern(pattern: Pattern) -> dict[str, Any]:
 def _read_pattern(entry: Mapping[str, Any]) -> Pattern:
     name = entry["name"]
     if "dtype" in entry:
-        return TensorSlot(name, ELEMENT_TYPES[entry["dtype"]], tuple(entry["shape"]))
+        return TensorPlaceholder(name, ELEMENT_TYPES[entry["dtype"]], tuple(entry["shape"]))
     if "class" in entry:
         items = tuple(map(_read_pattern, entry["items"]))
         return Group(name, entry["class"], tuple(entry["keys"]), items)
-    return Constant(name, entry["text"]) if "text" in entry else IndexSlot(name)
+    return Constant(name, entry["text"]) if "text" in entry else IndexPlaceholder(name)
 
 
 def _result(value: Any) -> Any:
-    if isinstance(value, ResultSlot):
+    if isinstance(value, ResultPlaceholder):
         return {"tensor": value.position}
     if isinstance(value, DType):
         return {"dtype": value.name}
@@ -113,7 +113,7 @@ def _result(value: Any) -> Any:
 def _read_result(entry: Any) -> Any:
     match entry:
         case {"tensor": position}:
-            return ResultSlot(position)
+            return ResultPlaceholder(position)
         case {"dtype": name}:
             return ELEMENT_TYPES[name]
         case {"list": items}:

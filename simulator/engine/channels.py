@@ -14,7 +14,7 @@ from npuc.simulator.engine.state import (
     Lock,
     Memory,
     Phase,
-    Tile,
+    TileState,
     fail,
     wake,
 )
@@ -191,7 +191,7 @@ def _choose_route(channel: Channel, descriptor: Descriptor) -> None:
 def _header(channel: Channel, packet_id: int, packet_type: int) -> int:
     """The id, the type and the sender's place, with odd parity."""
     machine = channel.machine
-    column = (channel.tile.address - machine.tiles.address) // Tile.SIZE // machine.rows
+    column = (channel.tile.address - machine.tiles.address) // TileState.SIZE // machine.rows
     header = packet_id | packet_type << 12 | channel.tile.row << 16 | column << 21
     parity = 1
     for bit in range(31):

@@ -18,7 +18,7 @@ from npuc.simulator.engine.state import (
     Machine,
     Pattern,
     Pause,
-    Tile,
+    TileState,
     fail,
     wake,
 )
@@ -62,21 +62,21 @@ def step_stream(machine: Machine) -> None:
             return
 
 
-def _tile_at(machine: Machine, column: int, row: int) -> Tile:
+def _tile_at(machine: Machine, column: int, row: int) -> TileState:
     if column >= machine.columns or row >= machine.rows:
-        return Tile(0)
+        return TileState(0)
     return machine.tiles[column * machine.rows + row]
 
 
-def _tile_of(machine: Machine, address: int) -> Tile:
+def _tile_of(machine: Machine, address: int) -> TileState:
     tile = _tile_at(machine, decoding.column_of(address), decoding.row_of(address))
     if not tile or address % WORD:
         fail(machine, Fault.UNKNOWN_REGISTER, address, 0, 0)
-        return Tile(0)
+        return TileState(0)
     return tile
 
 
-def _descriptor_to_change(machine: Machine, tile: Tile, offset: int) -> Descriptor:
+def _descriptor_to_change(machine: Machine, tile: TileState, offset: int) -> Descriptor:
     """Null if no descriptor lies at that offset."""
     number = decoding.descriptor_at(tile.layout, offset)
     if number < 0:
@@ -106,7 +106,7 @@ def _write_block(machine: Machine, address: int, values: U32, count: int) -> Non
         _write_register(machine, address + i * WORD, values[i], decoding.WHOLE_WORD)
 
 
-def _write_memory(machine: Machine, tile: Tile, first: int, values: U32, count: int) -> None:
+def _write_memory(machine: Machine, tile: TileState, first: int, values: U32, count: int) -> None:
     pattern = Pattern(machine.staging_written.address)
     start_pattern(pattern, count)
     add_dimension(pattern, 0, 1)

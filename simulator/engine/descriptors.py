@@ -2,7 +2,7 @@
 
 from npuc.dialect.target import SHIM_ROW, WORD
 from npuc.simulator.engine.patterns import add_dimension, start_pattern
-from npuc.simulator.engine.state import Channel, Descriptor, Fault, Lock, Memory, Tile, fail
+from npuc.simulator.engine.state import Channel, Descriptor, Fault, Lock, Memory, TileState, fail
 from npuc.simulator.native.records import I64
 from npuc.simulator.registers import LOCK_VALUE_BITS, NEIGHBOUR_CHANNELS, Field
 
@@ -17,7 +17,7 @@ def forget(descriptor: Descriptor) -> None:
     descriptor.checked = Channel(0)
 
 
-def decode(tile: Tile, number: int) -> Descriptor:
+def decode(tile: TileState, number: int) -> Descriptor:
     descriptor = tile.descriptors[number]
     if descriptor.decoded:
         return descriptor
@@ -60,12 +60,12 @@ def is_padding(fields: I64, position: int) -> bool:
     return False
 
 
-def _reach(channel: Channel, side: int) -> Tile:
+def _reach(channel: Channel, side: int) -> TileState:
     """A memtile's west neighbour (0), itself (1) or its east one (2). Null if out of reach."""
     if side == 1:
         return channel.tile
     if side > 2 or channel.number >= NEIGHBOUR_CHANNELS:
-        return Tile(0)
+        return TileState(0)
     return channel.tile.east if side else channel.tile.west
 
 

@@ -13,7 +13,7 @@ from npuc.simulator.engine.state import (
     Log,
     Memory,
     Pattern,
-    Tile,
+    TileState,
     fail,
 )
 from npuc.simulator.native.primitives import copy_bytes
@@ -22,7 +22,7 @@ _SPARSE = 64  # A pattern that spans this many times its length is not worth sca
 
 
 def open_access(
-    owner: Tile, log: Log, pattern: Pattern, memory: Memory, first: int, writes: bool
+    owner: TileState, log: Log, pattern: Pattern, memory: Memory, first: int, writes: bool
 ) -> Access:
     """Logs an access that is about to move its first word."""
     low = memory.data.address // WORD + first
@@ -61,7 +61,7 @@ def open_access(
     return access
 
 
-def _extend(owner: Tile, log: Log, access: Access) -> None:
+def _extend(owner: TileState, log: Log, access: Access) -> None:
     log.low = min(log.low, access.low)
     log.high = max(log.high, access.low + access.span)
     other = owner.logs
@@ -72,7 +72,7 @@ def _extend(owner: Tile, log: Log, access: Access) -> None:
         other = other.next
 
 
-def compare(owner: Tile, access: Access, count: int) -> None:
+def compare(owner: TileState, access: Access, count: int) -> None:
     """Checks the access's next `count` words. With none, marks the accesses that may overlap."""
     log = owner.logs
     while log:

@@ -11,7 +11,7 @@ from npuc.simulator.engine.state import (
     Machine,
     Phase,
     Rest,
-    Tile,
+    TileState,
 )
 from npuc.simulator.native.primitives import (
     copy_bytes,
@@ -94,7 +94,7 @@ def restart_clocks(machine: Machine) -> None:
                 channel.tasks[serial].end = 0
 
 
-def _forget_accesses(tile: Tile) -> None:
+def _forget_accesses(tile: TileState) -> None:
     log = tile.logs
     while log:
         log.count = 0

@@ -257,7 +257,7 @@ class Layout(Record):
     fields: I64  # Word, shift and mask of each.
 
 
-class Tile(Memory):
+class TileState(Memory):
     row: int
     layout: Layout
     locks: Table[Lock]
@@ -266,8 +266,8 @@ class Tile(Memory):
     logs: Log  # The first shim's stand for the host's memory.
     stream_log: Log
     core: Core
-    west: Tile
-    east: Tile
+    west: TileState
+    east: TileState
 
 
 class Task(Record):
@@ -292,7 +292,7 @@ class Routes(Record):
 
 
 class Channel(Agent):
-    tile: Tile
+    tile: TileState
     sends: int
     number: int
     control: int  # The register.
@@ -369,7 +369,7 @@ class Machine(Agent):
     third: int
     columns: int
     rows: int
-    tiles: Table[Tile]  # Column by column.
+    tiles: Table[TileState]  # Column by column.
     agents: Chain[Agent]
     cores: Chain[Core]
     channels: Chain[Channel]  # Those with a flow.

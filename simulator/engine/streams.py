@@ -28,7 +28,7 @@ from npuc.simulator.engine.state import (
     Channel,
     Phase,
     Route,
-    Tile,
+    TileState,
     wake,
 )
 from npuc.simulator.native.primitives import copy_bytes, fill_bytes
@@ -36,11 +36,11 @@ from npuc.simulator.native.records import I64, U8, U32
 from npuc.simulator.registers import Field
 
 
-def _owner(channel: Channel) -> Tile:
+def _owner(channel: Channel) -> TileState:
     """The tile that keeps the logs of the memory in use."""
     if channel.tile.row == SHIM_ROW:
         return channel.machine.tiles[0]
-    return Tile(channel.memory.address)
+    return TileState(channel.memory.address)
 
 
 def _prepare(channel: Channel, count: int) -> Access:
@@ -71,7 +71,7 @@ def _advance(channel: Channel, count: int) -> None:
     machine.fuel -= count >> 2
     machine.idle_rounds = 0
     if channel.tile.row == SHIM_ROW:
-        tiles = (channel.tile.address - machine.tiles.address) // Tile.SIZE
+        tiles = (channel.tile.address - machine.tiles.address) // TileState.SIZE
         machine.ddr_words[tiles // machine.rows] += count
 
 

@@ -18,7 +18,7 @@ from npuc.simulator.registers import CORE_CONTROL, LAYOUTS, LOCK_PITCH, Field, p
 from npuc.simulator.transfers import Transfer, mixed
 
 MAX_STREAM_BYTES = 64 * 2**20  # What the driver gives a context.
-_MAX_STEPS = 10**7
+_MAX_EXPRESSIONS = 10**7
 
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     "arith.addi": operator.add,
@@ -132,7 +132,7 @@ class _Assembler:
         self.values.update(zip(block.arguments, arguments, strict=True))
         for op in block.operations:
             self.steps += 1
-            if self.steps > _MAX_STEPS or self.records.offset > MAX_STREAM_BYTES:
+            if self.steps > _MAX_EXPRESSIONS or self.records.offset > MAX_STREAM_BYTES:
                 raise DesignError("the runtime sequence is too long for one stream", op.line)
             if op.name in ("scf.yield", "aie.end"):
                 return [self.value(operand) for operand in op.operands]

@@ -49,7 +49,7 @@ class Image:
         self._enlist(self.cores, state.Kind.CORE, 1 + len(self.ports), len(design.cores))
         self._numbers = {port: number for number, port in enumerate(self.ports)}
         self.servers = ddr.SHARED_SERVERS + design.columns
-        self.tiles: dict[Tile, state.Tile] = {}
+        self.tiles: dict[Tile, state.TileState] = {}
         self._lay_model(machine)
         self._lay_tiles()
         self._lay_channels()
@@ -109,7 +109,7 @@ class Image:
 
     def _lay_tiles(self) -> None:
         arena = self.arena
-        self.model.tiles = tiles = arena.table(state.Tile, len(self.places))
+        self.model.tiles = tiles = arena.table(state.TileState, len(self.places))
         layouts = {kind: lay_layout(arena, kind) for kind in LAYOUTS}
         for number, place in enumerate(self.places):
             tile, kind = self.tiles.setdefault(place, tiles[number]), place.kind

@@ -195,7 +195,7 @@ def test_a_function_of_a_compile_time_number_is_a_number() -> None:
 
 
 @pytest.mark.parametrize(
-    ("limit", "message"), [("MAX_TENSORS", "tensor operations"), ("MAX_STEPS", "expressions")]
+    ("limit", "message"), [("MAX_TENSORS", "tensor operations"), ("MAX_EXPRESSIONS", "expressions")]
 )
 def test_unrolling_stops_at_its_limits(
     limit: str, message: str, monkeypatch: pytest.MonkeyPatch

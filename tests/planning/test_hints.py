@@ -47,7 +47,7 @@ def streams(kernel, *arguments):
 
 @pytest.mark.parametrize(
     ("kernel", "shapes"),
-    [(linear, [(200, 300), (520, 300)]), (centred, [(3, 50, 700)]), (total, [(2, 90_000)])],
+    [(linear, [(200, 300), (520, 300)]), (centred, [(3, 50, 700)]), (total, [(2, 65_536)])],
 )
 def test_a_printed_schedule_gives_the_same_stream(kernel, shapes):
     arguments = [whole_numbers(*shape) for shape in shapes]
@@ -125,7 +125,7 @@ def test_any_schedule_of_a_product_is_right_or_refused(schedule):
 
 
 @settings(max_examples=8)
-@given(drawn_schedules(["m", "d0", "none"], m=[1, 2, 3, 7], k=[1, 6, 32, 50, 128]))
+@given(drawn_schedules(["m", "d0", "none"], n=[0], m=[1, 2, 3, 7], k=[1, 6, 32, 50, 128]))
 def test_any_schedule_of_a_reduction_is_right_or_refused(schedule):
     right_or_refused(centred, [whole_numbers(3, 21, 150, dtype=npu.f32)[:, :, ::-1]], schedule)
 

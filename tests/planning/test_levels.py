@@ -50,12 +50,12 @@ def test_an_indexing_map_may_add_loops():
         np.arange(8, dtype=np.int32),
         np.zeros(71, np.int32),
     )
-    sliding = "affine_map<(d0, d1) -> (d0, 0)>", "affine_map<(d0, d1) -> (d0 + d1, 0)>"
+    sliding = "affine_map<(d0, d1) -> (d0)>", "affine_map<(d0, d1) -> (d0 + d1)>"
     with_edit(weighted, (x, taps, out), replacing(sliding, ("size = 71", "size = 64")))(
         x, taps, out
     )
     np.testing.assert_array_equal(out[:64], np.correlate(x, taps))
-    with pytest.raises(npu.NpuError, match=r"\[77, 0\] lies outside"):
+    with pytest.raises(npu.NpuError, match=r"\[77\] lies outside"):
         with_edit(weighted, (x, taps, out), replacing(sliding))(x, taps, out)
 
 

@@ -7,10 +7,10 @@ from npuc.dialect.target import WORD
 from npuc.simulator.engine.patterns import locate, run_left
 from npuc.simulator.native.primitives import copy_bytes
 from npuc.simulator.native.records import U32
-from npuc.simulator.timing.events.state import GRANULE_WORDS, Channel, Tile
+from npuc.simulator.timing.events.state import GRANULE_WORDS, Channel, TileState
 
 
-def write(tile: Tile, first: int, values: U32, count: int) -> None:
+def write(tile: TileState, first: int, values: U32, count: int) -> None:
     copy_bytes(tile.data.at(first), values, count * WORD)
     for granule in range(first // GRANULE_WORDS, (first + count - 1) // GRANULE_WORDS + 1):
         tile.control[granule] = True

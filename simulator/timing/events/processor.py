@@ -6,7 +6,7 @@ from npuc.simulator.native.records import U32
 from npuc.simulator.registers import CHANNEL_PITCH, DESCRIPTOR_PITCH, Opcode
 from npuc.simulator.timing.events import control_data, ddr
 from npuc.simulator.timing.events.agenda import acquire, change, schedule, work
-from npuc.simulator.timing.events.state import Descriptor, Model, Stop, Tile, halt
+from npuc.simulator.timing.events.state import Descriptor, Model, Stop, TileState, halt
 from npuc.simulator.timing.events.tasks import push
 
 
@@ -61,18 +61,18 @@ def _execute(model: Model, words: U32) -> bool:
     return True
 
 
-def _tile_at(model: Model, column: int, row: int) -> Tile:
+def _tile_at(model: Model, column: int, row: int) -> TileState:
     if column >= model.columns or row >= model.rows:
         halt(model, Stop.MALFORMED)
         return model.tiles[0]
     return model.tiles[column * model.rows + row]
 
 
-def _tile_of(model: Model, address: int) -> Tile:
+def _tile_of(model: Model, address: int) -> TileState:
     return _tile_at(model, decoding.column_of(address), decoding.row_of(address))
 
 
-def _descriptor_at(tile: Tile, offset: int) -> Descriptor:
+def _descriptor_at(tile: TileState, offset: int) -> Descriptor:
     number = decoding.descriptor_at(tile.layout, offset)
     return tile.descriptors[number] if number >= 0 else Descriptor(0)
 

@@ -81,11 +81,11 @@ class Descriptor(Pattern):
     words: U32
     fields: I64  # By `registers.Field`, once `decoded`.
     decoded: int
-    noted: int  # A bit for each of its iterations that `Tile.used` has been told of.
+    noted: int  # A bit for each of its iterations that `TileState.used` has been told of.
     offset: int  # Of a shim's: bytes into its host buffer.
 
 
-class Tile(Record):
+class TileState(Record):
     row: int
     layout: Layout
     data: U32
@@ -95,8 +95,8 @@ class Tile(Record):
     locks: Table[Lock]
     descriptors: Table[Descriptor]
     channels: Table[Channel]  # Receivers, then senders.
-    west: Tile
-    east: Tile
+    west: TileState
+    east: TileState
     port: Server  # Of a shim. Its load is a time, since the two directions differ in speed.
 
 
@@ -107,7 +107,7 @@ class Route(Record):
 
 
 class Channel(Agent):
-    tile: Tile
+    tile: TileState
     sends: int
     tasks: I64  # A ring of queue words.
     pushed: int
@@ -117,7 +117,7 @@ class Channel(Agent):
     runs: int  # That are left of the task.
     latency: int  # That is still to be paid for the task.
     descriptor: Descriptor
-    memory: Tile  # Null in a shim, or out of bounds.
+    memory: TileState  # Null in a shim, or out of bounds.
     first: int  # Word of the memory, or of the host buffer.
     position: int
     length: int
@@ -172,7 +172,7 @@ class Model(Agent):
     event_count: int
     columns: int
     rows: int
-    tiles: Table[Tile]  # Column by column.
+    tiles: Table[TileState]  # Column by column.
     locks: I64  # The addresses of those that the design names.
     lock_count: int
     stream: U8

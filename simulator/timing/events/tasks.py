@@ -16,7 +16,7 @@ from npuc.simulator.timing.events.state import (
     Lock,
     Phase,
     Stop,
-    Tile,
+    TileState,
     halt,
 )
 
@@ -85,7 +85,7 @@ def _load(channel: Channel, word: int) -> None:
         halt(channel, Stop.INVALID_DESCRIPTOR)
 
 
-def _decode(tile: Tile, descriptor: Descriptor) -> None:
+def _decode(tile: TileState, descriptor: Descriptor) -> None:
     fields = descriptor.fields
     places = tile.layout.fields
     for i in range(_FIELDS):
@@ -101,7 +101,7 @@ def _decode(tile: Tile, descriptor: Descriptor) -> None:
     descriptor.noted = 0
 
 
-def _beside(tile: Tile, side: int) -> Tile:
+def _beside(tile: TileState, side: int) -> TileState:
     """A memtile's west neighbour (0), itself (1) or its east one."""
     return tile if side == 1 else tile.east if side else tile.west
 
@@ -120,7 +120,7 @@ def _begin(channel: Channel) -> None:
     step = fields[Field.ITERATION_CURRENT]
     fields[Field.ITERATION_CURRENT] = step + 1 if step < fields[Field.ITERATION_WRAP] else 0
     first = step * (fields[Field.ITERATION_STRIDE] + 1)
-    channel.memory = Tile(0)
+    channel.memory = TileState(0)
     if tile.row == SHIM_ROW:
         first += descriptor.offset // WORD
     else:
