@@ -55,7 +55,7 @@ Heads = npu.Tensor[[DYNAMIC, ...], npu.f32]
 @npu.jit
 def attention(q: Heads, k: Heads, v: Heads, out: Heads, config: AttentionConfig, tile: int):
     scale = config.head_size**-0.5 if config.scale is None else config.scale
-    npu.tile_hint(matrix=[64, 64, 64])
+    npu.tile_hint(matrix=[16, 64, 64])
     for start in npu.loop(0, q.shape[0], tile, name="batch"):
         rows = min(tile, q.shape[0] - start)
         parts = [

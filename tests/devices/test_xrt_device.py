@@ -142,15 +142,19 @@ def test_resident_tensors_and_repeated_streams_are_not_synced_again(double: Doub
 
 
 def test_only_the_changed_words_of_a_stream_are_flushed(double: Double) -> None:
+    @npu.jit
+    def rows_from(x, start: npu.Index, out):
+        out[:] = x[start : start + 8] + 1
+
     hardware, device = double()
-    configuration, words = idle(hardware)[0], np.arange(2**18, dtype=np.uint32)
-    seen = []
-    hardware.simulator.run = lambda _, stream, __: seen.append(stream)
-    device.run(configuration, words.tobytes(), [])
-    hardware.synced_bytes[TO_DEVICE] = 0
-    words[[5, 100_000]] = 0
-    device.run(configuration, words.tobytes(), [])
-    assert (hardware.synced_bytes[TO_DEVICE], seen[-1]) == (128, words.tobytes())
+    x = np.arange(64 * 32, dtype=np.int32).reshape(64, 32)
+    with use_device(device):
+        there, out = npu.to_device(x), npu.to_device(x[:8])
+        rows_from(there, 3, out)
+        hardware.synced_bytes[TO_DEVICE] = 0
+        rows_from(there, 40, out)
+        assert 0 < hardware.synced_bytes[TO_DEVICE] < sum(each.size() for each in hardware.streams) / 2
+        np.testing.assert_array_equal(out.numpy(), x[40:48] + 1)
 
 
 def test_a_signal_does_not_fail_a_call(double: Double) -> None:

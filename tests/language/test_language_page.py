@@ -12,7 +12,8 @@ import pytest
 import npuc as npu
 from npuc.compiler.language.namespace import FUNCTIONS
 
-PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "language.md").read_text(encoding="utf-8")
 TABLES = {
     title: re.findall(r"^\| `(.*)` \| `(.*)` \|$", body, re.MULTILINE)
     for title, body in re.findall(r"^### (.*?)\n(.*?)(?=^##)", PAGE, re.MULTILINE | re.DOTALL)
@@ -58,6 +59,7 @@ def test_text_and_python_give_one_ir(title: str, inputs: dict[str, Any], tmp_pat
 
 def test_every_function_is_public_and_has_an_example() -> None:
     examples = blocks("python") + " ".join(row[0] for rows in TABLES.values() for row in rows)
+    examples += (DOCS / "tuning.md").read_text(encoding="utf-8")
     assert [name for name in FUNCTIONS if f"npu.{name}(" not in examples] == []
     assert all(getattr(npu, name) is function for name, function in FUNCTIONS.items())
 

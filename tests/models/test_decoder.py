@@ -92,7 +92,7 @@ def test_a_decode_step_is_one_dispatch_of_a_patched_stream(tmp_path: Path) -> No
     model = load(tmp_path, max_seq_len=KEY_BLOCK + 3, prefill_chunk=200)
     ids = np.random.default_rng(0).integers(70, size=KEY_BLOCK + 3)
     expected = model.reference().prefill(ids, all_logits=True)
-    model.compile()
+    model.compile(plan=False)
     model.prefill(ids[:-6])
     for position in range(len(ids) - 6, len(ids)):
         with npu.profile() as profile, mock.patch(PLANNING, wraps=FirstCall) as planning:
