@@ -7,9 +7,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from npuc.dialect.aie import ops
 from npuc.dialect.core.schedule import Schedule, schedule
+from npuc.dialect.disk_cache import identity_of, remembered
 from npuc.dialect.errors import NpuError
 from npuc.dialect.generic.parser import parse
 from npuc.dialect.generic.tree import Operation
@@ -23,6 +25,18 @@ MARGIN = 0.08  # At least the median error of the sizes, which a test holds it t
 PROGRAM_ROOM = int(PROGRAM_BYTES / (1 + MARGIN))  # What a configuration may fill by the estimate.
 
 Scheduled = tuple[Operation, Schedule]
+
+
+MODEL_SOURCES = ("dialect/aie", "dialect/core", "dialect/generic", "dialect/machines.py")
+
+
+class Size(NamedTuple):
+    """Of one function or core, apart from what it calls."""
+
+    program_bytes: int
+    frame_bytes: int
+    data_bytes: int
+    callees: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -46,7 +60,7 @@ def estimate(device: ir.Operation, target: Target) -> Estimate:
 
 def core_estimates(device: ir.Operation, target: Target) -> dict[ir.Operation, Estimate]:
     """Cores with the same ops and callees are scheduled once."""
-    functions = {name: found[1] for name, found in scheduled_functions(device, target).items()}
+    functions = function_sizes(device, target)
     distinct: dict[tuple[str, ...], Estimate] = {}
     needs = {}
     for core in (op for op in ops.children(device) if op.name == "aie.core"):
@@ -54,22 +68,30 @@ def core_estimates(device: ir.Operation, target: Target) -> dict[ir.Operation, E
             ops.symbol(op, "callee") if op.name in ops.CALLS else op.name for op in ops.walk(core)
         )
         if names not in distinct:
-            distinct[names] = total(scheduled(core, target)[1], functions)
+            distinct[names] = total(size_of(core, target), functions)
         needs[core] = distinct[names]
     return needs
 
 
 def scheduled_functions(holder: ir.Operation, target: Target) -> dict[str, Scheduled]:
     """Each function that is defined in `holder`, by name."""
-    return {
-        ops.symbol(op): scheduled(op, target)
-        for op in ops.children(holder)
-        if op.name == "func.func" and len(op.regions[0].blocks)
-    }
+    return {name: _scheduled(_text(op), target.architecture) for name, op in _functions(holder)}
 
 
-def scheduled(body: ir.Operation, target: Target) -> Scheduled:
-    """A function or a core, apart from what it calls."""
+def function_sizes(holder: ir.Operation, target: Target) -> dict[str, Size]:
+    return {name: size_of(op, target) for name, op in _functions(holder)}
+
+
+def size_of(body: ir.Operation, target: Target) -> Size:
+    return _size(_text(body), target.architecture)
+
+
+def _functions(holder: ir.Operation) -> list[tuple[str, ir.Operation]]:
+    defined = (op for op in ops.children(holder) if op.name == "func.func")
+    return [(ops.symbol(op), op) for op in defined if len(op.regions[0].blocks)]
+
+
+def _text(body: ir.Operation) -> str:
     text = body.get_asm(
         print_generic_op_form=True, assume_verified=True, use_local_scope=body.name == "func.func"
     )
@@ -77,7 +99,16 @@ def scheduled(body: ir.Operation, target: Target) -> Scheduled:
         text = re.sub(
             rf'"{deferred}"(\([^)]*\)) <?(\{{{key} = [^}}]*\}})>?', rf'"{own}"\1 <\2>', text
         )
-    return _scheduled(text, target.architecture)
+    return str(text)
+
+
+@lru_cache(maxsize=1024)
+def _size(text: str, architecture: str) -> Size:
+    def measure() -> Size:
+        _, body = _scheduled(text, architecture)
+        return Size(body.program_bytes, body.frame_bytes, body.data_bytes, frozenset(body.callees))
+
+    return remembered("size", (identity_of(*MODEL_SOURCES), architecture, text), measure)
 
 
 @lru_cache(maxsize=1024)
@@ -87,11 +118,11 @@ def _scheduled(text: str, architecture: str) -> Scheduled:
     return body, schedule(body, machine_like(architecture).generation)
 
 
-def total(core: Schedule, functions: Mapping[str, Schedule]) -> Estimate:
+def total(core: Size, functions: Mapping[str, Size]) -> Estimate:
     """A core's body with all that it reaches. The linker drops the rest."""
     depths: dict[str, int] = {}
 
-    def depth(body: Schedule, path: tuple[str, ...]) -> int:
+    def depth(body: Size, path: tuple[str, ...]) -> int:
         for name in body.callees & functions.keys():
             if name in path:
                 raise NpuError(f"{name} calls itself, so its stack has no bound")

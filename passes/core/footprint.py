@@ -1,23 +1,27 @@
 """What tile functions would take of a core's memory and time, without lowering anything."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
+from typing import TypeVar
 
 from npuc.dialect.aie import ops
 from npuc.dialect.aie.size import (
     MARGIN,
+    MODEL_SOURCES,
     PROGRAM_ROOM,
     Estimate,
     Scheduled,
-    scheduled,
+    Size,
+    function_sizes,
     scheduled_functions,
+    size_of,
     total,
 )
 from npuc.dialect.configurations import COST_VECTORS, DEPTHS
 from npuc.dialect.core.cycles import call_cycles
-from npuc.dialect.core.schedule import Schedule, Turn
+from npuc.dialect.core.schedule import Turn
+from npuc.dialect.disk_cache import identity_of, remembered
 from npuc.dialect.isa import MERGED_FAMILIES, family_of, merged, parameters_of, plain
 from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import DATA_BYTES, STANDARD, Ring, stack_for
@@ -45,6 +49,12 @@ _PROBES = {
     "gemv": ("k", 64),
 }
 _PIECES = 8  # In each direction, of the product that gives a piece's cost.
+_SOURCES = (
+    *MODEL_SOURCES,
+    *(f"dialect/{name}.py" for name in ("formats", "isa", "skeleton", "target", "vector_unit")),
+    "passes/core",
+)
+_Value = TypeVar("_Value")
 
 
 def program_bytes(function_names: Iterable[str], target: Target) -> int:
@@ -54,7 +64,7 @@ def program_bytes(function_names: Iterable[str], target: Target) -> int:
 
 def own_bytes(name: str, target: Target) -> int:
     """Of one function, without what it calls."""
-    return _with_subroutines(name, target)[name][1].program_bytes
+    return _sizes(name, target)[name].program_bytes
 
 
 def loops_of(name: str, target: Target) -> list[Turn]:
@@ -90,6 +100,10 @@ def footprint(function_names: Iterable[str], target: Target) -> Estimate:
 @cache
 def costs(name: str, target: Target, variant: int = 0) -> tuple[int, ...]:
     """A tile function's cycles, as `configurations.Costs` defines them."""
+    return _kept(f"cycles of {name}, {variant}", target, lambda: _costs(name, target, variant))
+
+
+def _costs(name: str, target: Target, variant: int) -> tuple[int, ...]:
     family, functions = family_of(name), _with_subroutines(name, target)
 
     def cycles(**counts: int) -> int:
@@ -105,8 +119,13 @@ def costs(name: str, target: Target, variant: int = 0) -> tuple[int, ...]:
 @cache
 def call_cost(target: Target) -> int:
     """Cycles for the sequencer to decode an instruction, and for a function to start and return."""
+    return _kept("cycles of a call", target, lambda: _call_cost(target))
+
+
+def _call_cost(target: Target) -> int:
     name = "unary.copy"
-    function, schedule = _sequencer(frozenset([name]), target)[RESUME]
+    with _sequencer([name]) as module:
+        function, schedule = scheduled_functions(module, target)[RESUME]
     loop = next(op for op in function.body if op.name == "scf.while")
     switch = next(op for op in loop.body if op.regions)
     path = (*loop.body, *switch.regions[-1][0].operations)
@@ -118,20 +137,43 @@ def call_cost(target: Target) -> int:
 def _footprint(names: frozenset[str], target: Target) -> Estimate:
     versions = {plain(name)[0]: name for name in names}
     functions = {
-        symbol: replace(body, callees={versions.get(callee, callee) for callee in body.callees})
-        for symbol, (_, body) in _sequencer(frozenset(versions), target).items()
+        symbol: body._replace(callees=frozenset(versions.get(c, c) for c in body.callees))
+        for symbol, body in _sequencer_sizes(frozenset(versions), target).items()
     }
     for name in names:
-        functions |= {symbol: body for symbol, (_, body) in _with_subroutines(name, target).items()}
+        functions |= _sizes(name, target)
     return total(_core(target), functions)
 
 
+def _kept(what: str, target: Target, build: Callable[[], _Value]) -> _Value:
+    return remembered("size", (identity_of(*_SOURCES), repr(target), what), build)
+
+
 @cache
-def _sequencer(names: frozenset[str], target: Target) -> dict[str, Scheduled]:
+def _sequencer_sizes(names: frozenset[str], target: Target) -> dict[str, Size]:
+    def measure() -> dict[str, Size]:
+        with _sequencer(sorted(names)) as module:
+            return function_sizes(module, target)
+
+    return _kept(f"sequencer of {sorted(names)}", target, measure)
+
+
+@contextmanager
+def _sequencer(names: Iterable[str]) -> Iterator[ir.Operation]:
     with _scratch() as module:
         index = ir.IndexType.get()
-        emit_sequencer([TileFunction(n, (index,) * len(parameters_of(n))) for n in sorted(names)])
-        return scheduled_functions(module, target)
+        emit_sequencer([TileFunction(n, (index,) * len(parameters_of(n))) for n in names])
+        yield module
+
+
+@cache
+def _sizes(name: str, target: Target) -> dict[str, Size]:
+    def measure() -> dict[str, Size]:
+        with _scratch() as module:
+            emit_functions([name], target)
+            return function_sizes(module, target)
+
+    return _kept(f"sizes of {name}", target, measure)
 
 
 @cache
@@ -142,14 +184,14 @@ def _with_subroutines(name: str, target: Target) -> dict[str, Scheduled]:
 
 
 @cache
-def _core(target: Target) -> Schedule:
+def _core(target: Target) -> Size:
     with _scratch() as module:
         tile = ops.tile(0, 0)
         memory = ops.buffer(tile, "memory", STANDARD.stack_bytes, STANDARD.memory_bytes)
         lock = ops.lock(tile, 0, 0)
         with ops.core(tile, STANDARD.stack_bytes):
             emit_core_body(memory, [RingLocks(lock, lock)] * len(Ring), 0, 0)
-        return scheduled(ops.children(module)[-1], target)[1]
+        return size_of(ops.children(module)[-1], target)
 
 
 @contextmanager

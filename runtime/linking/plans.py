@@ -1,6 +1,5 @@
 """The plans of one program, by step and shape: in memory, and in the disk cache."""
 
-import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from npuc.dialect.evaluation.launches import Job, Scalar
 from npuc.dialect.evaluation.program import Program, with_integers
 from npuc.dialect.locks import Lock
 from npuc.dialect.plans import WORTH_A_PLAN, Plan, Request, Span
-from npuc.runtime.cache import build_identity, default_cache, digest
+from npuc.runtime.cache import build_identity, digest, remembered
 from npuc.runtime.linking.templates import Template
 
 # Runs the passes over plans. The runtime is handed it, since it cannot import them.
@@ -80,13 +79,12 @@ class Plans:
                 self._kept.move_to_end(key)
                 return found
 
-        def planned() -> bytes:
-            return pickle.dumps(self._planner(self._program, request, job.location))
-
-        stored = default_cache().fetch(
-            "plan", (build_identity(), self._identity, repr(key)), planned
+        plan = remembered(
+            "plan",
+            (build_identity(), self._identity, repr(key)),
+            lambda: self._planner(self._program, request, job.location),
         )
-        found = Prepared(pickle.loads(stored), self._program)
+        found = Prepared(plan, self._program)
         with self._lock:
             self._kept[key] = found
             if len(self._kept) > KEPT_PLANS:

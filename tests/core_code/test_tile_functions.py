@@ -63,7 +63,9 @@ def test_strides_broadcast_and_accumulate(
             for n, start in enumerate(pointers.values())
         )
         dst[:] = a - b
-    fields = dict(zip([f"{p}_{s}" for p in pointers for s in ("row", "step")], steps, strict=True))
+    fields = dict(
+        zip([f"{p}_{s}" for p in pointers for s in ("row", "stride")], steps, strict=True)
+    )
     check(
         name, "binary.sub_i32", before, expected, rows=rows, vectors=vectors, **pointers, **fields
     )

@@ -153,7 +153,9 @@ def test_only_the_changed_words_of_a_stream_are_flushed(double: Double) -> None:
         rows_from(there, 3, out)
         hardware.synced_bytes[TO_DEVICE] = 0
         rows_from(there, 40, out)
-        assert 0 < hardware.synced_bytes[TO_DEVICE] < sum(each.size() for each in hardware.streams) / 2
+        assert (
+            0 < hardware.synced_bytes[TO_DEVICE] < sum(each.size() for each in hardware.streams) / 2
+        )
         np.testing.assert_array_equal(out.numpy(), x[40:48] + 1)
 
 
