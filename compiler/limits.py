@@ -12,7 +12,7 @@ MAX_EXPRESSIONS = 1_000_000  # Expressions evaluated, once everything is unrolle
 MAX_TENSORS = 50_000  # Tensors computed, likewise.
 MAX_INTEGER_BITS = 4096  # Of a compile-time integer.
 MAX_ELEMENTS = 1 << 48  # Of a tensor.
-MAX_TOP = 1024  # The k of `topk`, which is unrolled into one search for each.
+MAX_TOP = 1024  # The k of `topk`, whose picks so far stay in a core.
 
 
 def check_unrolled(expressions: int, tensors: int) -> None:

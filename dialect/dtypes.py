@@ -40,7 +40,8 @@ bf16 = DType("bf16", "bf16", np.dtype(ml_dtypes.bfloat16), "float")
 f16 = DType("f16", "f16", np.dtype(np.float16), "float")
 f32 = DType("f32", "f32", np.dtype(np.float32), "float")
 i8 = DType("i8", "i8", np.dtype(np.int8), "int")
+u8 = DType("u8", "ui8", np.dtype(np.uint8), "int")
 i32 = DType("i32", "i32", np.dtype(np.int32), "int")
 bool_ = DType("bool", "i1", np.dtype(np.bool_), "bool")
 
-DTYPES = {dtype.name: dtype for dtype in (bf16, f16, f32, i8, i32, bool_)}
+DTYPES = {dtype.name: dtype for dtype in (bf16, f16, f32, i8, u8, i32, bool_)}

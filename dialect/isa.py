@@ -27,6 +27,12 @@ GROUP = 32  # Elements that a conversion handles at once: two vectors.
 BLOCK = 8  # Products work on blocks of 8 by 8 elements.
 PIECE_BYTES = BLOCK * VECTOR_BYTES  # Of a product's accumulator: 8 rows of 16 columns.
 FEW_ROWS = 4  # Up to so many, `gemv` unpacks for each row sooner than `mma` works through a block.
+NO_LABEL = 2**31 - 1  # Of an element that a selection is to pass over.
+TRANSPOSE, SHIFT = (
+    "transpose.word",
+    "shift.bytes",
+)  # Where a configuration lacks one, `move` serves.
+SHORT_RUN = 32  # Elements. `move` is quick enough for a run of no more.
 
 
 class Control(IntEnum):
@@ -91,14 +97,38 @@ FAMILIES = {
         # Spreads each of `count` adjacent words over a vector. Variant: `word`.
         _family("splat", "dst src", "count"),
         # Widens rows of `groups` * 32 stored elements, `src_row` apart, into a dense work tile.
-        # Variants: bf16, f16, i8 (which serves bool too).
+        # Variants: bf16, f16, i8 (which serves bool too), u8, and `half`, which keeps any 16 bits.
         _family("load", "dst src", "rows groups src_row"),
         # Narrows a work tile to dense rows of `groups` * 32 stored elements, to nearest even or,
-        # for i8, to the low byte. Variants: bf16, f16, i8.
+        # for i8, to the low byte. Variants: bf16, f16, i8, half.
         _family("store", "dst src", "rows groups src_row src_stride"),
         # Copies single elements, for what no vector or DMA can reach: transposes, odd offsets and
         # the edges of tiles. Variants: 1, 2 and 4, the bytes of an element.
         _family("move", "dst src", "rows columns dst_row dst_column src_row src_column"),
+        # Transposes `rows` by `columns` blocks of 16 by 16 words into a work tile. Variant: `word`.
+        _family("transpose", "dst src", "rows columns dst_row src_row src_stride"),
+        # Copies rows of vectors that start at any byte to aligned ones. Variant: `bytes`.
+        _family("shift", "dst src", "rows vectors dst_row src_row"),
+        # Folds into each vector of `dst` those of `a` that start 0, `a_tap`, ... bytes further on,
+        # at any word. Variants: add, maximum and minimum, each `_f32` and `_i32`; and the sums of
+        # products `lanes` and `scalar`, each `_bf16` and `_f32`, whose `b` has a vector or one word
+        # for each tap.
+        _family("window", "dst a b", "rows vectors taps dst_row a_row a_tap b_row b_stride b_tap"),
+        # dst[r, c] = table[r, indices[r, c] - first] wherever that is below `count`, for columns
+        # in fours. `first` is a number. Variant: `word`.
+        _family(
+            "gather", "dst table indices first", "rows columns count dst_row table_row indices_row"
+        ),
+        # Folds row i of `src` into row indices[i] - first of `dst`, or into its row numbered `rows`
+        # if there is none such. Variants: add_f32, add_i32 and maximum_i32.
+        _family(
+            "scatter", "dst src indices first", "count rows vectors dst_row src_row src_stride"
+        ),
+        # For each row of i32 keys, in fours of vectors, writes the `count` largest in order, the
+        # earlier of equals first. Labels lie `half` a row after their keys, and go with them.
+        # `ramp` holds each key's number, and `scratch` has room for one more vector. Variant:
+        # `top`.
+        _family("select", "dst src ramp scratch", "rows vectors count dst_half src_half"),
         # A matrix in *panels* is cut into strips 8 elements wide, and each strip is row-major, so
         # any 8 rows of one are a block of adjacent bytes. `panels` makes bf16 panels from an f32
         # work tile of `rows` (a multiple of 8) by `groups` * 32. Variants: `round` (to nearest
@@ -136,7 +166,7 @@ FAMILIES = {
 # `<name>.x2` and `<name>.x4`, that work on several vectors at once. A configuration has whichever
 # fits, so their callers keep `vectors` and `count` 1, 2, or a multiple of WIDEST.
 # The functions of products take any count.
-WIDE_FAMILIES = ("unary", "binary", "ternary", "across", "panels", "arrange", "mma")
+WIDE_FAMILIES = ("unary", "binary", "ternary", "across", "window", "panels", "arrange", "mma")
 WIDEST = 4
 
 
@@ -153,7 +183,20 @@ def plain(function: str) -> tuple[str, int]:
 # Most of a small function is its loops. Where room is short, those of these families share them:
 # `binary.add_f32+mul_f32` takes one more argument, which picks the variant in each turn.
 MERGED_FAMILIES = ("unary", "binary", "ternary", "across", "load", "store", "move", "arrange")
-COUNTS = ("rows", "columns", "vectors", "groups", "count", "depth", "outer", "inner", "m", "n", "k")
+COUNTS = (
+    "rows",
+    "columns",
+    "vectors",
+    "groups",
+    "count",
+    "depth",
+    "outer",
+    "inner",
+    "m",
+    "n",
+    "k",
+    "taps",
+)
 
 
 def merged(functions: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ A plan has parts: the step itself, or its pieces and their merge, and any copies
 operands. A part runs as waves, and a sweep says in which order, and where each starts.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -21,11 +22,29 @@ INDEXED = 2**36
 WORTH_A_PLAN = 100_000  # Cycles. Skipping fewer does not pay for planning again as integers change.
 
 
+class Level(NamedTuple):
+    """After `size` steps of the level below, an axis goes on `stride` bytes from their start."""
+
+    size: int
+    stride: int
+
+
+Fold = tuple[Level, ...]  # Of an axis that stands for several, the innermost first.
+
+
+def unfolded(extent: int, stride: int, fold: Fold) -> list[Level]:
+    """The size and the stride of each of those axes, as far as they cover the extent."""
+    sizes = [level.size for level in fold]
+    sizes.append(-(-extent // math.prod(sizes)))
+    return list(map(Level, sizes, [stride, *(level.stride for level in fold)]))
+
+
 class Operand(NamedTuple):
     """Where a load or a store goes in its memory: a byte offset, and a stride for each loop.
 
     A store's runs of `owned` bytes end rows, so it may write on to the end of the word. A load is
-    `clobbered` if the launch writes where it has yet to read.
+    `clobbered` if the launch writes where it has yet to read. Its sequential loop may have
+    a `fold`, and its elements may start `skew` bytes after the offset.
     """
 
     dtype: DType
@@ -33,6 +52,8 @@ class Operand(NamedTuple):
     offset: int = 0
     owned: int = 0
     clobbered: bool = False
+    fold: Fold = ()
+    skew: int = 0
 
 
 class Integer(NamedTuple):

@@ -59,12 +59,17 @@ class Node:
     load, store   move the tensor `argument`, at the elements that `indexing` gives
     constant      is `value` everywhere; scalar is the integer `argument`; iota counts along `loop`
     map, cast     apply `fn`, or a conversion, to each element
-    reduce        folds `fn` over the sequential loop, or only over this tile of it if `local`
+    reduce        folds `fn` over the sequential loop, or if `local` over this tile's `k` or `d`
     contract      multiplies two tiles, summing over the sequential loop unless `local`
-    softmax       normalises over the sequential loop
-    carry         is `value` in the first iteration, and then what the update gave it
+    softmax       normalises over the sequential loop; with `fn` "plain", no scores give NaN
+    cumulate      is the running `fn` down its rows, which follow the sequential loop
+    window        folds `fn` over the taps of a load with a halo, times any weights
+    gather        picks for each index the element of its row, along the sequential loop
+    scatter       folds `fn` of each row into the row of `loop` that its index names
+    select        keeps the `argument` largest keys of each row, and their labels
+    carry         is its operand, or `value`, at first, and then what the update gave it
     update        takes pairs of a carry and its next value
-    final         is the last value of the update's pair numbered `argument`
+    final         is the last value of an update's pair, or a selection's operand, by `argument`
 
     Legalisation adds `functions`, the tile functions that the node calls. A contraction then has
     `terms`, the pairs of bf16 parts that it sums, and a load that arrives in panels has `side`.
@@ -99,7 +104,13 @@ class Node:
     @property
     def accumulates(self) -> bool:
         """Whether the result is complete only after the sequential loop."""
-        return self.op == "update" or (self.op in ("reduce", "contract") and not self.local)
+        sums = self.op in ("reduce", "contract") and not self.local
+        return sums or self.op in ("update", "gather", "scatter", "select")
+
+    @property
+    def summed(self) -> int | None:
+        """The axis of a reduction's frame that it folds. With none, it folds tile into tile."""
+        return next((n for n, role in enumerate(self.frame) if role in "kd"), None)
 
     @cached_property
     def tiled_loops(self) -> tuple[int, ...]:
@@ -142,7 +153,9 @@ class Routine:
     hint: tuple[int, ...] = ()  # The user's suggestion for the tile's rows and columns.
     schedule: Schedule | None = None  # The user's, which must be obeyed.
     placements: tuple[str, ...] = ()  # Roles for the array's columns and rows; `b` is any other.
-    split: tuple[str, ...] = ()  # The partial and the merge routine that can stand in for this one.
+    split: tuple[
+        str, ...
+    ] = ()  # Routines over pieces of the sequential loop, which stand in for it.
     configuration: str = ""
 
     @cached_property
@@ -164,6 +177,21 @@ class Routine:
         return any(loop.kind == "ordered" for loop in self.loops)
 
     @cached_property
+    def keeps_order(self) -> bool:
+        """Whether the slabs of the sequential loop have to come in their order."""
+        return any(node.op in ("cumulate", "scatter", "select") for node in self.nodes)
+
+    @cached_property
+    def counted(self) -> frozenset[int]:
+        """The loops whose indices the cores have to know."""
+        return frozenset(node.loop for node in self.nodes) - {NO_LOOP}
+
+    @cached_property
+    def is_copy(self) -> bool:
+        """Whether it only moves bits, which is all that a legalised store with no function does."""
+        return len(self.nodes) == 2 and not self.stores[0].functions and self.nodes[0].op == "load"
+
+    @cached_property
     def windows(self) -> tuple[Node, ...]:
         """The loads in which an axis does not simply follow a loop."""
         return tuple(node for node in self.of_kind("load") if node.indexing != along(node.axes))
@@ -181,7 +209,7 @@ class Routine:
     @cached_property
     def has_large_tiles(self) -> bool:
         """Whether a result's tile may take several slots, as products and micro-tiles need."""
-        return self.contracts or any(node.tiled_loops for node in self.nodes)
+        return self.contracts or any(n.tiled_loops or n.op == "scatter" for n in self.nodes)
 
     @cached_property
     def varying(self) -> frozenset[Node]:
@@ -189,7 +217,7 @@ class Routine:
         found: set[Node] = set()
         if self.sequential != NO_LOOP:
             for node in self.nodes:
-                direct = node.op == "carry" or self.sequential in node.loops
+                direct = node.op in ("carry", "cumulate") or self.sequential in node.loops
                 if not node.accumulates and (direct or not found.isdisjoint(node.operands)):
                     found.add(node)
         return frozenset(found)

@@ -38,9 +38,12 @@ class Schedule:
     resident: bool = False  # An operand that several rounds read stays in the memtiles, if it can.
     keep: bool = False  # A value that several passes need stays in the core, if it can.
     piece: int = 0  # The sequential loop runs in pieces of this length, side by side.
+    # A copy goes through the memtiles alone, and each column takes so many tiles at a time.
+    direct: int = 0
+    columns: int = 0  # So many of the array's are used, or all. Each costs the firmware time.
 
     def check(self) -> None:
-        sizes = (*self.tiles, self.piece)
+        sizes = (*self.tiles, self.piece, self.direct, self.columns)
         expect(all(0 <= n <= LARGEST for n in sizes), f"needs sizes from 1 to {LARGEST}")
         for name in ("across", "down"):
             known = re.fullmatch(rf"m|n|d\d{{1,3}}|{NOWHERE}", getattr(self, name))
@@ -55,6 +58,10 @@ class Schedule:
             f'tiles = {{{tiles}}}, across = "{self.across}", down = "{self.down}"',
             f"row_depth = {self.row_depth}, column_depth = {self.column_depth}",
             *(f"{name} = true" for name in ("resident", "keep") if getattr(self, name)),
-            *[f"piece = {self.piece}"] * bool(self.piece),
+            *(
+                f"{name} = {n}"
+                for name in ("piece", "direct", "columns")
+                if (n := getattr(self, name))
+            ),
         ]
         return f"#npu.schedule<{{{', '.join(fields)}}}>"

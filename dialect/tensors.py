@@ -4,14 +4,16 @@ They build at the current insertion point and location, and trust their caller: 
 when the module is verified. A size or an offset is an int or an `index` value.
 """
 
+import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from npuc.dialect import ops
 from npuc.dialect.dtypes import DType, i32
 from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.mlir import arith, ir
 from npuc.dialect.ops.base import ShapedOp
+from npuc.dialect.ops.indexed import WRAPS
 from npuc.dialect.types import (
     buffer_type,
     dtype_of,
@@ -22,6 +24,7 @@ from npuc.dialect.types import (
 
 Size: TypeAlias = int | ir.Value
 Shape: TypeAlias = tuple[Size, ...]
+_Item = TypeVar("_Item")
 
 
 def shape(value: ir.Value) -> Shape:
@@ -153,14 +156,93 @@ def take(source: ir.Value, indices: ir.Value, axis: int) -> ir.Value:
     return _tensor(ops.TakeOp, [source, indices], sizes, dtype(source), axis=axis)
 
 
+def windows(
+    source: ir.Value, axis: int, count: Size, taps: Size, step: int = 1, dilation: int = 1
+) -> ir.Value:
+    sizes = (*with_size(shape(source), axis, count), taps)
+    attributes = {"axis": axis, "step": step, "dilation": dilation}
+    return _tensor(ops.WindowsOp, [source], sizes, dtype(source), **attributes)
+
+
+def fold(source: ir.Value, axis: int, count: int) -> ir.Value:
+    """Joins `count` static axes from `axis` on."""
+    before = shape(source)
+    sizes = (*before[:axis], math.prod(before[axis : axis + count]), *before[axis + count :])
+    return _tensor(ops.FoldOp, [source], sizes, dtype(source), axis=axis)
+
+
+def pages(source: ir.Value, indices: ir.Value, axis: int, sizes: Sequence[Size]) -> ir.Value:
+    return _tensor(ops.PagesOp, [source, indices], sizes, dtype(source), axis=axis)
+
+
+def pad(
+    source: ir.Value,
+    offsets: Sequence[Size],
+    sizes: Sequence[Size],
+    value: float = 0,
+    steps: Sequence[int] | None = None,
+) -> ir.Value:
+    attributes = {"value": _number(value, dtype(source)), "steps": steps or [1] * len(sizes)}
+    return _tensor(ops.PadOp, [source, *map(index, offsets)], sizes, dtype(source), **attributes)
+
+
+def flip(source: ir.Value, axis: int) -> ir.Value:
+    return _tensor(ops.FlipOp, [source], shape(source), dtype(source), axis=axis)
+
+
+def convolution(
+    source: ir.Value, weights: ir.Value, sizes: Sequence[Size], of: DType, **attributes: object
+) -> ir.Value:
+    return _tensor(ops.ConvolutionOp, [source, weights], sizes, of, **attributes)
+
+
+def pool(source: ir.Value, sizes: Sequence[Size], of: DType, **attributes: object) -> ir.Value:
+    return _tensor(ops.PoolOp, [source], sizes, of, **attributes)
+
+
+def correlate(
+    inputs: Sequence[ir.Value], axis: int, count: Size, of: DType, **attributes: object
+) -> ir.Value:
+    sizes = with_size(shape(inputs[0]), axis, count)
+    return _tensor(ops.CorrelateOp, inputs, sizes, of, axis=axis, **attributes)
+
+
+def cumulate(kind: str, source: ir.Value, axis: int, of: DType) -> ir.Value:
+    return _tensor(ops.CumulateOp, [source], shape(source), of, kind=kind, axis=axis)
+
+
+def require_indices(indices: ir.Value, length: Size, user: str) -> None:
+    _create(ops.RequireIndicesOp, [], [indices, index(length)], user=user)
+
+
+def gather(source: ir.Value, indices: ir.Value, axis: int, wraps: bool = True) -> ir.Value:
+    sizes = with_size(_broadcast_sizes(source, indices), axis, shape(indices)[axis])
+    flag = {WRAPS: ir.UnitAttr.get()} if wraps else {}
+    return _tensor(ops.GatherOp, [source, indices], sizes, dtype(source), axis=axis, **flag)
+
+
+def scatter(
+    kind: str, source: ir.Value, indices: ir.Value, axis: int, length: Size, of: DType
+) -> ir.Value:
+    sizes = with_size(_broadcast_sizes(source, indices), axis, length)
+    attributes = {"kind": kind, "axis": axis, WRAPS: ir.UnitAttr.get()}
+    return _tensor(ops.ScatterOp, [source, indices], sizes, of, **attributes)
+
+
+def _broadcast_sizes(first: ir.Value, second: ir.Value) -> Shape:
+    return tuple(b if is_one(a) else a for a, b in zip(shape(first), shape(second), strict=True))
+
+
 def full(sizes: Sequence[Size], value: float, of: DType) -> ir.Value:
+    return _tensor(ops.FullOp, [], sizes, of, value=_number(value, of))
+
+
+def _number(value: float, of: DType) -> ir.Attribute:
     if of.kind == "float":
-        attribute = ir.FloatAttr.get(element_type(of), float(value))
-    elif of.kind == "bool":
-        attribute = ir.BoolAttr.get(bool(value))
-    else:
-        attribute = ir.IntegerAttr.get(element_type(of), int(value))
-    return _tensor(ops.FullOp, [], sizes, of, value=attribute)
+        return ir.FloatAttr.get(element_type(of), float(value))
+    if of.kind == "bool":
+        return ir.BoolAttr.get(bool(value))
+    return ir.IntegerAttr.get(element_type(of), int(value))
 
 
 def splat(value: Size, sizes: Sequence[Size], of: DType = i32) -> ir.Value:
@@ -183,7 +265,7 @@ def cast(source: ir.Value, to: DType) -> ir.Value:
 
 def matmul(lhs: ir.Value, rhs: ir.Value, of: DType) -> ir.Value:
     left, right = shape(lhs), shape(rhs)
-    batch = [b if _is_one(a) else a for a, b in zip(left[:-2], right[:-2], strict=True)]
+    batch = [b if is_one(a) else a for a, b in zip(left[:-2], right[:-2], strict=True)]
     return _tensor(ops.MatmulOp, [lhs, rhs], [*batch, left[-2], right[-1]], of)
 
 
@@ -198,8 +280,8 @@ def softmax(source: ir.Value, axis: int, of: DType | None = None) -> ir.Value:
     return _tensor(ops.SoftmaxOp, [source], shape(source), of or dtype(source), axis=axis)
 
 
-def topk(source: ir.Value, k: int, axis: int) -> tuple[ir.Value, ir.Value]:
-    sizes = with_size(shape(source), axis, k)
+def topk(source: ir.Value, k: int, axis: int, skip: int = 0) -> tuple[ir.Value, ir.Value]:
+    sizes = with_size(shape(source), axis, k - skip)
     types = [tensor_type(sizes, dtype(source)), tensor_type(sizes, i32)]
     values, indices = _create(ops.TopkOp, types, [source, *_dynamic(sizes)], k=k, axis=axis).results
     return values, indices
@@ -217,6 +299,21 @@ def loop(
     return op
 
 
+def scan(
+    count: Size,
+    inputs: Sequence[ir.Value],
+    results: Sequence[ir.Type],
+    arguments: Sequence[ir.Type],
+    **attributes: object,
+) -> ops.ScanOp:
+    """With an empty block, which has these `arguments`."""
+    converted = {name: _attribute(value) for name, value in attributes.items()}
+    operands = [index(count), *inputs]
+    op: ops.ScanOp = ir.Operation.create("npu.scan", results, operands, converted, regions=1).opview
+    op.region.blocks.append(*arguments)
+    return op
+
+
 def yield_(values: Sequence[ir.Value] = ()) -> None:
     _create(ops.YieldOp, [], values)
 
@@ -225,12 +322,12 @@ def tile_hint(vector: Sequence[int] = (), matrix: Sequence[int] = ()) -> None:
     _create(ops.TileHintOp, [], [], vector=vector, matrix=matrix)
 
 
-def with_size(sizes: Sequence[Size], axis: int, size: Size) -> Shape:
+def with_size(sizes: Sequence[_Item], axis: int, size: _Item) -> tuple[_Item, ...]:
     """A shape with the size along one axis replaced."""
     return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
-def _is_one(size: Size) -> bool:
+def is_one(size: Size) -> bool:
     return isinstance(size, int) and size == 1
 
 

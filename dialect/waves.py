@@ -110,7 +110,10 @@ class Scalar(NamedTuple):
 
 
 class Load(NamedTuple):
-    """Puts the cores' assembled code into a buffer of the memtiles that feed the row streams."""
+    """Puts the cores' assembled code into a buffer of the memtiles that feed the row streams.
+
+    A wave that needs no core has it for no column.
+    """
 
     memory: int
     columns: tuple[int, ...]

@@ -69,7 +69,7 @@ def attention(
         if page_table is None:
             keys, values = k[b][None, :, :length], v[b][None, :, :length]
         else:
-            keys, values = (_gathered(pool, page_table, b, length) for pool in (k, v))
+            keys, values = (_from_pages(pool, page_table, b, length) for pool in (k, v))
         own_bias = None if bias is None else bias[b % bias.shape[0]][None, :, :, :length]
         out[b] = _attend(q[b][None], keys, values, own_bias, factor, kv_scale, causal, window)[0]
     return out
@@ -134,12 +134,12 @@ def _attend(
     return (out if kv_scale == 1 else out * kv_scale).astype(q.dtype)
 
 
-def _gathered(pool: Any, page_table: Any, request: Any, length: Any) -> Any:
+def _from_pages(pool: Any, page_table: Any, request: Any, length: Any) -> Any:
     """A request's valid keys or values, from its pages."""
     count, heads, page_size, size = pool.shape
-    out = npu.empty([1, heads, length, size], pool.dtype)
-    for start in npu.loop(0, length, max(page_size, 1), name="pages"):
-        page = page_table[request, start // page_size]
+    pages = page_table[request, : -(-length // max(page_size, 1))]
+    for number in npu.loop(pages.shape[0], name="pages"):
+        page = pages[number]
         assert 0 <= page < count, f"request {request} uses page {page}, but there are {count} pages"
-        out[0, :, start:] = pool[page][:, : min(page_size, length - start)]
-    return out
+    joined = npu.swapaxes(pool[pages], 0, 1).reshape(heads, pages.shape[0] * page_size, size)
+    return npu.view(joined, [heads, length, size], [0, 0, 0])[None]

@@ -23,21 +23,34 @@ from npuc.compiler.language.layout import (
     concatenate,
     repeat,
     reshape,
+    scatter_add,
     stack,
     swapaxes,
     take,
+    take_along_axis,
     transpose,
 )
 from npuc.compiler.language.reductions import all_ as all
 from npuc.compiler.language.reductions import any_ as any
-from npuc.compiler.language.reductions import argmax, mean, softmax, topk
+from npuc.compiler.language.reductions import argmax, cumprod, cumsum, mean, softmax, topk
 from npuc.compiler.language.reductions import max_ as max
 from npuc.compiler.language.reductions import min_ as min
 from npuc.compiler.language.reductions import sum_ as sum
 from npuc.compiler.language.tiles import assemble, loop, schedule_hint, tile_hint, view
+from npuc.compiler.language.windows import (
+    avg_pool2d,
+    conv1d,
+    conv2d,
+    conv_transpose1d,
+    conv_transpose2d,
+    flip,
+    max_pool2d,
+    pad,
+    sliding_window_view,
+)
 from npuc.device_tensors import quantize, reserve, to_device
 from npuc.dialect.arguments import DYNAMIC, STATIC, Dim, Index, Tensor
-from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32
+from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32, u8
 from npuc.dialect.dtypes import bool_ as bool
 from npuc.dialect.errors import HintWarning, NpuError
 from npuc.dialect.formats import bfloat8_b, q4_0, q8_0
@@ -87,6 +100,7 @@ __all__ = [
     "argmax",
     "assemble",
     "astype",
+    "avg_pool2d",
     "bf16",
     "bfloat8_b",
     "bool",
@@ -94,13 +108,20 @@ __all__ = [
     "ceil",
     "clip",
     "concatenate",
+    "conv1d",
+    "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "cos",
+    "cumprod",
+    "cumsum",
     "empty",
     "erf",
     "exp",
     "expm1",
     "f16",
     "f32",
+    "flip",
     "floor",
     "full",
     "gelu",
@@ -116,12 +137,14 @@ __all__ = [
     "loop",
     "matmul",
     "max",
+    "max_pool2d",
     "maximum",
     "mean",
     "min",
     "minimum",
     "ones",
     "options",
+    "pad",
     "profile",
     "q4_0",
     "q8_0",
@@ -131,22 +154,26 @@ __all__ = [
     "reshape",
     "round",
     "rsqrt",
+    "scatter_add",
     "schedule_hint",
     "sigmoid",
     "sign",
     "silu",
     "sin",
+    "sliding_window_view",
     "softmax",
     "sqrt",
     "stack",
     "sum",
     "swapaxes",
     "take",
+    "take_along_axis",
     "tanh",
     "tile_hint",
     "to_device",
     "topk",
     "transpose",
+    "u8",
     "view",
     "where",
     "zeros",

@@ -57,7 +57,7 @@ def explanation(program: Program, dispatches: Sequence[Dispatch], machine: str |
 def _described(program: Program, entry: _Entry) -> Iterator[str]:
     (part, location, apart), count = entry.source, len(entry.timings)
     step, _, role = part.routine.partition("_tiles")
-    what = {"": "", "_partial": ", in pieces", "_merge": ", merging its pieces"}[role]
+    what = {"": "", "_merge": ", merging its pieces"}.get(role, ", in pieces")
     what = what if step in program.steps else ", which stages an operand for the DMAs"
     yield f"{step}{what}{f', {count} launches' * (count > 1)}"
     ops = program.steps[step].ops if step in program.steps else []
@@ -71,7 +71,8 @@ def _described(program: Program, entry: _Entry) -> Iterator[str]:
     time = joined(entry.timings, step)
     bound = f"{time.roofline_ratio:,.1f} times its bound, " if time.roofline_seconds else ""
     rows = {
-        "ends": f"since {apart}" * bool(apart and step in program.steps and role != "_partial"),
+        "ends": f"since {apart}"
+        * bool(apart and step in program.steps and role in ("", "_merge", "_last")),
         "loops": part.loops,
         "schedule": str(part.schedule),
         "warning": part.warning,

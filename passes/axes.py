@@ -43,7 +43,7 @@ def flow_of(op: ir.OpView | None) -> Flow | None:
             return Flow([(op.source, tuple(map(order.index, range(len(order)))))])
         case ops.BroadcastOp():
             return Flow([(op.source, _unexpanded(shape(op.source), shape(op.output)))])
-        case ops.RepeatOp() | ops.ReduceOp() | ops.SoftmaxOp():
+        case ops.RepeatOp() | ops.ReduceOp() | ops.SoftmaxOp() | ops.CumulateOp():
             return all_but(op.source, {op.axis.value})
         case ops.ViewOp():
             return all_but(op.source, set(cut_axes(op)))

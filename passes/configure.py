@@ -3,14 +3,17 @@
 from collections.abc import Set
 from dataclasses import replace
 
+from npuc.dialect import ops
 from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.configurations import build_configuration, configurations_of, skeleton_of
 from npuc.dialect.context import error_at
+from npuc.dialect.isa import SHIFT, SHORT_RUN, TRANSPOSE
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.steps import LaunchOp
 from npuc.dialect.routine import Node, Routine
 from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_name, routine_ops
-from npuc.dialect.target import PROGRAM_BYTES, Target
+from npuc.dialect.target import PROGRAM_BYTES, WORD, Target
+from npuc.dialect.tensors import constant_of, dtype, producer, shape
 from npuc.passes.base import Pass, target_of
 from npuc.passes.core.footprint import fits, program_bytes, smallest
 from npuc.passes.outline import kernel_functions
@@ -24,6 +27,8 @@ STAND_INS = {
     "binary.peak_f32": "binary.maximum_f32",
     "across.peak_f32": "across.maximum_f32",
     "binary.mul_bf16": "binary.mul_rough",
+    TRANSPOSE: "move.4",
+    SHIFT: "move.4",
 }
 
 
@@ -43,7 +48,11 @@ class Configure(Pass):
         routines = {op.sym_name.value: read_routine(op) for op in routine_ops(module)}
         groups = [set(BASE_FUNCTIONS)]
         placed: dict[str, int] = {}
-        for launch in _launches(module):
+        launches = _launches(module)
+        skewed = {
+            launch.step.value for launch in launches if any(map(_is_skewed, launch.arguments))
+        }
+        for launch in launches:
             name = routine_name(launch.step.value)
             if name in placed:
                 continue
@@ -51,6 +60,7 @@ class Configure(Pass):
                 raise error_at(launch, "this step has no routine; run npu-tile first")
             members = [name, *routines[name].split]
             needed = BASE_FUNCTIONS.union(*(_functions(routines[member]) for member in members))
+            needed |= {SHIFT} if launch.step.value in skewed else set()
             joined = _fewest(groups[-1] | needed)
             grows = not placed or needed - groups[-1]
             if grows and not self._holds(joined, target):
@@ -98,6 +108,19 @@ def _name(number: int) -> str:
 def _launches(module: ir.Module) -> list[LaunchOp]:
     kernels = kernel_functions(module)
     return [op for kernel in kernels for op in walk(kernel.entry_block) if isinstance(op, LaunchOp)]
+
+
+def _is_skewed(argument: ir.Value) -> bool:
+    """Whether it is a view of long rows that is known to start inside a word."""
+    op = producer(argument)
+    if not isinstance(op, ops.ViewOp):
+        passes_on = ops.WindowsOp | ops.FoldOp | ops.ReshapeOp | ops.TransposeOp
+        return isinstance(op, passes_on) and _is_skewed(op.source)
+    offset, length = (
+        (None, 1) if not op.offsets else (constant_of(op.offsets[-1]), shape(argument)[-1])
+    )
+    is_long = not isinstance(length, int) or length > SHORT_RUN
+    return is_long and (offset or 0) * dtype(argument).size % WORD != 0
 
 
 def _functions(routine: Routine) -> set[str]:

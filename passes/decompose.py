@@ -7,16 +7,23 @@ from typing import Any
 import numpy as np
 
 from npuc.dialect import ops, tensors
-from npuc.dialect.dtypes import DType, f32, i32
-from npuc.dialect.mlir import arith, ir
+from npuc.dialect.dtypes import f32, i8, i32, u8
+from npuc.dialect.isa import LANES
+from npuc.dialect.mlir import ir
 from npuc.dialect.ops.base import ShapedOp, is_tensor
-from npuc.dialect.tensors import Size, index, shape, with_size
+from npuc.dialect.rounding import ceil_div
+from npuc.dialect.target import WORD
+from npuc.dialect.tensors import Size, shape, with_size
 from npuc.passes import sizes
 from npuc.passes.axes import expand, flow_of, rebuild
 from npuc.passes.base import Pass
+from npuc.passes.gathers import lower_gathers
 from npuc.passes.rewriting import before, erase_dead_code, replace_uses, same_block, users, walk
 
 _NO_INDEX = np.iinfo(np.int32).max
+OFFSET = 128  # From a u8 to an i8.
+MOST_PICKS = 512
+LONG_SUM = 4096
 
 
 def _apply(function: str, *inputs: ir.Value) -> ir.Value:
@@ -30,94 +37,102 @@ def _silu(op: ops.ElementwiseOp) -> None:
         replace_uses(op, [tensors.elementwise("mul", [x, gate], tensors.dtype(op.output))])
 
 
-class _Ranking:
-    """Picks the elements along an axis one by one: NaN first, then by value, then by index."""
-
-    def __init__(self, source: ir.Value, axis: int) -> None:
-        self.dtype = tensors.dtype(source)
-        self.has_nan = self.dtype.kind == "float"
-        self.values = source
-        self.axis = axis
-        self.shape = shape(source)
-        self.positions = tensors.iota(self.shape, axis)
-        self.remaining: ir.Value | None = None
-
-    def pick(self) -> tuple[ir.Value, ir.Value]:
-        """The next element and its index. Each round needs only the pick before it."""
-        candidates = self._among_remaining(self.values, _least(self.dtype))
-        best = tensors.reduce("max", candidates, self.axis)
-        ties = _apply("eq", self.values, expand(best, self.shape))
-        below = _apply("lt", self.values, expand(best, self.shape))
-        tied = _apply("where", ties, self.positions, tensors.full(self.shape, _NO_INDEX, i32))
-        if self.has_nan:
-            # With no `ne` and no `or` here, an argmax adds little to a core's program.
-            tied = _apply("where", _apply("eq", self.values, self.values), tied, self.positions)
-            is_nan = _apply("ne", self.values, self.values)
-            if self.remaining is not None:  # A NaN that is gone already ties with no number.
-                is_nan = _apply("and", is_nan, expand(_apply("ne", best, best), self.shape))
-            ties = _apply("or", ties, is_nan)
-            below = _apply("or", below, expand(_apply("ne", best, best), self.shape))
-        first = tensors.reduce("min", self._among_remaining(tied, _NO_INDEX), self.axis)
-        later = _apply("gt", self.positions, expand(first, self.shape))
-        self.remaining = _apply("where", ties, later, below)
-        return best, first
-
-    def _among_remaining(self, values: ir.Value, otherwise: float) -> ir.Value:
-        if self.remaining is None:
-            return values
-        filler = tensors.full(self.shape, otherwise, tensors.dtype(values))
-        return _apply("where", self.remaining, values, filler)
-
-
-def _least(dtype: DType) -> float:
-    return -math.inf if dtype.kind == "float" else np.iinfo(dtype.numpy).min
-
-
 def _argmax(op: ops.ReduceOp) -> None:
-    if op.kind.value == "argmax":
-        _, first = _Ranking(op.source, op.axis.value).pick()
-        replace_uses(op, [first])
+    """The first NaN, or else the first maximum."""
+    if op.kind.value != "argmax":
+        return
+    x, axis, whole = op.source, op.axis.value, shape(op.source)
+    best, positions = tensors.reduce("max", x, axis), tensors.iota(whole, axis)
+    ties = _apply("eq", x, expand(best, whole))
+    tied = _apply("where", ties, positions, tensors.full(whole, _NO_INDEX, i32))
+    if tensors.dtype(x).kind == "float":
+        # With no `ne` and no `or` here, an argmax adds little to a core's program.
+        tied = _apply("where", _apply("eq", x, x), tied, positions)
+    replace_uses(op, [tensors.reduce("min", tied, axis)])
 
 
 def _topk(op: ops.TopkOp) -> None:
-    ranking, result = _Ranking(op.source, op.axis.value), shape(op.values)
-    merged = [expand(pick, result) for pick in ranking.pick()]
-    places = tensors.iota(result, op.axis.value)
-    for place in range(1, op.k.value):
-        here = _apply("eq", places, tensors.full(result, place, i32))
-        picks = zip(ranking.pick(), merged, strict=True)
-        merged = [_apply("where", here, expand(pick, result), rest) for pick, rest in picks]
-    replace_uses(op, merged)
+    """A row of results has to fit a slot."""
+    k, axis = op.k.value, op.axis.value
+    if shape(op.values)[axis] > MOST_PICKS:
+        starts = range(0, k, MOST_PICKS)
+        parts = [tensors.topk(op.source, min(n + MOST_PICKS, k), axis, n) for n in starts]
+        joined = [tensors.concatenate(each, axis) for each in zip(*parts, strict=True)]
+        replace_uses(op, joined)
 
 
-def _take(op: ops.TakeOp) -> None:
-    axis, result = op.axis.value, shape(op.output)
-    if result[axis] == 1:
-        replace_uses(op, [_taken_slice(op, 0)])
-        return
-    buffer = tensors.alloc(result, tensors.dtype(op.output))
-    loop = tensors.loop(0, result[axis], 1, name="take")
-    with ir.InsertionPoint(loop.body):
-        offsets = with_size([0] * len(result), axis, loop.induction)
-        tensors.assemble(_taken_slice(op, loop.induction), buffer, offsets)
-        tensors.yield_()
-    replace_uses(op, [tensors.read(buffer)])
+def less_offset(value: ir.Value) -> ir.Value:
+    """A u8 tensor less OFFSET, which i8 holds."""
+    return tensors.elementwise("sub", [value, tensors.full(shape(value), OFFSET, i32)], i8)
 
 
-def _taken_slice(op: ops.TakeOp, position: Size) -> ir.Value:
-    axis, source = op.axis.value, shape(op.source)
-    length, zero = index(source[axis]), index(0)
-    chosen = tensors.element(op.indices, [position])
-    negative = arith.cmpi(arith.CmpIPredicate.slt, chosen, zero)
-    offset = arith.select(negative, arith.addi(chosen, length), chosen)
-    inside = arith.andi(
-        arith.cmpi(arith.CmpIPredicate.sge, offset, zero),
-        arith.cmpi(arith.CmpIPredicate.slt, offset, length),
+def _unsigned_product(op: ops.MatmulOp) -> None:
+    """The multiplier takes signed bytes, so the offset's share is added afterwards."""
+
+    def product(a: ir.Value, b: ir.Value) -> ir.Value:
+        rank = a.type.rank
+        if tensors.dtype(a) == u8:
+            total, sums = product(less_offset(a), b), tensors.reduce("sum", b, rank - 2, i32)
+        elif tensors.dtype(b) == u8:
+            total, sums = product(a, less_offset(b)), tensors.reduce("sum", a, rank - 1, i32)
+        else:
+            return tensors.matmul(a, b, i32)
+        share = _apply("mul", sums, tensors.full(shape(sums), OFFSET, i32))
+        return _apply("add", total, expand(share, shape(total)))
+
+    types = {tensors.dtype(op.lhs), tensors.dtype(op.rhs)}
+    if u8 in types and types <= {i8, u8} and tensors.dtype(op.output) == i32:
+        replace_uses(op, [product(op.lhs, op.rhs)])
+
+
+def _pad(op: ops.PadOp) -> None:
+    """The source is written at a whole word, so the result may be a view that starts inside one."""
+    of, result, offsets = tensors.dtype(op.output), shape(op.output), list(op.offsets)
+    last, inner = len(result) - 1, shape(op.source)
+    skew = -(tensors.constant_of(offsets[last]) or 0) % (WORD // of.size)
+    whole = with_size(result, last, sizes.add(result[last], skew))
+    buffer, origin = tensors.alloc(whole, of), [0] * len(result)
+    grown = [
+        axis for axis, pair in enumerate(zip(inner, result, strict=True)) if not sizes.equal(*pair)
+    ]
+    if len(grown) == 1 and grown[0] != last and op.steps[grown[0]] == 1:
+        (axis,) = grown
+        end = sizes.add(offsets[axis], inner[axis])
+        for start, stop in ((0, offsets[axis]), (end, result[axis])):
+            border = with_size(result, axis, sizes.fold("subi", stop, start))
+            if tensors.constant_of(border[axis]) != 0:
+                filler = tensors.full(border, op.value.value, of)
+                tensors.assemble(filler, buffer, with_size(origin, axis, start))
+    elif grown:
+        tensors.assemble(tensors.full(whole, op.value.value, of), buffer, origin)
+    offsets[last] = sizes.add(offsets[last], skew)
+    tensors.assemble(op.source, buffer, offsets, list(op.steps))
+    padded = tensors.read(buffer)
+    replace_uses(
+        op, [tensors.view(padded, with_size(origin, last, skew), result) if skew else padded]
     )
-    message = "take: index {} is out of range for an axis of size {}"
-    tensors.require(inside, message, [chosen, length])
-    offsets = with_size([0] * len(source), axis, offset)
-    return tensors.view(op.source, offsets, with_size(source, axis, 1))
+
+
+def _long_sum(op: ops.CumulateOp) -> None:
+    """Lanes follow the other axes. If those are short, they follow pieces of this one instead."""
+    whole, axis = shape(op.source), op.axis.value
+    length, others = whole[axis], whole[:axis] + whole[axis + 1 :]
+    if op.kind.value != "sum" or not all(isinstance(size, int) for size in whole):
+        return
+    if length < LONG_SUM or not 0 < math.prod(others) < LANES:
+        return
+    piece = 1 << (length.bit_length() - 1) // 2
+    pieces, wide = ceil_div(length, piece), f32 if tensors.dtype(op.output).kind == "float" else i32
+    x, origin = op.source, [0] * len(whole)
+    if length % piece:
+        x = tensors.pad(x, origin, with_size(whole, axis, pieces * piece))
+    rows = tensors.reshape(x, (*whole[:axis], pieces, piece, *whole[axis + 1 :]))
+    totals = tensors.cumulate("sum", tensors.reduce("sum", rows, axis + 1, wide), axis, wide)
+    earlier = tensors.view(totals, [*origin, 0], with_size(shape(totals), axis, pieces - 1))
+    starts = tensors.pad(earlier, with_size([*origin, 0], axis, 1), shape(totals))
+    sums = [tensors.cumulate("sum", rows, axis + 1, wide), expand(starts, shape(rows))]
+    flat = tensors.reshape(tensors.elementwise("add", sums, tensors.dtype(op.output)), shape(x))
+    replace_uses(op, [tensors.view(flat, origin, whole)])
 
 
 def _concatenate(op: ops.ConcatenateOp) -> None:
@@ -177,22 +192,28 @@ def _may_read(values: list[ir.Value], write: ops.AssembleOp) -> bool:
     return False
 
 
-_RULES: dict[type, Callable[[Any], None]] = {
-    ops.ElementwiseOp: _silu,
-    ops.ReduceOp: _argmax,
-    ops.TopkOp: _topk,
-    ops.TakeOp: _take,
-    ops.ConcatenateOp: _concatenate,
-}
+# The rules of each table may build the ops of those after it.
+_RULES: list[dict[type, Callable[[Any], None]]] = [
+    {
+        ops.ElementwiseOp: _silu,
+        ops.ReduceOp: _argmax,
+        ops.TopkOp: _topk,
+        ops.MatmulOp: _unsigned_product,
+        ops.CumulateOp: _long_sum,
+    },
+    {ops.PadOp: _pad, ops.ConcatenateOp: _concatenate},
+]
 
 
 class Decompose(Pass):
-    """Write silu, argmax, topk, take and concatenate in terms of simpler ops."""
+    """Write silu, argmax, take, flip, pad, concatenate and u8 products as simpler ops."""
 
     name = "npu-decompose"
 
     def run(self, module: ir.Module) -> None:
-        for op in [op for op in walk(module.body) if type(op) in _RULES]:
-            with before(op):
-                _RULES[type(op)](op)
-        erase_dead_code(module.body)
+        lower_gathers(module)
+        for rules in _RULES:
+            for op in [op for op in walk(module.body) if type(op) in rules]:
+                with before(op):
+                    rules[type(op)](op)
+            erase_dead_code(module.body)

@@ -78,8 +78,8 @@ def _fold(fn: str, value: Node, local: bool = False) -> Node:
     return Node("reduce", f32, value.frame, (value,), fn=fn, local=local)
 
 
-def _normalised(value: Node, total: Node, dtype: DType) -> Node:
-    floored = apply("maximum", total, _constant(SUM_FLOOR, total.frame))
+def _normalised(value: Node, total: Node, dtype: DType, softmax: Node) -> Node:
+    floored = total if softmax.fn else apply("maximum", total, _constant(SUM_FLOOR, total.frame))
     return apply("mul", value, apply("reciprocal", floored, dtype=dtype), dtype=dtype)
 
 
@@ -87,7 +87,7 @@ def _in_passes(softmax: Node) -> Node:
     (scores,) = softmax.operands
     peak = apply("peak", _fold("peak", scores), _constant(LOWEST, scores.frame))
     weights = apply("exp", apply("sub", scores, peak), dtype=softmax.dtype)
-    return _normalised(weights, _fold("add", weights), softmax.dtype)
+    return _normalised(weights, _fold("add", weights), softmax.dtype, softmax)
 
 
 def _online(product: Node) -> Node:
@@ -108,4 +108,4 @@ def _online(product: Node) -> Node:
     update = Node("update", f32, product.frame, pairs)
     last_total = Node("final", f32, total.frame, (update,), argument=1)
     last_output = Node("final", f32, output.frame, (update,), argument=2)
-    return _normalised(last_output, last_total, product.dtype)
+    return _normalised(last_output, last_total, product.dtype, _through_casts(left))

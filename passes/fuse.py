@@ -7,21 +7,46 @@ from typing import NamedTuple
 
 from npuc.dialect import ops, records, tensors
 from npuc.dialect.mlir import func, ir
+from npuc.dialect.ops.base import is_tensor
 from npuc.dialect.ops.schedule import ScheduleHintOp
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.schedule import Schedule
-from npuc.dialect.tensors import producer, shape, with_size
+from npuc.dialect.tensors import is_one, producer, shape, with_size
 from npuc.passes.base import Pass
 from npuc.passes.outline import HINT_ATTRIBUTE, SCHEDULE_ATTRIBUTE, Outliner, kernel_functions
-from npuc.passes.rewriting import HINTS, before, blocks_of, erase_dead_code, same_block, users, walk
-from npuc.passes.step_space import COMPUTED, SHARED, SOURCES, StepSpace, is_cheap, is_layout, is_one
+from npuc.passes.rewriting import (
+    HINTS,
+    before,
+    blocks_of,
+    erase_dead_code,
+    follows,
+    same_block,
+    users,
+    walk,
+)
+from npuc.passes.scan_space import result_shapes
+from npuc.passes.step_space import (
+    ALONE,
+    COMPUTED,
+    SHARED,
+    SOURCES,
+    TURNED,
+    StepSpace,
+    is_cheap,
+    is_layout,
+)
 
 FEW_ROWS = 8  # Up to this many rows, an operand as large as a product's tile fits one slot.
+MOST_ADDENDS = 1  # Each takes a quarter of a memtile.
 _RETURNED = "the kernel returns it"
+_BY_ITSELF = "a gather, a scatter, a selection or a scan is a step by itself"
 _STORED_FOR = (
     (func.ReturnOp, _RETURNED),
     (ops.LoopOp | ops.YieldOp, "a loop carries it"),
     (ops.ElementOp, "the host reads an element of it"),
+    (ALONE, _BY_ITSELF),
+    (ops.RequireIndicesOp, "the host checks it"),
+    (ops.WindowsOp | ops.FoldOp | ops.PagesOp, "it is read through windows or pages"),
     (ops.ViewOp | ops.ReshapeOp, "it is sliced or reshaped, which is done in memory"),
 )
 
@@ -73,13 +98,15 @@ class _Fusion:
             elif isinstance(op, ScheduleHintOp):
                 hints = hints._replace(schedule=op.pinned())
             self._ops.append((op, hints))
-            for inner in blocks_of(op):
+            for inner in blocks_of(op) if isinstance(op, ops.LoopOp) else ():
                 self._list(inner, hints)
 
     def run(self) -> None:
         """Goes backwards, so that a step takes in all it can before that becomes a step itself."""
         for op, hints in reversed(self._ops):
             if isinstance(op, ops.AssembleOp):
+                if _comes_straight_from_a_step(op):
+                    continue
                 with before(op):
                     op.operands[0] = self._step(op.source, op, hints, "it is written into a tensor")
             elif isinstance(op, func.ReturnOp):
@@ -89,6 +116,8 @@ class _Fusion:
                             op.operands[position] = self._step(value, op, hints, _RETURNED)
             elif isinstance(op, HINTS):
                 op.erase()
+            elif isinstance(op, ALONE):
+                self._alone(op, hints)
             elif isinstance(op, COMPUTED) or is_layout(op):
                 if isinstance(op, COMPUTED) and users(op.output):
                     with before(op):
@@ -96,6 +125,22 @@ class _Fusion:
                         op.output.replace_all_uses_with(step)
                 if not users(op.output):
                     op.erase()
+
+    def _alone(self, op: ir.OpView, hints: Hints) -> None:
+        leaves = list(dict.fromkeys(filter(is_tensor, op.operands)))
+        pinned = (
+            {SCHEDULE_ATTRIBUTE: records.attribute_of(hints.schedule)} if hints.schedule else {}
+        )
+        with before(op):
+            results = self._outliner.call_for_all(
+                list(op.results), [op], leaves, pinned, _BY_ITSELF
+            )
+            for old, new, sizes in zip(op.results, results, result_shapes(op), strict=True):
+                for sized in [user for user in users(old) if isinstance(user, ops.SizedOp)]:
+                    sized.output.replace_all_uses_with(old)
+                    sized.erase()
+                old.replace_all_uses_with(tensors.sized(new, sizes))
+        op.erase()
 
     def _reason(self, value: ir.Value) -> str:
         """Why a value is stored."""
@@ -115,7 +160,10 @@ class _Fusion:
         cut = dict.fromkeys(narrowing, "the narrower type is the one to store")
         if _has_large_addend(space):
             products = (op.output for op in space.members if isinstance(op, ops.MatmulOp))
-            cut |= dict.fromkeys(products, "a whole matrix after a product would shrink its tiles")
+            cut |= dict.fromkeys(products, "the matrices after a product would shrink its tiles")
+        computed = next((op for op in space.members if not is_layout(op)), None)
+        if TURNED in space.reasons.values() and computed is not None and computed.output != root:
+            cut[computed.output] = TURNED  # What follows the product then stays in its step.
         if cut:
             space = StepSpace(root, self._order, cut)
         self._reasons |= space.reasons
@@ -143,12 +191,22 @@ def _ends_at(value: ir.Value, user: ir.OpView) -> bool:
     return is_cheap(op) or (len(list(value.uses)) == 1 and same_block(op, user))
 
 
+def _comes_straight_from_a_step(write: ops.AssembleOp) -> bool:
+    """Whether it alone uses the first result of an op that is a step by itself."""
+    op, value = producer(write.source), write.source
+    if isinstance(op, ops.SizedOp) and len(list(value.uses)) == 1:
+        value = op.source
+        op = producer(value)
+    first = op is not None and isinstance(op, ALONE) and value == op.results[0]
+    return first and len(list(value.uses)) == 1 and follows(write, op)
+
+
 def _is_rearranged(value: ir.Value) -> bool:
     """The host copies results out, but leaves it to the device to pick and order their elements."""
     op = producer(value)
     if isinstance(op, ops.ReshapeOp):
         return _is_rearranged(op.source)
-    return isinstance(op, ops.ViewOp | ops.TransposeOp)
+    return isinstance(op, ops.ViewOp | ops.TransposeOp | ops.WindowsOp | ops.PagesOp)
 
 
 def _narrows_another_step(op: ir.OpView, space: StepSpace) -> bool:
@@ -161,14 +219,16 @@ def _narrows_another_step(op: ir.OpView, space: StepSpace) -> bool:
 
 
 def _has_large_addend(space: StepSpace) -> bool:
-    """An operand of the ops after a product would shrink the product's tile to one slot."""
+    """A few matrices can follow a product's tile in strips. Others would shrink it to one slot."""
     if space.matrix is None:
         return False
     rows = space.loops[space.matrix[0]].size
     if (isinstance(rows, int) and rows <= FEW_ROWS) or is_one(space.loops[space.matrix[1]].size):
         return False
-    return any(
-        request.zone == "result" and set(space.matrix) <= set(request.axes) - {NO_LOOP}
+    addends = [
+        [loop for loop in request.axes if loop != NO_LOOP and not is_one(space.loops[loop].size)]
         for requests in space.leaves.values()
         for request in requests
-    )
+        if request.zone == "result" and set(space.matrix) <= set(request.axes)
+    ]
+    return len(addends) > MOST_ADDENDS or any(loops[-1] != space.matrix[1] for loops in addends)

@@ -12,12 +12,12 @@ from itertools import product
 
 import numpy as np
 
-from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32
+from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32, u8
 from npuc.dialect.formats import BlockFormat
-from npuc.dialect.isa import FEW_ROWS
+from npuc.dialect.isa import FEW_ROWS, TRANSPOSE
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, Node, Routine, ancestry
-from npuc.dialect.routine_ir import rewrite_routines
+from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_ops
 from npuc.dialect.target import Precision, Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
 from npuc.passes.base import Pass, precision_of, target_of
@@ -39,7 +39,11 @@ class LegalizeTypes(Pass):
 
     def run(self, module: ir.Module) -> None:
         target, precision = target_of(module), precision_of(module)
-        rewrite_routines(module, lambda r: [_Legalizer(r, target, precision).run()])
+        routines = [read_routine(op) for op in routine_ops(module)]
+        narrow = {name for r in routines if _ends_narrow(r) for name in (r.name, *r.split)}
+        rewrite_routines(
+            module, lambda r: [_Legalizer(r, target, precision, r.name in narrow).run()]
+        )
 
 
 def _kind(dtype: DType) -> str:
@@ -47,18 +51,21 @@ def _kind(dtype: DType) -> str:
 
 
 def _storage(dtype: DType, family: str) -> str:
-    return COPY if dtype.size == 4 else f"{family}.{'i8' if dtype == bool_ else dtype.name}"
+    as_bytes = dtype == bool_ or (dtype == u8 and family == "store")
+    return COPY if dtype.size == 4 else f"{family}.{'i8' if as_bytes else dtype.name}"
 
 
 class _Legalizer:
-    def __init__(self, routine: Routine, target: Target, precision: Precision) -> None:
+    def __init__(
+        self, routine: Routine, target: Target, precision: Precision, narrow: bool
+    ) -> None:
         self._routine, self._target = routine, target
         self._fast = precision == "fast" and "bfp16" in PRODUCT_SHAPES[target.name]
         self._exact: dict[Node, frozenset[DType]] = {}  # The narrow types that hold a value.
         self._inexact: set[Node] = set()  # Values that a rough function had a part in.
         self._panels: dict[tuple[Node, str], Node] = {}
-        self._rough = _rough_nodes(routine)
-        self._ends_narrow = _ends_narrow(routine)
+        self._ends_narrow = narrow
+        self._rough = _rough_nodes(routine) if narrow else set()
 
     def run(self) -> Routine:
         if any(node.functions for node in self._routine.nodes):
@@ -80,9 +87,32 @@ class _Legalizer:
             node = replace(node, functions=(f"unpack.{node.dtype.name}",))
             self._exact[node] = frozenset(exact)
             return node
-        node = replace(node, functions=(_storage(node.dtype, "load"), "splat.word"))
+        node = replace(
+            node, functions=(_storage(node.dtype, "load"), "splat.word", *self._turn(old))
+        )
         self._exact[node] = frozenset([node.dtype])
         return node
+
+    def _turn(self, transfer: Node) -> tuple[str, ...]:
+        """What transposes a tile, if the lanes may follow another axis than its memory does."""
+        loops = self._routine.loops
+
+        def last(node: Node) -> int:
+            long = (
+                n
+                for n in node.axes[::-1]
+                if n != NO_LOOP and (loops[n].size, loops[n].argument) != (1, None)
+            )
+            return next(long, NO_LOOP)
+
+        own, rows, role = last(transfer), transfer.frame[0], transfer.frame[1]
+        lanes = [
+            n for n in self._routine.stores[-1].axes if n != NO_LOOP and role in loops[n].roles
+        ]
+        lanes = lanes or [n for n, loop in enumerate(loops) if role in loop.roles]
+        lanes = [n for n in lanes if loops[n].size > 1 or loops[n].argument is not None][-1:]
+        turned = own != NO_LOOP and rows in loops[own].roles and transfer.loops & set(lanes) - {own}
+        return (TRANSPOSE,) if turned else ()
 
     def _constant(self, old: Node, node: Node) -> Node:
         with np.errstate(over="ignore"):
@@ -96,6 +126,10 @@ class _Legalizer:
     def _map(self, old: Node, node: Node) -> Node:
         fn, operands = node.fn, node.operands
         kind, rough = _kind(old.operands[-1].dtype), old in self._rough
+        if fn == "rank":
+            result = self._call(fn, "f32", node.dtype, *operands)
+            self._exact[result] = frozenset([node.dtype])
+            return result
         if fn in MIRRORED:
             fn, operands = MIRRORED[fn], operands[::-1]
         elif fn == "not" and old.dtype != bool_:
@@ -120,9 +154,11 @@ class _Legalizer:
             self._exact[result] = frozenset(
                 t for t in (bf16, f16) if all(self._holds(v, t) for v in values)
             )
-        wider = any(_exceeds_i8(operand) for operand in old.operands)
-        wraps = node.dtype == i8 and (fn in OVERFLOWING or wider)
-        return self._call("wrap_i8", "i32", i8, result) if wraps else result
+        if node.dtype in (i8, u8):
+            wider = any(_exceeds(operand, node.dtype) for operand in old.operands)
+            if fn in OVERFLOWING or wider or (fn, node.dtype) == ("invert", u8):
+                return self._call(f"wrap_{node.dtype.name}", "i32", node.dtype, result)
+        return result
 
     def _times_bf16(self, old: Node, node: Node) -> Node | None:
         """A factor that bf16 holds has no bits for the cheaper products to lose.
@@ -155,10 +191,13 @@ class _Legalizer:
         if to.kind == "float":
             return self._rounded(self._as_float(value, source), to)
         if source.kind != "float":
-            return self._call("wrap_i8", "i32", to, value) if (source, to) == (i32, i8) else value
+            wraps = to.size == 1 and source not in (to, bool_)
+            return self._call(f"wrap_{to.name}", "i32", to, value) if wraps else value
         value = self._call("f32_to_i32", "f32", to, value)
-        for fn, limit in (("maximum", -128.0), ("minimum", 127.0)) if to == i8 else ():
-            value = self._call(fn, "i32", to, value, Node("constant", i32, node.frame, value=limit))
+        limits = np.iinfo(to.numpy)
+        for fn, limit in (("maximum", limits.min), ("minimum", limits.max)) if to != i32 else ():
+            bound = Node("constant", i32, node.frame, value=float(limit))
+            value = self._call(fn, "i32", to, value, bound)
         return value
 
     def _as_float(self, value: Node, source: DType) -> Node:
@@ -177,17 +216,44 @@ class _Legalizer:
 
     def _reduce(self, old: Node, node: Node) -> Node:
         variant = f"{node.fn}_{_kind(node.dtype)}"
-        across = (f"across.{variant}",) if node.frame[1] == "k" else ()
+        across = (f"across.{variant}",) if node.summed == 1 else ()
         result = replace(node, functions=(f"binary.{variant}", *across))
         if node.fn in SELECTIONS:
             self._exact[result] = self._exact.get(node.operands[0], frozenset())
         return result
 
+    def _cumulate(self, old: Node, node: Node) -> Node:
+        return replace(node, functions=(elementwise_function(node.fn, _kind(node.dtype)),))
+
+    def _window(self, old: Node, node: Node) -> Node:
+        variant = f"{node.fn}_{_kind(node.dtype)}"
+        if node.operands[1:]:
+            exact = all(operand.dtype == bf16 for operand in node.operands)
+            spread = "lanes" if node.operands[1].frame == "dn" else "scalar"
+            variant = f"{spread}_{'bf16' if exact else 'f32'}"
+        result = replace(node, functions=(f"window.{variant}",))
+        if node.fn in SELECTIONS:
+            self._exact[result] = self._exact.get(node.operands[0], frozenset())
+        return result
+
+    def _gather(self, old: Node, node: Node) -> Node:
+        return replace(node, functions=("gather.word",))
+
+    def _scatter(self, old: Node, node: Node) -> Node:
+        return replace(node, functions=(f"scatter.{node.fn}_{_kind(node.dtype)}",))
+
+    def _select(self, old: Node, node: Node) -> Node:
+        return replace(node, functions=("select.top", "iota.lanes"))
+
     def _store(self, old: Node, node: Node) -> Node:
-        value = _unrounded(node.operands[0], node.dtype)
+        value, turn = _unrounded(node.operands[0], node.dtype), self._turn(old)
         if value.op == "load" and value.dtype == node.dtype and self._routine.sequential == NO_LOOP:
-            return replace(node, operands=(replace(value, functions=()),))  # A copy, bit for bit.
-        return replace(node, operands=(value,), functions=(_storage(node.dtype, "store"),))
+            if TRANSPOSE not in value.functions:  # A copy, bit for bit.
+                return replace(node, operands=(replace(value, functions=()),))
+            if node.dtype.size == 2:  # So is this.
+                value = replace(value, functions=("load.half", *value.functions[1:]))
+                return replace(node, operands=(value,), functions=("store.half",))
+        return replace(node, operands=(value,), functions=(_storage(node.dtype, "store"), *turn))
 
     def _contract(self, old: Node, node: Node) -> Node:
         types = [operand.dtype for operand in old.operands]
@@ -259,8 +325,10 @@ def _same(old: Node, node: Node) -> Node:
     return node
 
 
-def _exceeds_i8(value: Node) -> bool:
-    return value.dtype == i32 and not (value.op == "constant" and -128 <= value.value < 128)
+def _exceeds(value: Node, dtype: DType) -> bool:
+    limits = np.iinfo(dtype.numpy)
+    fits = value.op == "constant" and limits.min <= value.value <= limits.max
+    return value.dtype not in (dtype, bool_) and not fits
 
 
 def _is_masked(value: Node) -> bool:
@@ -273,7 +341,7 @@ def _is_sigmoid_of(sigmoid: Node, value: Node) -> bool:
 
 def _unrounded(value: Node, dtype: DType) -> Node:
     """Skips a narrowing that the user of the value is about to do itself."""
-    narrowing = "unary.wrap_i8" if dtype == i8 else f"unary.round_{dtype.name}"
+    narrowing = f"unary.{'wrap' if dtype.kind == 'int' else 'round'}_{dtype.name}"
     return value.operands[0] if dtype != f32 and value.functions == (narrowing,) else value
 
 
@@ -299,8 +367,6 @@ def _rough_nodes(routine: Routine) -> set[Node]:
     """Where an error far below bf16's own does no harm: in bf16 values and their factors."""
     rough: set[Node] = set()
     final = {store.operands[0] for store in routine.stores if store.dtype == bf16}
-    if not _ends_narrow(routine):
-        return rough
     for node in reversed(routine.nodes):
         factor = all(
             user in rough
@@ -313,7 +379,8 @@ def _rough_nodes(routine: Routine) -> set[Node]:
 
 
 def _ends_narrow(routine: Routine) -> bool:
-    return any(store.dtype == bf16 for store in routine.stores) or bool(routine.of_kind("update"))
+    online = bool(routine.of_kind("update")) and not routine.is_ordered
+    return online or any(store.dtype == bf16 for store in routine.stores)
 
 
 def _is_generated(node: Node) -> bool:

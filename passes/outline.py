@@ -1,6 +1,6 @@
 """Moves a step's ops into a function of their own. Equal steps share one function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from npuc.dialect import tensors
 from npuc.dialect.mlir import func, ir
@@ -43,7 +43,20 @@ class Outliner:
         With neither, the step is a copy. `hints` become attributes of the step, and `apart` says
         why the step ends here.
         """
-        leaves = [root] if leaves is None else leaves
+        (result,) = self.call_for_all(
+            [root], members, [root] if leaves is None else leaves, hints, apart
+        )
+        return tensors.sized(result, tensors.shape(root))
+
+    def call_for_all(
+        self,
+        roots: Sequence[ir.Value],
+        members: Sequence[ir.OpView],
+        leaves: Sequence[ir.Value],
+        hints: Mapping[str, ir.Attribute] | None,
+        apart: str,
+    ) -> list[ir.Value]:
+        """The results have no sizes attached."""
         needed = [
             size for leaf in leaves for size in tensors.shape(leaf) if not isinstance(size, int)
         ]
@@ -53,21 +66,17 @@ class Outliner:
         key: list[object] = [tuple((hints or {}).items())]
         for leaf in leaves:
             key.append((leaf.type, *(numbers.get(size) for size in tensors.shape(leaf))))
-        for op in members:
-            attributes = tuple((name, op.attributes[name]) for name in op.attributes)
-            operands = tuple(numbers[operand] for operand in op.operands)
-            key.append((op.operation.name, op.results[0].type, attributes, operands))
-            numbers[op.results[0]] = len(numbers)
+        key += _structure(members, numbers)
         if tuple(key) not in self._known:
-            self._known[tuple(key)] = self._define(root, members, arguments, hints or {})
-        call = func.CallOp([root.type], self._known[tuple(key)], arguments)
+            self._known[tuple(key)] = self._define(roots, members, arguments, hints or {})
+        call = func.CallOp([root.type for root in roots], self._known[tuple(key)], arguments)
         if apart:
             call.attributes[APART_ATTRIBUTE] = ir.StringAttr.get(apart)
-        return tensors.sized(call.result, tensors.shape(root))
+        return list(call.results)
 
     def _define(
         self,
-        root: ir.Value,
+        roots: Sequence[ir.Value],
         members: Sequence[ir.OpView],
         arguments: list[ir.Value],
         hints: Mapping[str, ir.Attribute],
@@ -77,7 +86,7 @@ class Outliner:
         )
         self._names.add(name)
         with ir.InsertionPoint(self._module.body):
-            signature = ([value.type for value in arguments], [root.type])
+            signature = ([value.type for value in arguments], [root.type for root in roots])
             step = func.FuncOp(name, signature, visibility="private")
         step.attributes[STEP_ATTRIBUTE] = ir.UnitAttr.get()
         for key, hint in hints.items():
@@ -91,6 +100,19 @@ class Outliner:
                 copy = op.operation.clone()
                 for position, operand in enumerate(op.operands):
                     copy.operands[position] = inside[operand]
-                inside[op.results[0]] = copy.results[0]
-            func.ReturnOp([inside[root]])
+                inside |= zip(op.results, copy.results, strict=True)
+            func.ReturnOp([inside[root] for root in roots])
         return name
+
+
+def _structure(operations: Iterable[ir.OpView], numbers: dict[ir.Value, int]) -> Iterator[object]:
+    """All that tells these ops from others. Their values join `numbers`."""
+    for op in operations:
+        attributes = tuple((name, op.attributes[name]) for name in op.attributes)
+        yield op.operation.name, attributes, tuple(numbers[operand] for operand in op.operands)
+        inner = [block for region in op.regions for block in region.blocks]
+        for value in (*op.results, *(argument for block in inner for argument in block.arguments)):
+            numbers[value] = len(numbers)
+            yield value.type
+        for block in inner:
+            yield from _structure(block.operations, numbers)

@@ -11,9 +11,13 @@ from npuc.passes.fuse import Fuse
 from npuc.passes.group_heads import GroupHeads
 from npuc.passes.legalize_types import LegalizeTypes
 from npuc.passes.lower_to_aie import LowerToAie
+from npuc.passes.lower_windows import LowerWindows
 from npuc.passes.map_array import MapArray
 from npuc.passes.plan_buffers import PlanBuffers
 from npuc.passes.raise_loops import RaiseLoops
+from npuc.passes.raise_scans import RaiseScans
+from npuc.passes.raise_softmax import RaiseSoftmax
+from npuc.passes.raise_stencils import RaiseStencils
 from npuc.passes.schedule.assign_dma import AssignDma
 from npuc.passes.schedule.base import Cost
 from npuc.passes.schedule.bind_sizes import BindSizes
@@ -38,11 +42,15 @@ from npuc.passes.widen_functions import WidenFunctions
 PIPELINE: list[Pass] = [
     # Whole tensors.
     Simplify(),
+    RaiseSoftmax(),
+    RaiseStencils(),
     GroupHeads(),
+    LowerWindows(),
     Decompose(),
     Simplify(),
     SettleValues(),
     UnpackFormats(),
+    RaiseScans(),
     SpreadLoops(),
     # Steps, and the stream program that launches them.
     Fuse(),

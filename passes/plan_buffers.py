@@ -9,7 +9,7 @@ from npuc.dialect.mlir import func, ir
 from npuc.dialect.ops.steps import APART_ATTRIBUTE, LaunchOp
 from npuc.passes.base import Pass
 from npuc.passes.outline import kernel_functions
-from npuc.passes.rewriting import before, users, walk
+from npuc.passes.rewriting import before, follows, users, walk
 
 
 class PlanBuffers(Pass):
@@ -24,32 +24,36 @@ class PlanBuffers(Pass):
 
 
 def _place(call: func.CallOp) -> None:
-    chain = [call, *(user for user in users(call.result) if isinstance(user, ops.SizedOp))]
-    value = chain[-1].results[0]
-    user = users(value)[0] if len(list(value.uses)) == 1 else None
-    if isinstance(user, ops.AssembleOp) and _adjacent(chain[-1], user):
-        with before(user):
-            _launch(call, user.buffer, list(user.offsets), list(user.steps))
-        chain.append(user)
-    else:
-        sizes = tensors.shape(value)
-        with before(call):
-            buffer = tensors.alloc(sizes, tensors.dtype(value))
-            _launch(call, buffer, [tensors.index(0)] * len(sizes), [1] * len(sizes))
-            value.replace_all_uses_with(tensors.read(buffer, sizes))
-    for op in reversed(chain):
+    """Only the first result can go straight into a buffer that is assembled."""
+    sized = [
+        user for result in call.results for user in users(result) if isinstance(user, ops.SizedOp)
+    ]
+    values = [next((op.output for op in sized if op.source == r), r) for r in call.results]
+    user = users(values[0])[0] if len(list(values[0].uses)) == 1 else None
+    direct = isinstance(user, ops.AssembleOp) and follows(user, call)
+    own = values[direct:]
+    with before(user if direct else call):
+        buffers = [tensors.alloc(tensors.shape(value), tensors.dtype(value)) for value in own]
+        if user is not None and direct:
+            _launch(call, user.buffer, list(user.offsets), list(user.steps), buffers)
+        else:
+            rank = values[0].type.rank
+            _launch(call, buffers[0], [tensors.index(0)] * rank, [1] * rank, buffers[1:])
+        for value, buffer in zip(own, buffers, strict=True):
+            value.replace_all_uses_with(tensors.read(buffer))
+    for op in filter(None, (user if direct else None, *sized, call)):
         op.erase()
 
 
-def _adjacent(first: ir.OpView, second: ir.OpView) -> bool:
-    """Fusion puts a step just before the assemble that it ends in."""
-    following = ir.InsertionPoint.after(first).ref_operation
-    return following is not None and bool(following == second.operation)
-
-
-def _launch(call: func.CallOp, buffer: ir.Value, offsets: list[ir.Value], steps: list[int]) -> None:
+def _launch(
+    call: func.CallOp,
+    buffer: ir.Value,
+    offsets: list[ir.Value],
+    steps: list[int],
+    more: list[ir.Value],
+) -> None:
     attributes = {"step": call.callee, "steps": ir.DenseI64ArrayAttr.get(steps)}
     if APART_ATTRIBUTE in call.attributes:
         attributes[APART_ATTRIBUTE] = call.attributes[APART_ATTRIBUTE]
-    operands = [buffer, *offsets, *call.operands]
+    operands = [buffer, *offsets, *call.operands, *more]
     ir.Operation.create(LaunchOp.OPERATION_NAME, [], operands, attributes, loc=call.location)

@@ -10,8 +10,8 @@ same way as in the first. So a loop is peeled: the trips until one of those woul
         work(i, rows)                        for i in loop(8 * count, n, 8): ...
 
 Any other integer, such as an element of a tensor, is *tabled*: the call works out its value for
-every trip at once. It may say where to read. A loop that writes at such places is left to be
-traced.
+every trip at once. It may say where to read, and where one launch writes: the call then checks that
+the trips write apart, and otherwise traces them in order.
 """
 
 from collections.abc import Iterator
@@ -21,11 +21,12 @@ from npuc.dialect import ops, tensors
 from npuc.dialect.evaluation.control import INTEGER_OPS, steady
 from npuc.dialect.mlir import arith, func, ir
 from npuc.dialect.ops.base import is_index
-from npuc.dialect.ops.steps import ForallOp, LaunchOp, MovingOp, SteadyOp
+from npuc.dialect.ops.steps import SCATTERS_ATTRIBUTE, ForallOp, LaunchOp, MovingOp, SteadyOp
 from npuc.dialect.tensors import Size, constant_of, index, producer
 from npuc.passes.base import Pass, Upstream
 from npuc.passes.outline import kernel_functions, step_functions
 from npuc.passes.rewriting import before, blocks_of, erase_dead_code, walk
+from npuc.passes.scan_space import result_shapes
 from npuc.passes.sizes import choose, compare, equal, fold
 from npuc.passes.spread_loops import INDEPENDENT
 
@@ -105,6 +106,7 @@ class _Peeling:
         self._strides: dict[ir.Value, Size] = {loop.induction: loop.step}
         self._still: dict[Size, None] = {}  # The strides that have to be 0.
         self._tabled: set[ir.Value] = set()
+        self._scatters = False
         self._moving: list[tuple[ir.OpView, int]] = []  # The operands that need each trip's value.
         reach = fold("addi", fold("subi", loop.stop, loop.start), fold("subi", loop.step, 1))
         self.trips = fold("maxsi", fold("floordivsi", reach, fold("maxsi", loop.step, 1)), 0)
@@ -117,20 +119,25 @@ class _Peeling:
                 self._follow(op)
                 continue
             self._use(op)
-            if isinstance(op, LaunchOp) and not self._tabled.isdisjoint(op.offsets):
-                raise _NotAffine
             if isinstance(op, LaunchOp) and op.buffer not in self._inside:
                 writes.setdefault(op.buffer, []).append(op)
         for stride in self._still:
             self._count = choose(compare(_Predicate.eq, stride, 0), self._count, 0)
         for launches in writes.values():
-            self._count = choose(self._write_apart(launches), self._count, 0)
+            if all(self._tabled.isdisjoint(op.offsets) for op in launches):
+                self._count = choose(self._write_apart(launches), self._count, 0)
+            elif len(launches) == 1:
+                self._scatters = True
+            else:
+                raise _NotAffine
         return self._count
 
     def build(self, count: Size) -> None:
         forall = ir.Operation.create(ForallOp.OPERATION_NAME, [], [index(count)], regions=1)
         if self._loop.label:
             forall.attributes["name"] = self._loop.attributes["name"]
+        if self._scatters:
+            forall.attributes[SCATTERS_ATTRIBUTE] = ir.UnitAttr.get()
         block = forall.regions[0].blocks.append(ir.IndexType.get())
         for op, position in self._moving:
             value = op.operands[position]
@@ -257,7 +264,9 @@ class _Peeling:
 
     def _end(self, launch: LaunchOp, axis: int, start: Size) -> Size:
         function = self._steps[launch.step.value]
-        size = tensors.shape(list(function.entry_block.operations)[-1].operands[0])[axis]
+        result = list(function.entry_block.operations)[-1].operands[0]
+        op = producer(result)
+        size = (tensors.shape(result) if op is None else result_shapes(op)[0])[axis]
         if not isinstance(size, int):
             size = self._first(launch.arguments[list(function.arguments).index(size)])
         step = launch.steps[axis]

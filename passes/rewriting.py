@@ -33,8 +33,23 @@ def users(value: ir.Value) -> list[ir.OpView]:
     return list(dict.fromkeys(use.owner.opview for use in value.uses))
 
 
+def function_of(op: ir.OpView | None) -> str:
+    """The function of an elementwise op, the kind of a reduction, or else nothing."""
+    if isinstance(op, ops.ElementwiseOp):
+        return str(op.fn.value)
+    return str(op.kind.value) if isinstance(op, ops.ReduceOp) else ""
+
+
 def same_block(first: ir.OpView, second: ir.OpView) -> bool:
     return bool(first.operation.block == second.operation.block)
+
+
+def follows(second: ir.OpView, first: ir.OpView) -> bool:
+    """Whether only integers and sizes stand between the two."""
+    op = ir.InsertionPoint.after(first).ref_operation
+    while op is not None and op.name.startswith(("arith.", "npu.sized")):
+        op = ir.InsertionPoint.after(op).ref_operation
+    return op is not None and bool(op == second.operation)
 
 
 @contextmanager
@@ -67,7 +82,7 @@ def _is_used(value: ir.Value) -> bool:
 
 
 def _has_effect(op: ir.OpView) -> bool:
-    if isinstance(op, ShapedOp | ops.DimOp | ops.ElementOp):
+    if isinstance(op, ShapedOp | ops.DimOp | ops.ElementOp | ops.ScanOp):
         return False
     if isinstance(op, ops.AssembleOp):
         local = isinstance(tensors.producer(op.buffer), ops.AllocOp)

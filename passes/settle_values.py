@@ -12,13 +12,14 @@ from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.mlir import ir
 from npuc.passes.base import Pass
 from npuc.passes.outline import kernel_functions
-from npuc.passes.rewriting import users, walk
+from npuc.passes.rewriting import function_of, users, walk
 from npuc.passes.step_space import is_layout, tensor_inputs
 
 _STEPPED = ("round", "floor", "ceil")
 _EXTREMES = ("maximum", "minimum", "max", "min")
 _SELECTIONS = (*_EXTREMES, "neg", "abs", "where")  # They are rounded if their operands are.
-_MIXING = ops.MatmulOp | ops.SoftmaxOp  # No result of these is an operand over again.
+# No result of these is an operand over again.
+_MIXING = ops.MatmulOp | ops.SoftmaxOp | ops.CorrelateOp | ops.CumulateOp
 _COMPUTING = ops.ElementwiseOp | ops.ReduceOp | _MIXING
 
 
@@ -40,7 +41,7 @@ def _to_round(body: list[ir.OpView]) -> Iterator[ir.Value]:
     for op in reversed(body):
         if not (isinstance(op, _COMPUTING | ops.CastOp | ops.ViewOp) or is_layout(op)):
             continue
-        value, inputs, name = op.output, tensor_inputs(op), _function(op)
+        value, inputs, name = op.output, tensor_inputs(op), function_of(op)
         if value in deciding and len(users(value)) > 1:
             rounded.add(value)
         if _decides(op):
@@ -55,16 +56,10 @@ def _to_round(body: list[ir.OpView]) -> Iterator[ir.Value]:
             rounded.update(inputs)
 
 
-def _function(op: ir.OpView) -> str:
-    if isinstance(op, ops.ElementwiseOp):
-        return str(op.fn.value)
-    return str(op.kind.value) if isinstance(op, ops.ReduceOp) else ""
-
-
 def _decides(op: ir.OpView) -> bool:
     if isinstance(op, ops.CastOp):
         return tensors.dtype(op.output).kind != "float"
-    name = _function(op)
+    name = function_of(op)
     return name in _STEPPED or (name in FUNCTIONS and FUNCTIONS[name].form == "compare")
 
 

@@ -11,7 +11,15 @@ from npuc.passes.base import Pass
 from npuc.passes.outline import Outliner, kernel_functions
 from npuc.passes.rewriting import blocks_of, users
 
-VIEWS = (ops.ViewOp, ops.ReshapeOp, ops.TransposeOp, ops.SizedOp)
+VIEWS = (
+    ops.ViewOp,
+    ops.ReshapeOp,
+    ops.TransposeOp,
+    ops.SizedOp,
+    ops.WindowsOp,
+    ops.FoldOp,
+    ops.PagesOp,
+)
 
 
 class SnapshotReads(Pass):

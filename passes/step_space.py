@@ -17,7 +17,7 @@ from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, LoopKind
 from npuc.dialect.target import NPU1
-from npuc.dialect.tensors import Size, dtype, producer, shape
+from npuc.dialect.tensors import Size, dtype, is_one, producer, shape, with_size
 from npuc.passes.core.footprint import fits, smallest
 from npuc.passes.core.library import elementwise_function
 from npuc.passes.rewriting import same_block, users
@@ -28,7 +28,6 @@ MAX_WEIGHT = 44
 MAX_PRODUCTS = 2
 MAX_LARGE_FUNCTIONS = 3
 LARGE_ROOM = PROGRAM_ROOM - 6 * 1024  # For those and the sequencer, so that any step fits a core.
-LONG_ROW = 16384  # Elements. No core can keep more.
 ONE_TILE_OF_ROWS = 32  # With no more rows, a product meets its right operand about once.
 MAX_HEAD = 256  # The longest axis that attention's tiles span whole.
 
@@ -36,17 +35,26 @@ SHARED = "several steps need it"
 _SECOND_SUM = "its user sums along another axis, and a step has one such loop"
 _REPEATED = "its user would compute it again for each of its own rows or columns"
 _FOR_PRODUCT = "a product's operand is prepared again for each tile that it meets"
-_TURNED = "its user takes the product's rows and columns in another order"
+TURNED = "its user takes the product's rows and columns in another order"
 _LONG_HEAD = f"attention fuses only for a static head size of at most {MAX_HEAD}"
 
 LARGE_FUNCTIONS = {name for name, function in FUNCTIONS.items() if function.large}
 SCALINGS = frozenset(("add", "sub", "mul", "div", "neg"))
-WEIGHTS = {ops.MatmulOp: 6, ops.SoftmaxOp: 9, ops.ReduceOp: 2, ops.ElementwiseOp: 1, ops.CastOp: 1}
+WEIGHTS = {
+    ops.MatmulOp: 6,
+    ops.SoftmaxOp: 9,
+    ops.ReduceOp: 2,
+    ops.ElementwiseOp: 1,
+    ops.CastOp: 1,
+    ops.CorrelateOp: 5,
+    ops.CumulateOp: 4,
+}
+ALONE = ops.GatherOp | ops.ScatterOp | ops.TopkOp | ops.ScanOp  # Each is a step by itself.
 SOURCES = (ops.FullOp, ops.SplatOp, ops.IotaOp)
 COMPUTED = (*WEIGHTS, *SOURCES, ops.BroadcastOp)
 
 # What a requested value is for: the step's result, a softmax's scores, or a product's operand.
-# `weights` is a left operand that has only been cast, and `packed` one that must stay i8.
+# `weights` is a left operand that has only been cast, and `packed` one that comes from memory.
 Zone = Literal["result", "scores", "weights", "operand", "packed"]
 
 
@@ -68,10 +76,6 @@ class _Sum(NamedTuple):
 class StepLoop:
     size: Size
     kind: LoopKind
-
-
-def is_one(size: Size) -> bool:
-    return isinstance(size, int) and size == 1
 
 
 def is_layout(op: ir.OpView | None) -> bool:
@@ -107,7 +111,7 @@ def _is_stored(value: ir.Value) -> bool:
     )
 
 
-def _fit_together(large: set[str]) -> bool:
+def fit_together(large: set[str]) -> bool:
     """By the longer code of the two targets."""
     names = smallest(elementwise_function(fn, "f32") for fn in large)
     return len(large) < 2 or (len(large) <= MAX_LARGE_FUNCTIONS and fits(names, NPU1, LARGE_ROOM))
@@ -187,7 +191,13 @@ class StepSpace:
         elif isinstance(op, ops.ReshapeOp):
             kept = iter(a for a, n in zip(axes, shape(op.output), strict=True) if not is_one(n))
             axes = tuple(NO_LOOP if is_one(size) else next(kept) for size in shape(op.source))
-        elif isinstance(op, ops.ReduceOp | ops.SoftmaxOp):
+        elif isinstance(op, ops.CorrelateOp):
+            taps = with_size(axes, op.axis.value, self.summed(op))
+            asked = [axes, *(_without_ones(taps, weights) for weights in inputs[1:])]
+            return [
+                (value, Request(each, "packed")) for value, each in zip(inputs, asked, strict=True)
+            ]
+        elif isinstance(op, ops.ReduceOp | ops.SoftmaxOp | ops.CumulateOp):
             axis = op.axis.value
             axes = (*axes[:axis], self.summed(op), *axes[axis + 1 :])
             zone = "scores" if zone == "weights" else zone
@@ -231,16 +241,40 @@ class StepSpace:
             if not _suits(op, zones, all(map(self._is_met_once, requests))):
                 return _FOR_PRODUCT
         if "packed" in zones and (not is_layout(op) or isinstance(op, ops.BroadcastOp)):
-            return "an integer product takes its operands from memory"
+            return "an integer product or a window takes its operands from memory"
         return None
 
     def _summing(self, op: ir.OpView, request: Request) -> _Sum | str | None:
         """How the op would sum in this step, or why it cannot. None if it does not sum."""
+        sums = ops.MatmulOp | ops.ReduceOp | ops.SoftmaxOp | ops.CorrelateOp | ops.CumulateOp
+        if not isinstance(op, sums):
+            return None
+        if any(isinstance(member, ops.CorrelateOp | ops.CumulateOp) for member in self.members):
+            return "a step with a window or a running sum has no other sum before that"
+        if isinstance(op, ops.CorrelateOp | ops.CumulateOp):
+            return self._sliding_sum(op, request)
         if isinstance(op, ops.MatmulOp):
             return self._product_sum(op, request)
-        if isinstance(op, ops.ReduceOp | ops.SoftmaxOp):
-            return self._reduction_sum(op, request)
-        return None
+        return self._reduction_sum(op, request)
+
+    def _sliding_sum(self, op: ir.OpView, request: Request) -> _Sum | str:
+        """The taps of a window may be summed further, over a loop that the result lacks."""
+        own = request.axes[op.axis.value]
+        if request.zone != "result" or self._matrix is not None:
+            return _FOR_PRODUCT
+        if self._missing(request.axes):
+            return _REPEATED
+        if isinstance(op, ops.CumulateOp):
+            alone = self.sequential == NO_LOOP
+            return _Sum(shape(op.source)[op.axis.value], own) if alone else _SECOND_SUM
+        further = [loop for loop in self._summed.values() if loop in request.axes and loop != own]
+        if (
+            len(further) != len(self._summed)
+            or further[1:]
+            or set(further) & set(self.root_request.axes)
+        ):
+            return _SECOND_SUM
+        return _Sum(op.taps.value, kind="whole")
 
     def _join(self, op: ir.OpView, sum_: _Sum | None) -> None:
         if self._is_private(op):
@@ -266,7 +300,7 @@ class StepSpace:
         weight = sum(
             WEIGHTS.get(type(member), 0.4 * isinstance(member, SOURCES)) for member in members
         )
-        return _fit_together(large) and loads <= MAX_LOADS and weight <= MAX_WEIGHT
+        return fit_together(large) and loads <= MAX_LOADS and weight <= MAX_WEIGHT
 
     def _is_met_once(self, request: Request) -> bool:
         """Whether it is for the right operand of a product with few rows."""
@@ -315,19 +349,12 @@ class StepSpace:
             return _SECOND_SUM
         if is_softmax:
             return _REPEATED if missing else self._sum_over(size, own)
-        if self.sequential != NO_LOOP and self._starts_long_pass(op, size):
-            return f"no core keeps a row of more than {LONG_ROW:,} for a second pass"
         if not missing:
             return self._sum_over(size)
         broadcast_back = len(missing) == 1 and same_size(self.loops[missing[0]].size, size)
         if self.sequential == NO_LOOP and broadcast_back:
             return self._sum_over(size, missing[0])
         return _REPEATED
-
-    def _starts_long_pass(self, op: ir.OpView, size: Size) -> bool:
-        """A long row is read again for a second pass anyway, and single passes split over cores."""
-        again = any(isinstance(user, ops.BroadcastOp) for user in users(op.output))
-        return again and not self._whole and isinstance(size, int) and size > LONG_ROW
 
     @property
     def _products(self) -> int:
@@ -340,7 +367,7 @@ class StepSpace:
         if request.zone == "scores":
             assert self._matrix is not None
             if not all(map(self._follows, (rows, columns), (self._matrix[0], self.sequential))):
-                return _TURNED
+                return TURNED
             return _Sum(size, kind="whole") if _is_short(size) else _LONG_HEAD
         if request.zone != "result":
             return _FOR_PRODUCT
@@ -350,12 +377,12 @@ class StepSpace:
             if any(isinstance(member, ops.SoftmaxOp) for member in self.members):
                 return _SECOND_SUM
             aligned = all(map(self._follows, (rows, columns), self._matrix))
-            return self._sum_over(size) if aligned else _TURNED
+            return self._sum_over(size) if aligned else TURNED
         if self.sequential != NO_LOOP:
             return "a reduction of a product's result needs a step of its own"
         last = [i for i, n in enumerate(shape(self.root)) if not is_one(n)][-1:]
         if not (is_one(shape(op.output)[-1]) or [columns] == last):
-            return _TURNED
+            return TURNED
         return _Sum(size, matrix=(rows, columns))
 
     def _follows(self, axis: int, loop: int) -> bool:

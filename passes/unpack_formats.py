@@ -9,13 +9,13 @@ from npuc.dialect.dtypes import f32
 from npuc.dialect.formats import TILE, BlockFormat
 from npuc.dialect.mlir import arith, ir
 from npuc.dialect.ops.base import is_tensor
-from npuc.dialect.tensors import Size, constant_of, index, producer, shape
+from npuc.dialect.tensors import Size, constant_of, index, is_one, producer, shape
 from npuc.dialect.types import BufferType, buffer_type, static_shape, tensor_type
 from npuc.passes import sizes
 from npuc.passes.base import Pass
 from npuc.passes.outline import kernel_functions
 from npuc.passes.rewriting import before, erase_dead_code, replace_uses, walk
-from npuc.passes.step_space import is_layout, is_one
+from npuc.passes.step_space import is_layout
 
 
 class UnpackFormats(Pass):

@@ -105,7 +105,8 @@ def _with_the_rest_merged(own: dict[str, str], functions: tuple[str, ...]) -> li
 def _uses(routines: list[Routine]) -> Counter[str]:
     """Roughly how many elements each function works on."""
     uses: Counter[str] = Counter()
-    partials, merges = ({r.split[i] for r in routines if r.split} for i in (0, 1))
+    merges = {r.split[-1] for r in routines if r.split and r.varying.isdisjoint(r.stores)}
+    partials = {name for routine in routines for name in routine.split} - merges
     for routine in routines:
         if routine.name in partials:  # It does the work of the routine that it stands in for.
             continue
@@ -119,7 +120,7 @@ def _uses(routines: list[Routine]) -> Counter[str]:
             summed |= {"sequential"} if node.op == "contract" and node.frame == "mn" else set()
             loops[node] = {i for i in inner if routine.loops[i].kind not in summed}
             seen = loops[node.operands[0]] if node.op == "reduce" else loops[node]
-            seen = inner if node.op == "contract" else seen
+            seen = inner if node.op in ("contract", "window") else seen
             share = PRODUCTS_PER_ELEMENT if node.op == "contract" else 1
             extents = [sizes[i] for i in seen]
             copies = node.op == "store" and not node.functions

@@ -13,7 +13,7 @@ from npuc.compiler.elaborate.integers import Condition, Integer, Polynomial, all
 from npuc.compiler.elaborate.scalars import describe, integer
 from npuc.compiler.elaborate.tensor import Tensor, load, permute, wrap
 from npuc.dialect import tensors
-from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32
+from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32, u8
 from npuc.dialect.elementwise import FUNCTIONS
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
@@ -81,8 +81,8 @@ def apply(b: Builder, fn: str, *operands: object, dtype: DType | None = None) ->
     mismatch = Text.format(f"the shapes {listed} do not broadcast together", *shapes)
     axes = broadcasting.broadcast_extents(b, [extents(each) for each in shaped], mismatch)
     inputs = [operand_value(b, each, "bool", axes) for each in conditions]
-    if promoted == i8:
-        _check_range(b, fn, values)
+    if promoted in (i8, u8):
+        _check_range(b, fn, values, promoted)
     if function.form == "compare" and promoted in (bf16, f16):
         inputs += [_compared(b, each, promoted, axes) for each in values]
     else:
@@ -92,20 +92,22 @@ def apply(b: Builder, fn: str, *operands: object, dtype: DType | None = None) ->
     return replace(result, weak=True) if all(each.weak for each in shaped) else result
 
 
-def _check_range(b: Builder, fn: str, values: Sequence[object]) -> None:
-    """Sums and products wrap, but no scalar may be picked, or shape a result, beyond i8."""
+def _check_range(b: Builder, fn: str, values: Sequence[object], dtype: DType) -> None:
+    """Sums and products wrap, but no scalar may be picked, or shape a result, beyond the type."""
     for position, value in enumerate(values):
         value = value.integer if isinstance(value, Tensor) and value.on_host else value
         if isinstance(value, int | Polynomial):
             picked = fn in ("where", "mod") or (fn in ("floordiv", "shift_right") and not position)
-            require_fit(b, value, i8, low=picked or fn == "minimum", high=picked or fn == "maximum")
+            require_fit(
+                b, value, dtype, low=picked or fn == "minimum", high=picked or fn == "maximum"
+            )
 
 
 def require_fit(
     b: Builder, value: Integer, dtype: DType, low: bool = True, high: bool = True
 ) -> None:
-    limit = 2 ** (8 * dtype.size - 1)
-    fits = all_of(not low or b.le(-limit, value), not high or b.lt(value, limit))
+    limits = np.iinfo(dtype.numpy)
+    fits = all_of(not low or b.le(limits.min, value), not high or b.le(value, limits.max))
     b.require(fits, "the integer {} does not fit in {}", value, dtype)
 
 
@@ -228,7 +230,7 @@ def matmul(b: Builder, lhs: object, rhs: object, out_dtype: DType | None = None)
             f"a product needs two tensors with axes, not {describe(lhs)} and {describe(rhs)}; "
             "`*` scales"
         )
-    dtype = _product_dtype(lhs.dtype, rhs.dtype)
+    dtype = product_dtype(lhs.dtype, rhs.dtype)
     left = permute(lhs, [None, 0]) if lhs.rank == 1 else lhs
     right = permute(rhs, [0, None]) if rhs.rank == 1 else rhs
     *left_batch, rows, depth = extents(left)
@@ -253,16 +255,16 @@ def matmul(b: Builder, lhs: object, rhs: object, out_dtype: DType | None = None)
     return permute(result, kept)
 
 
-def _product_dtype(lhs: DType, rhs: DType) -> DType:
+def product_dtype(lhs: DType, rhs: DType) -> DType:
     floats = {dtype for dtype in (lhs, rhs) if dtype.kind == "float"}
     others = {lhs, rhs} - floats
-    if floats and all(dtype == i8 or is_packed(dtype) for dtype in others):
+    if floats and all(dtype in (i8, u8) or is_packed(dtype) for dtype in others):
         return floats.pop() if len(floats) == 1 else f32
-    if others == {i8}:
+    if others <= {i8, u8}:
         return i32
-    if all(dtype == i8 or is_packed(dtype) for dtype in others):
+    if all(dtype in (i8, u8) or is_packed(dtype) for dtype in others):
         return f32
     raise NpuError(
-        f"cannot multiply {lhs} by {rhs}: a product takes floats, i8 or block formats; "
+        f"cannot multiply {lhs} by {rhs}: a product takes floats, i8, u8 or block formats; "
         "convert with .astype"
     )

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate import indexing, operators, scalars
+from npuc.compiler.elaborate import gathers, operators, scalars
 from npuc.compiler.elaborate.builder import Builder, Text
 from npuc.compiler.elaborate.captures import MISSING
 from npuc.compiler.elaborate.environment import (
@@ -192,7 +192,7 @@ class Expressions(ABC):
 
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, Tensor):
-            return indexing.subscript(self.b, owner, key)
+            return gathers.subscript(self.b, owner, key)
         parts = (key.start, key.stop, key.step) if isinstance(key, slice) else (key,)
         if any(isinstance(part, operators.RUN_TIME) for part in parts):
             raise NpuError(

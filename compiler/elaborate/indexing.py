@@ -1,15 +1,15 @@
-"""Subscripts of tensors: slices, elements, gathers, and assignment to a slice."""
+"""Subscripts of tensors: slices, elements, and assignment to a slice."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from npuc.compiler.elaborate import arithmetic, broadcasting, scalars
-from npuc.compiler.elaborate.broadcasting import UNIT, Extent, extents, wrap_extents
+from npuc.compiler.elaborate.broadcasting import UNIT, Extent, extents
 from npuc.compiler.elaborate.builder import Builder, Text
-from npuc.compiler.elaborate.integers import Integer, all_of, any_of, product
+from npuc.compiler.elaborate.integers import Integer, all_of, any_of
 from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Tensor, contents, copy, load, permute, store, wrap
+from npuc.compiler.elaborate.tensor import Tensor, contents, copy, permute, store
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import i32
 from npuc.dialect.errors import NpuError
@@ -19,12 +19,9 @@ from npuc.dialect.tensors import with_size
 
 
 def subscript(b: Builder, tensor: Tensor, key: object) -> Tensor:
-    """`tensor[key]`. As in NumPy, a slice shares memory, and an element or a gather is a copy."""
-    items = _expand(tensor, key)
-    gathers = [item for item in items if _is_gather(item)]
-    if gathers:
-        return _gather(b, tensor, items, gathers)
-    part = _select(b, tensor, items)
+    """`tensor[key]` with no tensor of indices. A slice shares memory; an element is a copy."""
+    items = expand(tensor, key)
+    part = select(b, tensor, items)
     if part.rank or not tensor.rank:
         return part
     value = copy(b, part)
@@ -38,12 +35,8 @@ def subscript(b: Builder, tensor: Tensor, key: object) -> Tensor:
 
 def assign(b: Builder, tensor: Tensor, key: object, value: object) -> None:
     """`tensor[key] = value`. A slice with a start and no stop fills as far as the value reaches."""
-    items = _expand(tensor, key)
-    if any(isinstance(item, Tensor) and item.dtype.kind == "bool" for item in items):
-        raise NpuError("cannot assign through a mask; write x[...] = npu.where(mask, value, x)")
-    if any(map(_is_gather, items)):
-        raise NpuError("cannot assign through a list or tensor of indices; loop over them")
-    target = _select(b, tensor, items)
+    items = expand(tensor, key)
+    target = select(b, tensor, items)
     if not isinstance(value, Tensor) or not value.rank:
         store(b, target, arithmetic.converted(b, value, target.dtype, extents(target)))
         return
@@ -93,30 +86,6 @@ def box(
     return tensor
 
 
-def take(b: Builder, tensor: Tensor, indices: object, axis: int) -> Tensor:
-    """`numpy.take` along an axis, with one index, a list of them, or a tensor of any rank."""
-    before, after = extents(tensor)[:axis], extents(tensor)[axis + 1 :]
-    if isinstance(indices, list | tuple):
-        parts = [arithmetic.converted(b, _checked_index(item), i32, [UNIT]) for item in indices]
-        listed = joined(b, parts, [1] * len(parts), 0) if parts else tensors.full([0], 0, i32)
-        indices = wrap(b, listed, [len(parts)])
-    if not isinstance(indices, Tensor):
-        position = scalars.integer(b, indices, "an index")
-        position = b.select(b.lt(position, 0), position + tensor.valid[axis], position)
-        return copy(b, subscript(b, tensor, (*[slice(None)] * axis, position)))
-    if indices.dtype.kind != "int":
-        hint = "; select with npu.where" if indices.dtype.kind == "bool" else ""
-        raise NpuError(f"indices must be integers, not {describe(indices)}{hint}")
-    flat = load(b, arithmetic.cast(b, indices, i32))
-    if indices.rank != 1:
-        flat = tensors.reshape(flat, b.sizes([product(indices.valid)]))
-    axes = before + extents(indices) + after
-    value = tensors.take(load(b, tensor), flat, axis)
-    if indices.rank != 1:
-        value = tensors.reshape(value, broadcasting.valid_sizes(b, axes))
-    return wrap_extents(b, value, axes)
-
-
 def joined(b: Builder, parts: list[ir.Value], lengths: list[Integer], axis: int) -> ir.Value:
     """The concatenation of IR tensors, in halves if one op cannot take so many."""
     if len(parts) >= MAX_RUNS:
@@ -125,29 +94,11 @@ def joined(b: Builder, parts: list[ir.Value], lengths: list[Integer], axis: int)
     return tensors.concatenate(parts, axis, b.size(sum(lengths))) if parts[1:] else parts[0]
 
 
-def _checked_index(item: object) -> object:
-    if isinstance(item, bool) or not scalars.is_integer(item):
-        raise NpuError(f"a list of indices holds integers, not {describe(item)}")
-    return item
-
-
-def _is_gather(item: object) -> bool:
+def is_gather(item: object) -> bool:
     return isinstance(item, list | tuple) or (isinstance(item, Tensor) and item.rank > 0)
 
 
-def _gather(b: Builder, tensor: Tensor, items: list[Any], gathers: list[Any]) -> Tensor:
-    if len(gathers) > 1:
-        raise NpuError("only one index may be a list or a tensor; use npu.take for each axis")
-    at = next(position for position, item in enumerate(items) if item is gathers[0])
-    advanced = [n for n, item in enumerate(items) if not isinstance(item, slice | None)]
-    axis = sum(isinstance(item, slice | None) for item in items[:at])
-    rest = _select(b, tensor, [*items[:at], slice(None), *items[at + 1 :]])
-    if advanced[-1] - advanced[0] >= len(advanced):  # NumPy then puts the gathered axes first.
-        rest, axis = permute(rest, [axis, *(n for n in range(rest.rank) if n != axis)]), 0
-    return take(b, rest, gathers[0], axis)
-
-
-def _expand(tensor: Tensor, key: object) -> list[Any]:
+def expand(tensor: Tensor, key: object) -> list[Any]:
     """One item for each axis, with the Nones between them."""
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [position for position, item in enumerate(items) if item is ...]
@@ -161,7 +112,7 @@ def _expand(tensor: Tensor, key: object) -> list[Any]:
     return items
 
 
-def _select(b: Builder, tensor: Tensor, items: list[Any]) -> Tensor:
+def select(b: Builder, tensor: Tensor, items: list[Any]) -> Tensor:
     kept: list[int | None] = []
     axis = 0
     for item in items:

@@ -40,6 +40,7 @@ _EFFECTS = (
     ops.AssembleOp,
     ops.LoopOp,
     ops.RequireOp,
+    ops.RequireIndicesOp,
     ops.TileHintOp,
     ScheduleHintOp,
     ops.YieldOp,

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate import arithmetic, indexing, operators
+from npuc.compiler.elaborate import arithmetic, gathers, indexing, operators
 from npuc.compiler.elaborate.builder import Text
 from npuc.compiler.elaborate.expressions import Expressions, unsupported
 from npuc.compiler.elaborate.integers import Condition, negation
@@ -122,7 +122,7 @@ class Statements(Expressions):
 
     def _set_item(self, owner: Any, key: object, value: object) -> None:
         if isinstance(owner, Tensor):
-            indexing.assign(self.b, owner, key, value)
+            gathers.assign(self.b, owner, key, value)
         elif isinstance(owner, list | dict) and isinstance(key, int | str):
             self.b.check_changeable(owner)
             if isinstance(owner, list):
@@ -140,7 +140,7 @@ class Statements(Expressions):
             old = self.evaluate(target)
         new = operators.binary(self.b, kind, old, self.evaluate(node.value))
         if isinstance(target, ast.Subscript) and isinstance(owner, Tensor):
-            indexing.assign(self.b, owner, key, new)
+            gathers.assign(self.b, owner, key, new)
             return
         if isinstance(old, list):
             self.b.check_changeable(old)

@@ -164,8 +164,7 @@ def store(b: Builder, target: Tensor, value: ir.Value) -> None:
     if storage.buffer is None and storage.scope is b.current and target.is_whole:
         storage.value = value
         return
-    if storage.buffer is None:
-        _move_to_buffer(b, storage)
+    to_buffer(b, target)
     axes = range(len(storage.shape))
     back = [window.axes.index(axis) if axis in window.axes else None for axis in axes]
     value = _rearrange(b, value, window.shape, back)
@@ -197,6 +196,12 @@ def _rearrange(b: Builder, value: ir.Value, shape: Shape, axes: Sequence[int | N
     else:
         wanted = _pick(shape, axes, 1)
     return value if tuple(wanted) == shape else tensors.reshape(value, b.sizes(wanted))
+
+
+def to_buffer(b: Builder, tensor: Tensor) -> None:
+    """Readies a tensor for writes into its parts."""
+    if tensor.storage.buffer is None:
+        _move_to_buffer(b, tensor.storage)
 
 
 def _move_to_buffer(b: Builder, storage: Storage) -> None:

@@ -16,6 +16,7 @@ FOR_FUNCTIONS = {
     "float16": "f16",
     "float32": "f32",
     "int8": "i8",
+    "uint8": "u8",
     "int32": "i32",
     "add": "the operator +",
     "sub": "the operator -",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from npuc.compiler.elaborate import arithmetic, broadcasting, indexing, scalars
+from npuc.compiler.elaborate import arithmetic, broadcasting, gathers, indexing, scalars
 from npuc.compiler.elaborate.broadcasting import UNIT, Extent, extents, wrap_extents
 from npuc.compiler.elaborate.builder import Builder, Text
 from npuc.compiler.elaborate.integers import Integer, Shape, product
@@ -195,4 +195,25 @@ def take(b: Builder, x: Any, indices: Any, axis: Any = None) -> Tensor:
     x = scalars.tensor(x, "take")
     if axis is None:
         x, axis = flatten(b, x), 0
-    return indexing.take(b, x, indices, scalars.axis(axis, x.rank))
+    return gathers.take(b, x, indices, scalars.axis(axis, x.rank))
+
+
+@Builtin
+def take_along_axis(b: Builder, x: Any, indices: Any, axis: Any = -1) -> Tensor:
+    """For each index, the element at that place along the axis. The other axes broadcast."""
+    x = scalars.tensor(x, "take_along_axis")
+    if axis is None:
+        x, axis = flatten(b, x), 0
+    return gathers.along(b, x, gathers.as_indices(b, indices), scalars.axis(axis, x.rank))
+
+
+@Builtin
+def scatter_add(b: Builder, out: Any, ids: Any, v: Any, axis: int = 0) -> Tensor:
+    """Adds `v` into `out` at the indices `ids` along an axis, and gives `out`.
+
+    `ids` has an index for each slice of `v` along the axis, or with the rank of `out` for each
+    element. The terms of a repeated index are summed in their order.
+    """
+    target = scalars.tensor(out, "scatter_add")
+    gathers.add_at(b, target, gathers.as_indices(b, ids), v, scalars.axis(axis, target.rank))
+    return target

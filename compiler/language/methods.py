@@ -40,7 +40,7 @@ _METHODS = {
         *(_spread(layout.reshape), _spread(layout.transpose)),
         *(layout.swapaxes, layout.repeat, layout.take),
         *(reductions.sum_, reductions.mean, reductions.max_, reductions.min_, reductions.argmax),
-        *(reductions.any_, reductions.all_),
+        *(reductions.any_, reductions.all_, reductions.cumsum, reductions.cumprod),
     )
 }
 

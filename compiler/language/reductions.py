@@ -85,6 +85,27 @@ def softmax(b: Builder, x: Any, axis: int = -1) -> Tensor:
 
 
 @Builtin
+def cumsum(b: Builder, x: Any, axis: Any = None) -> Tensor:
+    """The running sum along an axis, or of the flattened tensor. Integers and bools give i32."""
+    return _cumulate(b, "sum", x, axis)
+
+
+@Builtin
+def cumprod(b: Builder, x: Any, axis: Any = None) -> Tensor:
+    """The running product along an axis, or of the flattened tensor. Integers give i32."""
+    return _cumulate(b, "prod", x, axis)
+
+
+def _cumulate(b: Builder, kind: str, x: Any, axis: Any) -> Tensor:
+    x = scalars.tensor(x, f"cum{kind}")
+    x = x if arithmetic.dtype_of(x).kind == "float" else arithmetic.cast(b, x, i32)
+    if axis is None or not x.rank:
+        x, axis = flatten(b, x), axis or 0
+    value = tensors.cumulate(kind, load(b, x), scalars.axis(axis, x.rank), x.dtype)
+    return wrap(b, value, x.valid, x.shape)
+
+
+@Builtin
 def topk(b: Builder, x: Any, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest elements along an axis, largest first, and their i32 indices."""
     x, k = scalars.tensor(x, "topk"), scalars.static_integer(k, "k")

@@ -15,6 +15,7 @@ _INTEGER_OPS: dict[str, Callable[[int, int], int]] = {
     "arith.subi": operator.sub,
     "arith.muli": operator.mul,
     "arith.andi": operator.and_,
+    "arith.shrui": operator.rshift,
     "arith.minsi": min,
 }
 

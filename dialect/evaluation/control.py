@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.evaluation.functions import Block, Op, Value
 
@@ -56,6 +57,12 @@ def failure(require: Op, values: Sequence[int]) -> NpuError:
     first, *pieces = require.attributes["message"].split("{}")
     filled = (f"{value}{text}" for value, text in zip(values, pieces, strict=True))
     return require.error(first + "".join(filled))
+
+
+def check_indices(op: Op, indices: Array, length: int) -> None:
+    for outside in indices[(indices < -length) | (indices >= length)]:
+        user = op.attributes.get("user", "take")
+        raise op.error(f"{user}: index {outside} is out of range for an axis of size {length}")
 
 
 class Evaluation:

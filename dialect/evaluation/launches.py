@@ -7,7 +7,7 @@ from typing import NamedTuple
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import SourceLocation
 from npuc.dialect.evaluation.views import Storage, Terms, View
-from npuc.dialect.plans import COPY, INDEXED, Operand
+from npuc.dialect.plans import COPY, INDEXED, Fold, Operand
 from npuc.dialect.rounding import round_up
 from npuc.dialect.routine import Indexing, Loop, Node, Routine, along
 from npuc.dialect.target import WORD
@@ -21,6 +21,7 @@ class Access(NamedTuple):
     strides: tuple[int, ...]
     dtype: DType
     terms: Terms = ()
+    fold: Fold = ()
 
     def view(self, extents: Sequence[int]) -> View:
         """The elements that are touched, with an axis for each loop."""
@@ -57,7 +58,7 @@ class Launch(NamedTuple):
         """What a plan needs to know of the addresses. The variables in that join `pinned`."""
         operands, reads, writes = [], len(self.reads), self.writes
         for number, access in enumerate(self.accesses):
-            storage, offset, strides, dtype, terms = access
+            storage, offset, strides, dtype, terms, fold = access
             owned, clobbered = 0, False
             if number >= reads:
                 owned = owned_bytes(access, self.extents)
@@ -69,7 +70,7 @@ class Launch(NamedTuple):
             for variable, stride in terms:
                 if stride % (storage.pitch if owned else WORD):
                     pinned.add(variable)
-            operands.append(Operand(dtype, strides, offset % WORD, owned, clobbered))
+            operands.append(Operand(dtype, strides, offset % WORD, owned, clobbered, fold))
         return tuple(operands)
 
 
@@ -89,7 +90,7 @@ def owned_bytes(store: Access, extents: Sequence[int]) -> int:
 
 def _overlap(read: Access, write: Access, extents: Sequence[int]) -> bool:
     """Whether one core could write what another has yet to read."""
-    if max(read.strides, default=0) >= INDEXED:
+    if read.fold or max((*read.strides, *write.strides), default=0) >= INDEXED:
         return True
     if (read.offset, read.strides) == (write.offset, write.strides):
         return False
@@ -101,8 +102,16 @@ class StepRun(NamedTuple):
     """One run of a step, as `check` needs it."""
 
     step: str
-    inputs: tuple[View | int, ...]
-    output: View
+    inputs: tuple["View | Paged | int", ...]
+    outputs: tuple[View, ...]
+
+
+class Paged(NamedTuple):
+    """A folded input, as the views that follow each other along its axis."""
+
+    pages: tuple[View, ...]
+    axis: int
+    shape: tuple[int, ...]
 
 
 class Box(NamedTuple):

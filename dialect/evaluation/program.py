@@ -118,7 +118,8 @@ def _launch_fault(program: Program, launch: Op) -> str | None:
     if name not in program.steps or routine_name(name) not in program.routines:
         return f"is of @{name}, for which the module has no step and routine"
     routine, types = program.routines[routine_name(name)], program.steps[name].argument_types
-    if len(launch.inputs) != 1 + rank + len(types):
+    results = len(program.steps[name].results)
+    if len(launch.inputs) != rank + len(types) + results:
         return f"needs the {len(types)} arguments of @{name}"
     kinds = dict(enumerate(types))
     sizes = [loop.argument for loop in routine.loops if loop.argument is not None]
@@ -126,6 +127,7 @@ def _launch_fault(program: Program, launch: Op) -> str | None:
         return "has no integer where its routine needs one"
     if any(kinds.get(load.argument) != load.dtype for load in routine.of_kind("load")):
         return "has no such tensor as its routine loads"
-    if any((s.argument, len(s.indexing)) != (len(types), rank) for s in routine.stores):
+    stored = {(s.argument - len(types), len(s.indexing)) for s in routine.stores}
+    if {n for n, _ in stored} != set(range(results)) or any(not n and r != rank for n, r in stored):
         return "has no such result as its routine stores"
     return None

@@ -4,12 +4,13 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.evaluation.control import MAX_LOOP_ITERATIONS, Evaluation, Shape
+from npuc.dialect.evaluation.elements import Elements, Host
 from npuc.dialect.evaluation.functions import Op
 from npuc.dialect.evaluation.integers import Integers, Irregular, Moving, Trip
 from npuc.dialect.evaluation.launches import (
@@ -17,6 +18,7 @@ from npuc.dialect.evaluation.launches import (
     Box,
     Job,
     Launch,
+    Paged,
     Scalar,
     StepRun,
     copy_routine,
@@ -25,24 +27,13 @@ from npuc.dialect.evaluation.launches import (
 from npuc.dialect.evaluation.program import Program
 from npuc.dialect.evaluation.spreading import Iteration, spread
 from npuc.dialect.evaluation.tape import Mismatch, Tracked
-from npuc.dialect.evaluation.views import Storage, View, allocate
-from npuc.dialect.ops.steps import APART_ATTRIBUTE
+from npuc.dialect.evaluation.views import FOLDED, Storage, View, allocate
+from npuc.dialect.ops.steps import APART_ATTRIBUTE, SCATTERS_ATTRIBUTE
 from npuc.dialect.plans import INDEXED
-from npuc.dialect.routine import NO_LOOP, Routine
+from npuc.dialect.routine import NO_LOOP, Node, Routine, Term
 from npuc.dialect.routine_ir import routine_name
 from npuc.dialect.target import WORD
-
-
-class Host(Protocol):
-    """Where the elements come from that a stream program reads."""
-
-    def given(self, storage: Storage) -> tuple[int, Any, Callable[[Any], Array]] | None:
-        """If the storage still holds an array of the host's: the argument's number, the array, and
-        the function that gives the storage's bytes from any such array.
-        """
-
-    def element(self, view: View) -> int | None:
-        """The one element of a view, once as many jobs have run as that needs, if it is written."""
+from npuc.dialect.tensors import with_size
 
 
 class Tracer(Evaluation):
@@ -50,29 +41,36 @@ class Tracer(Evaluation):
 
     def __init__(self, program: Program, host: Host, keeps_runs: bool = False) -> None:
         super().__init__()
-        self._program, self._host, self._keeps_runs = program, host, keeps_runs
+        self._program, self._keeps_runs = program, keeps_runs
         self._integers = Integers()
         self.tape = self._integers.tape
         self._jobs: list[Job] = []
         self._iterations: list[Iteration] = []  # Of the traced loops that are in progress.
         self._foralls: list[Trip] = []  # Likewise.
-        self._table_depths: dict[int, int] = {}  # By variable.
-        self._contents: dict[Storage, Tracked] = {}
+        self._scattering: set[int] = set()  # The depths of those whose writes follow a table.
         self._written: set[Storage] = set()
+        self._elements = Elements(host, self._integers, self._written, self.will_write)
+        self._table_depths = self._elements.table_depths
         self._rules: dict[str, Callable[..., Any]] = {
             "npu.alloc": lambda op, shape: self._allocated(allocate(shape, op.type)),
             "npu.dim": lambda op, shape, view: view.shape[op.attributes["axis"]],
             "npu.element": self._element,
+            "npu.fold": lambda op, shape, v: self._plain(op, v).folded(
+                op.attributes["axis"], shape
+            ),
             "npu.forall": self._forall,
             "npu.launch": self._launch,
             "npu.loop": self._loop,
             "npu.moving": self._moving,
+            "npu.pages": self._pages,
             "npu.read": lambda op, shape, view: view,
             "npu.require": self._require,
+            "npu.require_indices": self._require_indices,
             "npu.reshape": self._reshaped,
             "npu.sized": lambda op, shape, view: view,
             "npu.transpose": lambda op, shape, view: view.transposed(op.attributes["permutation"]),
             "npu.view": lambda op, shape, view, *offsets: self._window(op, view, offsets, shape),
+            "npu.windows": self._windows,
         }
 
     def trace(self, arguments: Sequence[View | int]) -> list[View]:
@@ -81,6 +79,7 @@ class Tracer(Evaluation):
             for number, value in enumerate(arguments)
         ]
         results: list[View] = self.run(self._program.kernel, values)
+        results = [self._plain(self._program.kernel.ops[-1], v) if v.fold else v for v in results]
         self.tape.pinned.update(variable for view in results for variable, _ in view.terms)
         return results
 
@@ -141,6 +140,10 @@ class Tracer(Evaluation):
 
     def _window(self, op: Op, view: View, offsets: Sequence[Any], shape: Shape) -> View:
         """The elaborator guards every window with a message of its own. This is the last line."""
+        if view.fold and 0 not in shape:
+            axis = view.strides.index(FOLDED)
+            if offsets[axis] != 0 or op.attributes["steps"][axis] != 1:
+                view = self._plain(op, view)
         at, steps, terms, moves = [], op.attributes["steps"], view.terms, view.moves
         for axis, offset in enumerate(offsets):
             if isinstance(offset, tuple):
@@ -161,15 +164,13 @@ class Tracer(Evaluation):
                 )
             at.append(offset)
         if terms is not view.terms or moves is not view.moves:
-            view = View(*view[:5], terms, moves)
+            view = View(*view[:5], terms, moves, view.fold)
         return view.sliced(at, shape, steps)
 
     def _reach(self, offset: Any) -> tuple[int, int]:
         """The least and the greatest value over all trips."""
         if type(offset) is Moving:
             (low, high), last = self._reach(offset.base), offset.stride * (offset.trip.count - 1)
-            if last < 0:
-                raise Irregular(offset.trip.depth)
             return low, high + last
         if type(offset) is not Tracked:
             return offset, offset
@@ -192,44 +193,75 @@ class Tracer(Evaluation):
 
     def _reshaped(self, op: Op, shape: Shape, view: View) -> View:
         reshaped = view.reshaped(shape)
-        if reshaped is None:
-            dense = self._allocated(allocate(view.shape, view.dtype, padded=False))
-            routine = copy_routine(view.dtype, len(view.shape))
-            self._add(Job(self._bound(routine, view.shape, [view, dense], {}), op.location))
-            reshaped = dense.reshaped(shape)
+        if reshaped is None or not reshaped.keeps_fold_of(view):
+            view = self._plain(op, view)
+            reshaped = view.reshaped(shape) or self._dense(op, view).reshaped(shape)
         assert reshaped is not None
         return reshaped
 
+    def _dense(self, op: Op, view: View) -> View:
+        dense = self._allocated(allocate(view.shape, view.dtype, padded=False))
+        routine = copy_routine(view.dtype, len(view.shape))
+        if 0 not in view.shape:
+            self._add(Job(self._bound(routine, view.shape, [view, dense], {}), op.location))
+        return dense
+
+    def _plain(self, op: Op, view: View) -> View:
+        """A view with no fold, which is a copy if this one has one."""
+        if not view.fold or 0 in view.shape:
+            return (
+                view._replace(strides=tuple(s % FOLDED for s in view.strides), fold=())
+                if view.fold
+                else view
+            )
+        axis = view.strides.index(FOLDED)
+        dense = self._dense(op, view.unfolded())
+        strides = (*dense.strides[:axis], *dense.strides[axis + len(view.fold) - 1 :])
+        return dense._replace(shape=view.shape, strides=strides)
+
+    def _windows(self, op: Op, shape: Shape, view: View) -> View:
+        axis, step, dilation = (op.attributes[name] for name in ("axis", "step", "dilation"))
+        if (
+            0 not in shape
+            and (shape[axis] - 1) * step + (shape[-1] - 1) * dilation >= view.shape[axis]
+        ):
+            raise op.error(f"the windows {list(shape)} lie outside the shape {list(view.shape)}")
+        return self._plain(op, view).windows(axis, shape[axis], shape[-1], step, dilation)
+
+    def _pages(self, op: Op, shape: Shape, view: View, indices: View) -> View:
+        """Each page's place is a value of a table, as if a loop went over them."""
+        view, axis = self._plain(op, view), op.attributes["axis"]
+        if self._foralls:
+            raise Irregular(0)
+        table = self._elements.table(op, self._plain(op, indices), view.shape[axis])
+        stride, whole = view.strides[axis], with_size(view.shape, axis, indices.shape[0])
+        if indices.shape[0] == 1:
+            first = self.tape.record(lambda pages: int(pages[0]), [table])
+            view = view._replace(offset=view.offset + first.value * stride)
+            table = first
+        paged = view._replace(
+            shape=whole,
+            strides=with_size(view.strides, axis, INDEXED),
+            terms=(*view.terms, (table.variable, stride)),
+        )
+        return paged.folded(axis, shape)
+
     def _element(self, op: Op, shape: Shape, view: View, *position: Any) -> Any:
-        given = None if view.storage in self._written else self._host.given(view.storage)
-        indices, depth = self._integers.tables(position)
-        self.tape.pinned.update(variable for variable, _ in view.terms)
-        depths = [d for d, stride in view.moves if stride]
-        depths += [self._table_depths[v] for v, _ in view.terms if v in self._table_depths]
-        if depths or (given is None and self._foralls):
-            raise Irregular(min(depths, default=0))
-        if depth is None:
-            at = [each.value if type(each) is Tracked else each for each in indices]
-            if not all(0 <= index < size for index, size in zip(at, view.shape, strict=True)):
-                raise op.error(f"index {at} is out of range for the shape {list(view.shape)}")
-        if given is None:
-            ones = [1] * len(position)
-            element = self._host.element(view.sliced(at, ones, ones))
-            if element is None:
-                raise op.error(f"element {at} of this tensor is used before it is written")
-            return element
-        if view.storage not in self._contents:
-            self._contents[view.storage] = self.tape.argument(*given)
-        inputs, read = [self._contents[view.storage], *indices], partial(_read, *view[1:5])
-        if depth is None:
-            return self.tape.record(read, inputs)
-        return self._integers.on_trips(read, inputs, depth)
+        return self._elements.element(op, self._plain(op, view), position, bool(self._foralls))
+
+    def _require_indices(self, op: Op, shape: Shape, view: View, length: Any) -> list[Any]:
+        self._elements.check(op, self._plain(op, view), self.size(length), bool(self._foralls))
+        return []
 
     # Launches.
 
     def _launch(self, op: Op, shape: Shape, buffer: View, *operands: Any) -> list[Any]:
         step, rank = op.attributes["step"], len(buffer.shape)
-        routine, inputs = self._program.routines[routine_name(step)], operands[rank:]
+        routine, count = (
+            self._program.routines[routine_name(step)],
+            len(self._program.steps[step].arguments),
+        )
+        inputs, others = list(operands[rank : rank + count]), operands[rank + count :]
         extents = tuple(
             [
                 loop.size if loop.argument is None else self.size(inputs[loop.argument])
@@ -238,17 +270,22 @@ class Tracer(Evaluation):
         )
         shape = tuple([1 if a == NO_LOOP else extents[a] for a in routine.stores[0].axes])
         output = self._window(op, buffer, operands[:rank], shape)
-        if 0 in shape:
+        if 0 in shape and all(0 in other.shape for other in others):
             return []
+        for depth in self._scattering:
+            self._check_apart(depth, buffer, operands[:rank], shape, op.attributes["steps"])
+        for load in routine.of_kind("load"):
+            if (view := inputs[load.argument]).fold and not _sums_along_fold(routine, load, view):
+                inputs[load.argument] = self._plain(op, view)
         scalars = {number: self._scalar(inputs[number]) for number in routine.integers}
         for load in routine.windows if 0 not in extents else ():
             last = [sum((extents[loop] - 1) * n for loop, n in terms) for terms in load.indexing]
             if any(map(operator.ge, last, inputs[load.argument].shape)):
                 raise op.error(f"{last} lies outside the shape {list(inputs[load.argument].shape)}")
-        launch = self._bound(routine, extents, (*inputs, output), scalars)
+        launch = self._bound(routine, extents, (*inputs, output, *others), scalars)
         runs: tuple[StepRun, ...] = ()
         if self._keeps_runs:
-            runs = self._runs(step, inputs, output)
+            runs = self._runs(step, inputs, (output, *others))
         boxes: tuple[Box, ...] = ()
         if self._iterations:
             reach = zip(
@@ -258,6 +295,21 @@ class Tracer(Evaluation):
             boxes = (Box(buffer.storage, ranges),)
         self._add(Job(launch, op.location, runs, boxes, op.attributes.get(APART_ATTRIBUTE, "")))
         return []
+
+    def _check_apart(
+        self, depth: int, buffer: View, offsets: Sequence[Any], shape: Shape, steps: Shape
+    ) -> None:
+        """That the trips of a forall write different parts of a buffer."""
+        if any(own == depth for own, _ in buffer.moves):
+            return
+        tables, reaches = [], []
+        for offset, size, step in zip(offsets, shape, steps, strict=True):
+            while type(offset) is Moving and offset.trip.depth != depth:
+                offset, size = offset.base, size + offset.stride * (offset.trip.count - 1)
+            if type(offset) is Moving or getattr(offset, "depth", None) == depth:
+                tables += self._integers.tables([offset])[0]
+                reaches.append((size - 1) * step + 1)
+        self._integers.on_trips(partial(_apart, reaches), tables, depth)
 
     def _scalar(self, value: Any) -> Scalar:
         if type(value) is Tracked and value.depth is None:
@@ -272,10 +324,15 @@ class Tracer(Evaluation):
         accesses = []
         for node in routine.transfers:
             view = arguments[node.argument]
-            strides = strides_along(view.strides, node.indexing, extents)
+            own = view.strides
+            if view.fold:
+                own = tuple(view.fold[0].stride if stride == FOLDED else stride for stride in own)
+            strides = strides_along(own, node.indexing, extents)
             if trips:
                 strides += self._trip_strides(view, trips)
-            accesses.append(Access(view.storage, view.offset, strides, view.dtype, view.terms))
+            accesses.append(
+                Access(view.storage, view.offset, strides, view.dtype, view.terms, view.fold[1:])
+            )
         extents += tuple([trip.count for trip in trips])
         return Launch(routine, extents, tuple(accesses), scalars)
 
@@ -288,21 +345,25 @@ class Tracer(Evaluation):
             n + INDEXED * (t.depth in indexed) for n, t in zip(strides, trips, strict=True)
         )
 
-    def _runs(self, step: str, inputs: Sequence[Any], output: View) -> tuple[StepRun, ...]:
+    def _runs(
+        self, step: str, inputs: Sequence[Any], outputs: Sequence[View]
+    ) -> tuple[StepRun, ...]:
         def on(trip: tuple[int, ...], view: View) -> View:
             offset = sum(trip[depth] * stride for depth, stride in view.moves) + sum(
                 int(self.tape.values[variable][trip[self._table_depths[variable]]]) * stride
                 for variable, stride in view.terms
                 if variable in self._table_depths
             )
-            return View(view.storage, view.offset + offset, *view[2:5])
+            return view._replace(offset=view.offset + offset, moves=())
 
-        given = [each if isinstance(each, View) else self.size(each) for each in inputs]
+        def given(trip: tuple[int, ...], value: Any) -> View | Paged | int:
+            if not isinstance(value, View):
+                return self.size(value)
+            return _paged(on(trip, value), self.tape.values) if value.fold else on(trip, value)
+
         return tuple(
             StepRun(
-                step,
-                tuple(on(trip, each) if isinstance(each, View) else each for each in given),
-                on(trip, output),
+                step, tuple(given(trip, v) for v in inputs), tuple(on(trip, v) for v in outputs)
             )
             for trip in np.ndindex(*(count for _, count in self._foralls))
         )
@@ -319,7 +380,8 @@ class Tracer(Evaluation):
 
     def _moving(self, op: Op, shape: Shape, base: Any, trip: Trip | int, stride: Any) -> Any:
         if isinstance(trip, Trip):
-            return Moving(base, trip, self.size(stride))
+            moving = Moving(base, trip, self.size(stride))  # No descriptor strides backwards.
+            return moving if moving.stride >= 0 else self._integers.tables([moving])[0][0]
         return _shifted(self._integers, base, trip * self.size(stride))
 
     def _forall(self, op: Op, shape: Shape, count: Any) -> list[Any]:
@@ -332,6 +394,7 @@ class Tracer(Evaluation):
             within *= trip.count
         if count > 1 and within <= MAX_LOOP_ITERATIONS:
             self._foralls.append(Trip(depth, count))
+            self._scattering.update([depth] * (SCATTERS_ATTRIBUTE in op.attributes))
             try:
                 self.run(op.body, [self._foralls[-1]])
                 return []
@@ -341,6 +404,7 @@ class Tracer(Evaluation):
                 del pending[kept:], self._iterations[traced:]
             finally:
                 self._foralls.pop()
+                self._scattering.discard(depth)
         elif count > 1 and self._foralls:
             raise Irregular(0)
         if count == 1:
@@ -383,9 +447,29 @@ def _shifted(integers: Integers, base: Any, amount: int) -> Any:
     return base + amount if amount else base
 
 
-def _read(offset: int, shape: Shape, strides: Shape, dtype: Any, data: Array, *indices: Any) -> Any:
-    """Elements of a view, from the bytes of its storage."""
-    if not all(np.all((at >= 0) & (at < size)) for at, size in zip(indices, shape, strict=True)):
+def _sums_along_fold(routine: Routine, load: Node, view: View) -> bool:
+    if 0 in view.shape or routine.is_ordered or routine.sequential == NO_LOOP:
+        return False
+    return load.indexing[view.strides.index(FOLDED)] == (Term(routine.sequential, 1),)
+
+
+def _paged(view: View, variables: Sequence[Any]) -> Paged:
+    axis, whole = view.strides.index(FOLDED), view.unfolded()
+    count, stride = whole.shape[axis], whole.strides[axis]
+    offsets = [n * stride for n in range(count)]
+    if stride == INDEXED:
+        variable, page = view.terms[-1]
+        offsets = [int(n) * page for n in variables[variable][:count]]
+    shape, strides = (each[:axis] + each[axis + 1 :] for each in (whole.shape, whole.strides))
+    pages = (View(view.storage, view.offset + at, shape, strides, view.dtype) for at in offsets)
+    return Paged(tuple(pages), axis, view.shape)
+
+
+def _apart(reaches: Sequence[int], *tables: Array) -> bool:
+    """Whether boxes of these sizes, which start where the tables say, have no element in common."""
+    for reach, table in zip(reaches, tables, strict=True):
+        if np.diff(np.sort(table)).min() >= reach:
+            return True
+    if not tables or max(reaches) > 1 or len(np.unique(tables, axis=1).T) < len(tables[0]):
         raise Mismatch
-    found = np.ndarray(shape, dtype.numpy, data.data, offset, strides)[indices]
-    return found.astype(np.int64) if found.ndim else int(found)
+    return True

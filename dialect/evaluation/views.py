@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from npuc.dialect.dtypes import DType, i8
 from npuc.dialect.formats import TILE, BlockFormat
 from npuc.dialect.machines import DDR_BURST_BYTES
+from npuc.dialect.plans import Fold, Level, unfolded
 from npuc.dialect.rounding import round_up
 from npuc.dialect.target import WORD
+from npuc.dialect.tensors import with_size
 
 # From here on, spacing the rows is worth an eighth more memory.
 MANY_ROWS, LONG_ROW_BYTES = 64, 2048
@@ -18,6 +20,8 @@ MANY_ROWS, LONG_ROW_BYTES = 64, 2048
 # How an offset moves: with each variable of the call's tape, or with the trip of each `npu.forall`
 # by its depth. Each comes with the bytes for one unit of it.
 Terms = tuple[tuple[int, int], ...]
+# In place of the stride of an axis that stands for several. It is beyond any sum of real strides.
+FOLDED = 2**60
 
 
 @dataclass(eq=False, slots=True)
@@ -59,6 +63,7 @@ class View(NamedTuple):
     dtype: DType
     terms: Terms = ()
     moves: Terms = ()
+    fold: Fold = ()  # For the axis whose stride is FOLDED: first its own stride, then its levels.
 
     @property
     def span(self) -> int:
@@ -88,11 +93,63 @@ class View(NamedTuple):
         strides = tuple([self.strides[axis] for axis in permutation])
         return View(self.storage, self.offset, shape, strides, *self[4:])
 
+    def windows(self, axis: int, count: int, taps: int, step: int, dilation: int) -> "View":
+        stride = self.strides[axis]
+        return self._replace(
+            shape=(*with_size(self.shape, axis, count), taps),
+            strides=(*with_size(self.strides, axis, stride * step), stride * dilation),
+        )
+
+    def folded(self, axis: int, shape: Sequence[int]) -> "View":
+        """With the axes from `axis` on joined, as `shape` has them."""
+        end = axis + 1 + len(self.shape) - len(shape)
+        levels: list[Level] = []
+        for size, stride in zip(
+            self.shape[axis:end][::-1], self.strides[axis:end][::-1], strict=True
+        ):
+            if levels and stride == levels[-1].size * levels[-1].stride:
+                levels[-1] = Level(levels[-1].size * size, levels[-1].stride)
+            elif size != 1:
+                levels.append(Level(size, stride))
+        plain = len(levels) < 2 or 0 in shape
+        stride = FOLDED if not plain else levels[0].stride if levels else 0
+        fold = map(
+            Level, (1, *(level.size for level in levels)), (level.stride for level in levels)
+        )
+        return self._replace(
+            shape=tuple(shape),
+            strides=(*self.strides[:axis], stride, *self.strides[end:]),
+            fold=() if plain else tuple(fold),
+        )
+
+    def unfolded(self) -> "View":
+        """With the axes that a folded one stands for. They may cover more than it does."""
+        axis, ((_, stride), *fold) = self.strides.index(FOLDED), self.fold
+        sizes, strides = zip(*unfolded(self.shape[axis], stride, tuple(fold))[::-1], strict=True)
+        return self._replace(
+            shape=(*self.shape[:axis], *sizes, *self.shape[axis + 1 :]),
+            strides=(*self.strides[:axis], *strides, *self.strides[axis + 1 :]),
+            fold=(),
+        )
+
+    def keeps_fold_of(self, source: "View") -> bool:
+        """Whether it has the start of the source's folded axis as one axis, if that has any."""
+        far = [
+            stride
+            for stride, n in zip(self.strides, self.shape, strict=True)
+            if stride >= FOLDED and n != 1
+        ]
+        return not source.fold or (far == [FOLDED] and self.offset < FOLDED)
+
     def reshaped(self, shape: Sequence[int]) -> "View | None":
         """The same elements in another shape, or None if no strides can say that."""
         strides = _reshaped(self.shape, self.strides, self.dtype.size, shape := tuple(shape))
         if strides is None:
             return None
+        if self.fold:
+            strides = tuple(
+                stride * (size != 1) for stride, size in zip(strides, shape, strict=True)
+            )
         return View(self.storage, self.offset, shape, strides, *self[4:])
 
 

@@ -16,6 +16,7 @@ from npuc.dialect.ops.compute import (
     TopkOp,
 )
 from npuc.dialect.ops.control import LoopOp, RequireOp, SizedOp, TileHintOp, YieldOp
+from npuc.dialect.ops.indexed import GatherOp, PagesOp, RequireIndicesOp, ScatterOp
 from npuc.dialect.ops.layout import (
     BroadcastOp,
     ConcatenateOp,
@@ -25,6 +26,16 @@ from npuc.dialect.ops.layout import (
     TransposeOp,
 )
 from npuc.dialect.ops.memory import AllocOp, AssembleOp, DimOp, ElementOp, ReadOp, ViewOp
+from npuc.dialect.ops.scans import CumulateOp, ScanOp
+from npuc.dialect.ops.windows import (
+    ConvolutionOp,
+    CorrelateOp,
+    FlipOp,
+    FoldOp,
+    PadOp,
+    PoolOp,
+    WindowsOp,
+)
 
 __all__ = [
     "AllocOp",
@@ -32,18 +43,30 @@ __all__ = [
     "BroadcastOp",
     "CastOp",
     "ConcatenateOp",
+    "ConvolutionOp",
+    "CorrelateOp",
+    "CumulateOp",
     "DimOp",
     "ElementOp",
     "ElementwiseOp",
+    "FlipOp",
+    "FoldOp",
     "FullOp",
+    "GatherOp",
     "IotaOp",
     "LoopOp",
     "MatmulOp",
+    "PadOp",
+    "PagesOp",
+    "PoolOp",
     "ReadOp",
     "ReduceOp",
     "RepeatOp",
+    "RequireIndicesOp",
     "RequireOp",
     "ReshapeOp",
+    "ScanOp",
+    "ScatterOp",
     "SizedOp",
     "SoftmaxOp",
     "SplatOp",
@@ -52,5 +75,6 @@ __all__ = [
     "TopkOp",
     "TransposeOp",
     "ViewOp",
+    "WindowsOp",
     "YieldOp",
 ]

@@ -27,6 +27,7 @@ from npuc.dialect.records import expect
 from npuc.dialect.types import dtype_of
 
 REDUCTIONS = ("sum", "max", "min", "argmax")
+PLAIN = "plain"  # A unit attribute of a softmax that was spelt out.
 
 
 class FullOp(ShapedOp, name="full", traits=[ext.Pure]):
@@ -151,7 +152,7 @@ class ReduceOp(UnaryOp, name="reduce", traits=[ext.Pure]):
 
 
 class SoftmaxOp(UnaryOp, name="softmax", traits=[ext.Pure]):
-    """Softmax along an axis. A row that is all -inf gives zeros."""
+    """Softmax along an axis. A row that is all -inf gives zeros, or with `plain` NaN."""
 
     axis: ir.IntegerAttr
 
@@ -163,7 +164,10 @@ class SoftmaxOp(UnaryOp, name="softmax", traits=[ext.Pure]):
 
 
 class TopkOp(ShapedOp, name="topk", traits=[ext.Pure]):
-    """The `k` largest along an axis, largest first, and their indices. Ties go to the lowest."""
+    """The `k` largest along an axis, largest first, and their indices. Ties go to the lowest.
+
+    Results that are shorter than `k` are the last of those.
+    """
 
     source: Tensor
     sizes: Sequence[Index]
@@ -178,5 +182,6 @@ class TopkOp(ShapedOp, name="topk", traits=[ext.Pure]):
         expect(k > 0 and (size is None or k <= size), "needs a k from 1 to the axis's size")
         expect_same_dtype(self.source, self.values)
         expect(dtype_of(self.indices.type) == i32, "must give i32 indices")
+        length = dict(enumerate(shape_of(self.values))).get(axis) or k
         for result in self.results:
-            expect_shape(result, with_size(shape, axis, k))
+            expect_shape(result, with_size(shape, axis, min(length, k)))

@@ -13,6 +13,7 @@ from npuc.dialect.plans import Integer, Part, Start, Sweep
 from npuc.dialect.records import expect
 from npuc.dialect.schedule import Schedule
 from npuc.dialect.skeleton import Skeleton
+from npuc.dialect.target import WORD
 from npuc.dialect.types import Npu
 
 PART_STRUCTURE = ("memories", "work_bytes", "waves", "sweeps")
@@ -114,6 +115,8 @@ class PartOp(NpuOp, name="part", traits=[ir.NoTerminatorTrait]):
         for operand in part.operands:
             expect(len(operand.strides) == len(part.extents), "needs a stride for each loop")
             expect(min((operand.offset, *operand.strides)) >= 0, "has a negative offset or stride")
+            sound = all(level.size > 0 and level.stride >= 0 for level in operand.fold)
+            expect(sound and 0 <= operand.skew < WORD, "has a wrong fold or skew")
         if part.schedule is not None:
             part.schedule.check()
         sweeps, waves = [op.sweep() for op in self.inner(names[2])], len(self.inner(names[1]))

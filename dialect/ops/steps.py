@@ -10,10 +10,15 @@ from npuc.dialect.records import expect
 from npuc.dialect.types import BufferType, static_shape
 
 APART_ATTRIBUTE = "npu.apart"  # Of a step's call or launch: why its user is another step.
+# Of a forall whose writes go where a table says. The call checks that they lie apart.
+SCATTERS_ATTRIBUTE = "scatters"
 
 
 class LaunchOp(NpuOp, name="launch"):
-    """Runs `step` on its arguments, and writes the result to `buffer[offsets + i * steps]`."""
+    """Runs `step` on its arguments, and writes the result to `buffer[offsets + i * steps]`.
+
+    Each further result of the step fills a buffer, and those follow the arguments.
+    """
 
     buffer: ext.Operand[BufferType]
     offsets_and_arguments: Sequence[ext.Operand[Any]]

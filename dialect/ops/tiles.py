@@ -15,13 +15,14 @@ from npuc.dialect.records import Invalid, expect
 from npuc.dialect.routine import NO_LOOP, Indexing, Node, Routine, Term
 from npuc.dialect.types import Npu
 
-FRAMES = ("mn", "mk", "km", "kn", "nk", "md", "dm", "kd", "dk")
+FRAMES = ("mn", "mk", "km", "kn", "nk", "md", "dm", "dn", "kd", "dk")
 FOLDS = ("add", "maximum", "minimum", "peak")
 SIDES = ("", "a", "at", "b", "bt")
 INDEXING = "indexing"
 NODE_STRUCTURE = ("op", "dtype", "frame", "operands", INDEXING, "location")
 _ARITIES = {name: function.arity for name, function in FUNCTIONS.items()}
 _ARITIES |= {"peak": 2, "rescale": 2, "reciprocal": 1}  # Those of `npu-expand-softmax`.
+_ARITIES |= {"copy": 1, "rank": 1}  # A rank is an integer in the order of the floats, and back.
 _BY_MLIR_NAME = {dtype.mlir: dtype for dtype in ELEMENT_TYPES.values()}
 
 
@@ -156,6 +157,7 @@ class TileIotaOp(TileOp, name="tile_iota"):
 class TileCarryOp(TileOp, name="tile_carry"):
     """State at the start of an iteration."""
 
+    arity = range(2)
     takes = ("value",)
 
 
@@ -176,10 +178,63 @@ class TileReduceOp(TileOp, name="tile_reduce"):
         expect(node.fn in FOLDS, f"folds {node.fn!r}, which is none of {', '.join(FOLDS)}")
 
 
+class TileWindowOp(TileOp, name="tile_window"):
+    """A fold over the taps of a load, whose indexing map adds the whole loop to another."""
+
+    arity = range(1, 3)
+    needs = ("fn",)
+    takes = ("functions",)
+
+    def check_node(self, node: Node) -> None:
+        expect(node.fn in FOLDS, f"folds {node.fn!r}, which is none of {', '.join(FOLDS)}")
+        load = self.tiles[0].owner
+        is_load = not isinstance(load, ir.Block) and load.name == "npu.tile_load"
+        with self.context:
+            sums = [t for t in load.opview.node().indexing if len(t) > 1] if is_load else []
+        expect(len(sums) == 1 and len(sums[0]) == 2, "needs a load with one axis of two loops")
+
+
+class TileCumulateOp(TileOp, name="tile_cumulate"):
+    """A running sum or product."""
+
+    arity = range(1, 2)
+    needs = ("fn",)
+    takes = ("functions",)
+
+    def check_node(self, node: Node) -> None:
+        expect(
+            node.fn in ("add", "mul") and node.frame == "kn", 'adds or multiplies in the frame "kn"'
+        )
+
+
+class TileGatherOp(TileOp, name="tile_gather"):
+    """Takes indices and a table."""
+
+    arity = range(2, 3)
+    takes = ("functions",)
+
+
+class TileScatterOp(TileOp, name="tile_scatter"):
+    """Takes indices and rows."""
+
+    arity = range(2, 3)
+    needs = ("fn", "loop")
+    takes = ("functions",)
+
+
+class TileSelectOp(TileOp, name="tile_select"):
+    """Takes integer keys and their labels."""
+
+    arity = range(2, 3)
+    needs = ("argument",)
+    takes = ("functions",)
+
+
 class TileSoftmaxOp(TileOp, name="tile_softmax"):
     """A softmax over the sequential loop."""
 
     arity = range(1, 2)
+    takes = ("fn",)
 
 
 class TileFinalOp(TileOp, name="tile_final"):
@@ -190,8 +245,10 @@ class TileFinalOp(TileOp, name="tile_final"):
 
     def check_node(self, node: Node) -> None:
         update = self.tiles[0].owner
-        is_update = not isinstance(update, ir.Block) and update.name == "npu.tile_update"
-        expect(is_update and 2 * node.argument < len(update.operands), "needs a pair of an update")
+        name = "" if isinstance(update, ir.Block) else update.name
+        share = {"npu.tile_update": 2, "npu.tile_select": 1}.get(name)
+        fits = share is not None and share * node.argument < len(update.operands)
+        expect(fits, "needs a pair of an update, or an operand of a selection")
 
 
 class TileMapOp(TileOp, name="tile_map"):
@@ -259,13 +316,16 @@ class RoutineOp(NpuOp, name="routine", traits=[ir.NoTerminatorTrait]):
         with self.context:
             nodes = [op.node() for op in operations]
         expect(all(0 <= n < len(loops) for node in nodes for n in node.loops), "has no such loop")
-        sums = any(n.accumulates or n.op in ("softmax", "carry") for n in nodes) or routine.bands
+        sums = (
+            any(n.accumulates or n.op in ("softmax", "carry", "cumulate") for n in nodes)
+            or routine.bands
+        )
         expect(not sums or routine.sequential != NO_LOOP, "needs a sequential loop")
         for band in routine.bands:
             expect(len(band.loops) == len(loops), "needs a factor for each loop in a band")
         for pair in routine.placements:
             expect(len(pair) == 2 and set(pair) <= set("mnb"), f"has the wrong placement {pair!r}")
-        expect(len(routine.split) in (0, 2), "is split into two routines, or not at all")
+        expect(len(routine.split) != 1, "is split into several routines, or not at all")
         expect(all(size > 0 for size in routine.hint), "needs positive sizes in its hint")
         if routine.schedule is not None:
             routine.schedule.check()

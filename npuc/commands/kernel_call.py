@@ -170,7 +170,9 @@ def _draw(name: str, shape: list[int], dtype: DType, seed: int) -> Array:
         if dtype.kind in ("float", "block"):
             return np.asarray(random.standard_normal(shape, np.float32), dtype.numpy)
         # i32 is mostly indices and counts, which should stay in range.
-        low, high = {"i8": (-128, 128), "i32": (0, 4), "bool": (0, 2)}[dtype.name]
+        low, high = {"i8": (-128, 128), "u8": (-128, 128), "i32": (0, 4), "bool": (0, 2)}[
+            dtype.name
+        ]
         return np.asarray(random.integers(low, high, shape, np.int8), dtype.numpy)
     except MemoryError:
         raise too_large from None

@@ -64,6 +64,10 @@ def wrap_i8(x: Ints) -> Ints:
     return ((x + 128) & x.hidden(0xFF)) - 128
 
 
+def wrap_u8(x: Ints) -> Ints:
+    return x & x.hidden(0xFF)
+
+
 def round_to_integer(x: Floats) -> Floats:
     """Ties go to even."""
     magnitude, whole = x.magnitude, 2.0**FRACTION_BITS

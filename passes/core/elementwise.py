@@ -7,7 +7,7 @@ from collections.abc import Callable
 from npuc.dialect.isa import LANES, VECTOR_BYTES
 from npuc.passes.core import arithmetic, conversions, integers, transcendental
 from npuc.passes.core.arithmetic import rank, unless_nan
-from npuc.passes.core.lanes import INFINITY, SIGN, Floats, Ints, Lanes, repeat
+from npuc.passes.core.lanes import INFINITY, MAGNITUDE, SIGN, Floats, Ints, Lanes, repeat
 from npuc.passes.core.memory import Index
 from npuc.passes.core.variants import LaneFunction, Variants, one_function
 
@@ -40,6 +40,7 @@ UNARY: dict[str, LaneFunction] = {
     "neg_i32": operator.neg,
     "abs_i32": lambda x: x.maximum(-x),
     "wrap_i8": conversions.wrap_i8,
+    "wrap_u8": conversions.wrap_u8,
     "i32_to_f32": conversions.i32_to_f32,
     **_on_floats(
         {
@@ -49,6 +50,7 @@ UNARY: dict[str, LaneFunction] = {
             "round_f32": conversions.round_to_integer,
             "floor_f32": conversions.floor,
             "ceil_f32": conversions.ceil,
+            "rank_f32": lambda x: (x.magnitude > INFINITY).choose(MAGNITUDE, rank(x)),
             "neg_f32": operator.neg,
             "abs_f32": lambda x: x.magnitude,
             "reciprocal_f32": arithmetic.reciprocal,
@@ -131,7 +133,7 @@ def map_tile(
     """`tiles` holds `dst` and the operands, each with its strides: `a`, `a_row`, `a_stride`, ..."""
     names = [name for name in ("dst", "a", "b", "c") if name in tiles]
     offsets = {
-        name: [n * tiles[f"{name}_stride"] for n in _others(vectors, width)] for name in names
+        name: [n * tiles[f"{name}_stride"] for n in others(vectors, width)] for name in names
     }
     for row in rows.each():
         starts = {name: tiles[name] + row * tiles[f"{name}_row"] for name in names}
@@ -156,7 +158,7 @@ def across(
     def combine_neighbours(*vectors: Ints) -> list[Lanes]:
         return dst.code.in_step(lambda x: function(x.evens(x, 32), x.odds(x, 32)), vectors)
 
-    offsets = [n * VECTOR_BYTES for n in _others(count, width)]
+    offsets = [n * VECTOR_BYTES for n in others(count, width)]
     for n in count.each(step=width):
         first = dst + n * VECTOR_BYTES
         places = [first, *(first + offset for offset in offsets)]
@@ -165,6 +167,6 @@ def across(
             place.store(total)
 
 
-def _others(count: Index, width: int) -> list[Index]:
+def others(count: Index, width: int) -> list[Index]:
     """Which vectors go with the first of a group. A short row repeats its last, to no effect."""
     return [(count - 1).minimum(n) for n in range(1, width)]

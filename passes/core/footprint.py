@@ -42,6 +42,12 @@ _PROBES = {
     **dict.fromkeys(("across", "fill", "iota", "splat"), ("count", 4)),
     **dict.fromkeys(("load", "store"), ("groups", 8)),
     "move": ("columns", 0.25),
+    "transpose": ("columns", 64),
+    "shift": ("vectors", 4),
+    "window": ("taps", 16),  # For one tap. `_costs` gives it four vectors.
+    "gather": ("columns", 0.25),
+    "scatter": ("count", 8),
+    "select": ("vectors", 4),  # For one pick, and the first pass.
     "panels": ("rows", 8),
     "arrange": ("inner", 16),
     "unblock": ("count", 32),
@@ -107,7 +113,7 @@ def _costs(name: str, target: Target, variant: int) -> tuple[int, ...]:
     family, functions = family_of(name), _with_subroutines(name, target)
 
     def cycles(**counts: int) -> int:
-        numbers = counts | {"variant": variant}
+        numbers = {"vectors": 4 if family.name == "window" else 1, "variant": variant} | counts
         return call_cycles(name, [0, *(numbers.get(p, 1) for p in parameters_of(name))], functions)
 
     if family.name == "mma":

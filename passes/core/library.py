@@ -9,6 +9,8 @@ from npuc.dialect.formats import FORMATS
 from npuc.dialect.isa import (
     COUNTS,
     MERGED_FAMILIES,
+    SHIFT,
+    TRANSPOSE,
     WIDE_FAMILIES,
     WIDEST,
     family_of,
@@ -22,7 +24,7 @@ from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import STANDARD
 from npuc.dialect.target import Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
-from npuc.passes.core import elementwise, mma, movement, products, unpacking
+from npuc.passes.core import elementwise, indexed, mma, movement, products, unpacking, windows
 from npuc.passes.core.emitter import Code, Library, integer
 from npuc.passes.core.memory import Index
 from npuc.passes.core.variants import Variants
@@ -56,9 +58,15 @@ def tile_functions(target: Target) -> dict[str, Generator]:
         "iota.lanes": movement.iota_lanes,
         "iota.rows": movement.iota_rows,
         "splat.word": movement.splat,
-        **family("load", movement.load, movement.STORAGE),
+        **family("load", movement.load, movement.LOADED),
         **family("store", movement.store, movement.STORAGE),
         **family("move", movement.move, {"1": 1, "2": 2, "4": 4}),
+        TRANSPOSE: movement.transpose,
+        SHIFT: movement.shift,
+        **family("window", windows.window, windows.FOLDS),
+        "gather.word": indexed.gather,
+        **family("scatter", indexed.scatter, indexed.SCATTERS),
+        "select.top": indexed.select,
         **family("panels", products.panels, products.PANEL_PARTS),
         **family("arrange", products.arrange, arrangements),
         **family("mma", mma.mma, types),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from npuc.dialect.isa import LANES
+from npuc.dialect.isa import LANES, VECTOR_BYTES
 from npuc.dialect.mlir import arith, ir, memref, scf, vector
 from npuc.passes.core.emitter import Code, integer, vector_of
 from npuc.passes.core.lanes import Ints, Lanes
@@ -71,6 +71,16 @@ class Index:
 
     def load(self) -> Ints:
         return self.load_lanes(1)[0]
+
+    def load_unaligned(self, offsets: "Sequence[Index | int]") -> list[Ints]:
+        """The vectors at these multiples of 64 bytes from an address that may be any byte."""
+        aligned, rest = (
+            self & -VECTOR_BYTES,
+            arith.index_cast(integer(32), (self & VECTOR_BYTES - 1).value),
+        )
+        pairs = [[each.words for each in (aligned + offset).load_lanes(2)] for offset in offsets]
+        shifted = (self.code.intrinsic("vshift.I512.I512", a.type, a, b, 0, rest) for a, b in pairs)
+        return [Ints(self.code, value) for value in shifted]
 
     def strided(self, stride: "Index", count: int) -> list["Index"]:
         return list(accumulate([stride] * (count - 1), initial=self))

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from npuc.dialect.isa import GROUP, LANES, VECTOR_BYTES
-from npuc.dialect.mlir import arith, ir
+from npuc.dialect.mlir import arith, ir, vector
 from npuc.dialect.target import WORD
-from npuc.passes.core.conversions import from_f16, to_f16
+from npuc.passes.core.conversions import from_f16, to_f16, wrap_u8
 from npuc.passes.core.emitter import integer, vector_of
 from npuc.passes.core.lanes import Ints, repeat
 from npuc.passes.core.memory import Index
@@ -62,6 +62,48 @@ def move(
                 there.store_scalar(here.load_scalar(integer(8 * element_bytes)))
 
 
+def shift(
+    dst: Index, src: Index, rows: Index, vectors: Index, dst_row: Index, src_row: Index
+) -> None:
+    for row in rows.each():
+        source, destination = src + row * src_row, dst + row * dst_row
+        for n in vectors.each():
+            (destination + n * VECTOR_BYTES).store(*source.load_unaligned([n * VECTOR_BYTES]))
+
+
+def transpose(
+    dst: Index,
+    src: Index,
+    rows: Index,
+    columns: Index,
+    dst_row: Index,
+    src_row: Index,
+    src_stride: Index,
+) -> None:
+    """Each four rows are interleaved by words. Then, in place, the results are by quarters."""
+    for row in rows.each():
+        for column in columns.each():
+            source = src + row * (src_row * LANES) + column * src_stride
+            places = (dst + column * (dst_row * LANES) + row * VECTOR_BYTES).strided(dst_row, LANES)
+            origins = source.strided(src_row, LANES)
+            for first in range(0, LANES, 4):
+                words = _interleaved([place.load() for place in origins[first : first + 4]], 32)
+                for place, each in zip(places[first // 4 :: 4], words, strict=True):
+                    place.store(each)
+            for first in range(0, LANES, 4):
+                four = places[first : first + 4]
+                for place, each in zip(
+                    four, _interleaved([p.load() for p in four], 128), strict=True
+                ):
+                    place.store(each)
+
+
+def _interleaved(four: list[Ints], bits: int) -> list[Ints]:
+    a, b, c, d = four
+    pairs = (a.zip_low(c, bits), b.zip_low(d, bits)), (a.zip_high(c, bits), b.zip_high(d, bits))
+    return [each for x, y in pairs for each in (x.zip_low(y, bits), x.zip_high(y, bits))]
+
+
 @dataclass(frozen=True)
 class Storage:
     """How 32 bytes of a stored type become vectors of a work tile, and back."""
@@ -81,14 +123,26 @@ def _widen_bf16(src: Index) -> ir.Value:
     return arith.extf(vector_of(LANES, ir.F32Type.get()), stored)
 
 
-def _widen_f16(src: Index) -> ir.Value:
+def _widen_half(src: Index) -> Ints:
     (stored,) = src.load_vectors(vector_of(LANES, integer(16)), 1)
-    return from_f16(Ints(src.code, arith.extsi(vector_of(LANES, integer(32)), stored))).words
+    return Ints(src.code, arith.extsi(vector_of(LANES, integer(32)), stored))
+
+
+def _widen_f16(src: Index) -> ir.Value:
+    return from_f16(_widen_half(src)).words
 
 
 def _widen_i8(src: Index) -> ir.Value:
     (stored,) = src.load_vectors(vector_of(GROUP, integer(8)), 1)
     return arith.extsi(vector_of(GROUP, integer(32)), stored)
+
+
+def _widen_u8(src: Index) -> ir.Value:
+    signed = _widen_i8(src)
+    halves = (vector.shuffle(signed, signed, list(range(n, n + LANES))) for n in (0, LANES))
+    return vector.shuffle(
+        *(wrap_u8(Ints(src.code, half)).words for half in halves), list(range(GROUP))
+    )
 
 
 def _narrow_f16(x: Ints) -> ir.Value:
@@ -106,7 +160,9 @@ STORAGE = {
     "bf16": Storage(1, _widen_bf16, lambda x: x.floats.narrow()),
     "f16": Storage(1, _widen_f16, _narrow_f16),
     "i8": Storage(2, _widen_i8, _narrow_i8),
+    "half": Storage(1, lambda src: _widen_half(src).words, lambda x: x.evens(x, 16).low_half()),
 }
+LOADED = STORAGE | {"u8": Storage(2, _widen_u8, _narrow_i8)}
 
 
 def load(

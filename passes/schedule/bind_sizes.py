@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from npuc.dialect.arguments import DIMS_ATTRIBUTE, NAME_ATTRIBUTE
 from npuc.dialect.context import error_at, location_of
+from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.evaluation.functions import entry_function
 from npuc.dialect.evaluation.launches import Job
@@ -72,8 +75,8 @@ class _NoData:
     def given(self, storage: Storage) -> Any:
         return None
 
-    def element(self, view: View) -> int:
-        return 0
+    def elements(self, view: View) -> Array:
+        return np.zeros(view.shape, view.dtype.numpy)
 
 
 def _names(kernel: func.FuncOp, number: int) -> list[str]:

@@ -1,15 +1,22 @@
 """Turns any part into parts whose transfers a DMA can make.
 
-A DMA moves whole, aligned words. Narrow elements that lie otherwise are first spread to a word
-each, where every offset and stride is within reach, and packed again after a write. An operand
-that the part itself would overwrite, or that must arrive in panels and cannot, is copied.
+A DMA moves whole, aligned words. Rows that all start at the same place in a word are read from its
+start, and the cores shift them. Narrow elements that lie otherwise are first spread to a word each,
+where every offset and stride is within reach, and packed again after a write. An operand that the
+part itself would overwrite, or that must arrive in panels and cannot, is copied.
 """
 
+import math
+from itertools import accumulate
+from operator import mul
+
+from npuc.dialect.isa import BLOCK, SHIFT, SHORT_RUN
 from npuc.dialect.ops.schedule import PartOp, PlanOp
-from npuc.dialect.plans import COPY, INDEXED, Operand, Part
+from npuc.dialect.plans import COPY, INDEXED, Operand, Part, unfolded
 from npuc.dialect.rounding import round_up
 from npuc.dialect.routine import NO_LOOP, along
 from npuc.dialect.target import WORD
+from npuc.dialect.tensors import with_size
 from npuc.passes.schedule.base import PlanPass, Setting
 from npuc.passes.schedule.replacing import Memories, numbered
 from npuc.passes.schedule.tiling.nest import Nest
@@ -34,16 +41,22 @@ class StageOperands(PlanPass):
 def staged(part: Part, memories: Memories, setting: Setting) -> list[Part]:
     """Parts with the effect of `part`. A sum over nothing still writes its zeros."""
     routine = setting.routine(part)
-    if any(part.extents[loop] == 0 for store in routine.stores for loop in store.loops):
+    empty = [any(part.extents[loop] == 0 for loop in node.loops) for node in routine.transfers]
+    if all(empty[-len(routine.stores) :]):
         return []
     nest = setting.nest(part)
     for index, (node, operand) in enumerate(zip(routine.transfers, part.operands, strict=True)):
         is_load = node.op == "load"
-        if node.tiled_loops or (is_load and 0 in part.extents):
+        if node.tiled_loops or empty[index]:
             continue  # Only whole micro-tiles get this far, and an empty sum reads nothing.
-        aligned = _aligned(nest, index, operand)
-        if operand.clobbered or (node.side and not (aligned and nest.layouts[index].dense)):
+        aligned, skew = _aligned(nest, index, operand), operand.offset % WORD
+        skewed = operand._replace(offset=operand.offset - skew, skew=skew)
+        if operand.fold and not _can_stay_folded(nest, index, operand):
+            before, (memory, new), after = _unfolded(part, routine.sequential, index, memories)
+        elif operand.clobbered or (node.side and not (aligned and nest.layouts[index].dense)):
             before, (memory, new), after = _copied(part, nest, index, memories)
+        elif skew and is_load and _aligned(nest, index, skewed) and _can_skew(nest, index, setting):
+            before, (memory, new), after = [], (part.memories[index], skewed), []
         elif not aligned:
             before, (memory, new), after = _spread(part, index, memories, written=not is_load)
         else:
@@ -66,6 +79,44 @@ def _aligned(nest: Nest, index: int, operand: Operand) -> bool:
     length = operand.dtype.size * (nest.extents[run] if run != NO_LOOP else 1)
     is_load = nest.routine.transfers[index].op == "load"
     return is_load or length % WORD == 0 or length == operand.owned
+
+
+def _can_skew(nest: Nest, index: int, setting: Setting) -> bool:
+    """Whether the cores can take a tile that starts inside a word, and quickly enough."""
+    layout = nest.layouts[index]
+    short = layout.run == NO_LOOP or nest.extents[layout.run] <= SHORT_RUN
+    return short or not layout.dense or layout.transposed or SHIFT in setting.configuration.costs
+
+
+def _can_stay_folded(nest: Nest, index: int, operand: Operand) -> bool:
+    layout = nest.layouts[index]
+    whole_words = all(level.stride % WORD == 0 for level in operand.fold) and (
+        layout.run != nest.routine.sequential or nest.page * operand.dtype.size % WORD == 0
+    )
+    long = nest.page >= BLOCK or nest.axis("k") != nest.routine.sequential
+    return (
+        _aligned(nest, index, operand)
+        and layout.dense
+        and whole_words
+        and long
+        and not operand.clobbered
+    )
+
+
+def _unfolded(part: Part, loop: int, index: int, memories: Memories) -> Staging:
+    """Reads an operand from a copy in which its folded loop is one axis."""
+    operand = part.operands[index]
+    levels = unfolded(part.extents[loop], operand.strides[loop], operand.fold)
+    sizes = [n if s else 1 for n, s in zip(part.extents, operand.strides, strict=True)]
+    sizes[loop] = math.prod(level.size for level in levels)
+    order = sorted(range(len(sizes)), key=lambda n: (sizes[n] > 1, -operand.strides[n]))
+    memory, new = memories.new([sizes[n] for n in order], operand.dtype, along(order), tuple(sizes))
+    spans = list(accumulate((level.size for level in levels[:-1]), mul))
+    extents = (*with_size(sizes, loop, levels[0].size), *(level.size for level in levels[1:]))
+    source = operand._replace(strides=(*operand.strides, *(s for _, s in levels[1:])), fold=())
+    target = new._replace(strides=(*new.strides, *(n * new.strides[loop] for n in spans)), owned=0)
+    copy = _copy(extents, (part.memories[index], source), (memory, target))
+    return [copy], (memory, new._replace(owned=0)), []
 
 
 def _copy(extents: tuple[int, ...], source: Place, destination: Place) -> Part:

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from npuc.dialect.dtypes import Array, DType, bf16, f16
+from npuc.dialect.dtypes import Array, DType, bf16, f16, f32
 from npuc.dialect.elementwise import ROUGH_EXP_SLOPE, accuracy_of
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.evaluation.control import Shape
 from npuc.dialect.evaluation.functions import Block, Op, Value, read_function
 from npuc.dialect.isa import LANES
 from npuc.dialect.mlir import func
-from npuc.runtime.bounds import elementwise, reductions
+from npuc.dialect.ops.compute import PLAIN
+from npuc.runtime.bounds import elementwise, reductions, scans
 from npuc.runtime.bounds.interval import Interval, roundoff
 from npuc.runtime.bounds.products import product
+from npuc.runtime.interpreter import windows
 from npuc.runtime.interpreter.evaluator import Evaluator
 from npuc.runtime.interpreter.layout import LAYOUTS
 
@@ -78,9 +81,12 @@ class _IntervalEvaluator(Evaluator):
 
     def __init__(self, block: Block, precision: str) -> None:
         super().__init__()
-        self.types: dict[Value, Any] = dict(zip(block.arguments, block.argument_types, strict=True))
-        self.types |= {op.results[0]: op.dtype for op in block.ops if op.results}
-        self.rough = any(self.types[number] == bf16 for number in block.results)
+        self.types: dict[Value, Any] = {}
+        blocks = [block, *(op.body for op in block.ops if op.body)]
+        for each in blocks:
+            self.types |= zip(each.arguments, each.argument_types, strict=True)
+            self.types |= {op.results[0]: op.dtype for op in each.ops if op.results}
+        self.rough = any(self.types.get(n) == bf16 for each in blocks for n in each.results)
         self.lossy = precision == "fast"
         # For the weights of a softmax, the types that they have been rounded to.
         self.weights: dict[Value, list[DType]] = {}
@@ -99,12 +105,32 @@ class _IntervalEvaluator(Evaluator):
             case "npu.cast":
                 return elementwise.cast(Interval.of(inputs[0]), self.types[op.inputs[0]], op.type)
             case "npu.reduce" if op.attributes["kind"] != "argmax":
-                return self._reduce(op, Interval.of(inputs[0]))
+                return self._reduce(op, Interval.of(inputs[0]), op.attributes["axis"])
             case "npu.softmax":
                 return self._softmax(op, Interval.of(inputs[0]))
+            case "npu.correlate":
+                return self._correlate(op, shape, *map(Interval.of, inputs))
+            case "npu.cumulate":
+                return scans.cumulate(op, Interval.of(inputs[0]))
+            case "npu.scatter" if op.type.kind == "float":
+                return scans.scatter(op, shape, *inputs)
         if any(isinstance(value, Interval) for value in inputs):
             raise op.error(f"{op.name} of a computed value cannot be checked as part of a step")
         return super().apply(op, shape, inputs)
+
+    def stacked(self, parts: list[Any], axis: int) -> Any:
+        if not parts:
+            return super().stacked(parts, axis)
+        fields = zip(*((x.low, x.high, x.nan) for x in map(Interval.of, parts)), strict=True)
+        return Interval(*(np.stack(field, axis) for field in fields))
+
+    def _correlate(self, op: Op, shape: Shape, x: Interval, *weights: Interval) -> Interval:
+        terms = x.map(partial(windows.taps_of, op, shape))
+        if weights:
+            every = terms.low.shape
+            factors = weights[0].map(lambda w: np.broadcast_to(windows.weights_of(op, w), every))
+            terms = elementwise.elementwise("mul", [terms, factors], f32, rough=True)
+        return self._reduce(op, terms, -1).map(lambda folded: folded[..., 0])
 
     def _matmul(self, op: Op, inputs: list[Any]) -> Interval:
         types = self.types[op.inputs[0]], self.types[op.inputs[1]]
@@ -125,12 +151,8 @@ class _IntervalEvaluator(Evaluator):
         underflow = np.where(operand.high > 0, _F16_UNDERFLOW, 0) if f16 in types else 0.0
         return operand.widened(relative, underflow)
 
-    def _reduce(self, op: Op, x: Interval) -> Interval:
-        kind, axis, is_float = (
-            op.attributes["kind"],
-            op.attributes["axis"],
-            op.type.kind == "float",
-        )
+    def _reduce(self, op: Op, x: Interval, axis: int) -> Interval:
+        kind, is_float = op.attributes["kind"], op.type.kind == "float"
         if kind == "sum":
             result = reductions.total(x, axis, exact=not is_float)
         else:
@@ -145,4 +167,7 @@ class _IntervalEvaluator(Evaluator):
         relative = math.expm1(sum(n * accuracy_of(fn, rough).relative for fn, rough, n in steps))
         self.weights[op.results[0]] = [op.type]
         slope = ROUGH_EXP_SLOPE if bf16 in self.types.values() else 0.0
-        return reductions.softmax(x, axis, relative, slope).perhaps_rounded(op.type)
+        weights = reductions.softmax(x, axis, relative, slope).perhaps_rounded(op.type)
+        if PLAIN in op.attributes:
+            return weights.or_nan((x.low == -np.inf).all(axis, keepdims=True))
+        return weights

@@ -1,5 +1,7 @@
 """Bounds on sums, extremes and softmax along one axis."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from npuc.dialect.accuracy import SMALLEST_NORMAL
@@ -9,19 +11,24 @@ from npuc.runtime.bounds.interval import LARGEST, Interval, accumulated, roundof
 
 def total(x: Interval, axis: int, exact: bool) -> Interval:
     """A sum in any order: in f32, or `exact` for integers."""
+    return summed(x, lambda values: values.sum(axis, keepdims=True), x.low.shape[axis], exact)
 
-    def add(values: Array) -> Array:
-        return np.asarray(values.sum(axis, keepdims=True))
+
+def summed(
+    x: Interval, add: Callable[[Array], Array], length: int | Array, exact: bool
+) -> Interval:
+    """`add` makes each sum of a result, which has `length` terms."""
 
     def some(mask: Array) -> Array:
-        return np.asarray(mask.any(axis, keepdims=True))
+        return np.asarray(add(mask) > 0)
 
     low, high = add(x.low), add(x.high)
     if exact:
         return Interval.between(low, high)
-    length = x.low.shape[axis]
     mass = add(np.maximum(*(np.nan_to_num(np.abs(end), posinf=0) for end in (x.low, x.high))))
-    error = accumulated(length) * mass + np.where(mass > 0, length * SMALLEST_NORMAL, 0)
+    error = np.vectorize(accumulated, otypes=[float])(length) * mass + np.where(
+        mass > 0, length * SMALLEST_NORMAL, 0
+    )
     cancels = some(x.low == -np.inf) & some(x.high == np.inf)
     low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
     result = Interval(low, high, some(x.nan) | cancels).widened(0, error)

@@ -191,7 +191,7 @@ class FirstCall(Call):
                 return index, np.asarray(self._arguments[index]), partial(packed, view=view)
         return None
 
-    def element(self, view: View) -> int | None:
+    def elements(self, view: View) -> Array | None:
         self.recording.reusable = False
         storage = view.storage
         if self._tracer.will_write(storage):
@@ -199,10 +199,11 @@ class FirstCall(Call):
         if not self._linker.is_placed(storage.root):
             return None
         if first_unwritten(self._buffer(view), view) is not None:
-            return None if calls_run() else 0  # The device would have computed it.
+            # The device would have computed them.
+            return None if calls_run() else np.zeros(view.shape, view.dtype.numpy)
         if storage not in self._contents:
             self._contents[storage] = self._buffer(view).read(storage.start, storage.size)
-        return int(elements(self._contents[storage], view, view.offset).item())
+        return elements(self._contents[storage], view, view.offset)
 
     def _flush(self, live: set[Storage], run: bool) -> None:
         jobs = self._tracer.take_jobs()
@@ -214,9 +215,7 @@ class FirstCall(Call):
         live = live | {view.storage for view in self.recording.copied.values()}
         if self._check:
             runs = [step for job in jobs for step in job.runs]
-            live |= {
-                v.storage.root for step in runs for v in (*checking.views_of(step), step.output)
-            }
+            live |= {v.storage.root for step in runs for v in checking.views_of(step)}
         groups = list(checking.batches(jobs)) if self._check else [jobs]
         later = (
             {a.storage.root for job in jobs for a in job.launch.accesses}

@@ -1,15 +1,16 @@
 """Runs the tensor level an op at a time, rounding after each. This defines a program's meaning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from npuc.dialect.dtypes import Array, DType, i32
-from npuc.dialect.evaluation.control import Evaluation, Shape, failure, integer
+from npuc.dialect.evaluation.control import Evaluation, Shape, check_indices, failure, integer
 from npuc.dialect.evaluation.functions import Block, Op, entry_function, read_function
 from npuc.dialect.mlir import ir
-from npuc.runtime.interpreter import functions
+from npuc.dialect.ops.compute import PLAIN
+from npuc.runtime.interpreter import functions, indexed, windows
 from npuc.runtime.interpreter.layout import LAYOUTS, window
 
 
@@ -95,8 +96,15 @@ class Evaluator(Evaluation):
                 return []
             case "npu.concatenate", _:
                 return np.concatenate(inputs, attributes["axis"])
-            case "npu.take", [source, indices]:
-                return _take(op, source, indices)
+            case name, _ if name in _MEANINGS:
+                return _MEANINGS[name](op, shape, *inputs)
+            case "npu.require_indices", [indices, length]:
+                check_indices(op, indices, length)
+                return []
+            case "npu.cumulate", [source]:
+                return functions.cumulate(attributes["kind"], source, attributes["axis"], op.type)
+            case "npu.scan", [count, *others]:
+                return self._scan(op, count, others)
             case "npu.full", _:
                 return np.broadcast_to(np.array(attributes["value"], op.type.numpy), shape)
             case "npu.splat", [value]:
@@ -114,10 +122,37 @@ class Evaluator(Evaluation):
             case "npu.reduce", [source]:
                 return functions.reduce(attributes["kind"], source, attributes["axis"], op.type)
             case "npu.softmax", [source]:
-                return functions.softmax(source, attributes["axis"], op.type)
+                return functions.softmax(source, attributes["axis"], op.type, PLAIN in attributes)
             case "npu.topk", [source]:
-                return list(_topk(op, source))
+                return _topk(op, shape, source)
         raise op.error(f"the interpreter cannot run {op.name}")
+
+    def _scan(self, op: Op, count: int, inputs: list[Any]) -> list[Any]:
+        assert op.body is not None
+        carries, axes = op.attributes["carries"], op.attributes["axes"]
+        stepped = carries + op.attributes["sequences"]
+        state, trips = inputs[:carries], []
+        for trip in range(count):
+            pieces = [sequence[trip] for sequence in inputs[carries:stepped]]
+            yielded = self.run(op.body, [*state, *map(np.asarray, pieces), *inputs[stepped:]])
+            trips.append(yielded[: len(axes)])
+            state = yielded[len(axes) :]
+        stacks = [self.stacked([trip[n] for trip in trips], axis) for n, axis in enumerate(axes)]
+        return [*stacks, *(state[number] for number in op.attributes["kept"])]
+
+    def stacked(self, parts: list[Any], axis: int) -> Any:
+        return np.stack(parts, axis) if parts else np.empty(0)
+
+
+_MEANINGS: dict[str, Callable[..., Array]] = {
+    "npu.take": indexed.take,
+    "npu.pages": indexed.take,
+    "npu.gather": indexed.gather,
+    "npu.scatter": indexed.scatter,
+    "npu.convolution": windows.convolution,
+    "npu.pool": windows.pool,
+    "npu.correlate": windows.correlate,
+}
 
 
 def _unwritten(dtype: DType) -> Array:
@@ -131,15 +166,8 @@ def _element(op: Op, source: Array, position: list[int]) -> int:
     return int(source[tuple(position)])
 
 
-def _take(op: Op, source: Array, indices: Array) -> Array:
-    length = source.shape[op.attributes["axis"]]
-    for outside in indices[(indices < -length) | (indices >= length)]:
-        raise op.error(f"take: index {outside} is out of range for an axis of size {length}")
-    return source.take(indices, op.attributes["axis"])
-
-
-def _topk(op: Op, source: Array) -> tuple[Array, Array]:
+def _topk(op: Op, shape: Shape, source: Array) -> list[Array]:
     k, axis = op.attributes["k"], op.attributes["axis"]
     if k > source.shape[axis]:
         raise op.error(f"topk: k is {k}, but the axis has size {source.shape[axis]}")
-    return functions.topk(source, k, axis)
+    return [each.take(range(k - shape[axis], k), axis) for each in functions.topk(source, k, axis)]

@@ -70,13 +70,18 @@ def _extremes(x: Array) -> tuple[float, float]:
     return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
 
 
-def softmax(x: Array, axis: int, dtype: DType) -> Array:
-    """A row that is all -inf gives zeros."""
+def cumulate(kind: str, x: Array, axis: int, dtype: DType) -> Array:
+    wide = widen(x)
+    return narrow((np.cumsum if kind == "sum" else np.cumprod)(wide, axis, wide.dtype), dtype)
+
+
+def softmax(x: Array, axis: int, dtype: DType, plain: bool = False) -> Array:
+    """A row that is all -inf gives zeros, unless it is `plain`."""
     x = widen(x)
     peak = x.max(axis, keepdims=True, initial=-np.inf)
     weights = np.exp(x - np.where(peak == -np.inf, 0, peak))
     total = weights.sum(axis, keepdims=True)
-    return narrow(weights / np.where(total == 0, 1, total), dtype)
+    return narrow(weights / np.where(total == 0, not plain, total), dtype)
 
 
 def topk(x: Array, k: int, axis: int) -> tuple[Array, Array]:

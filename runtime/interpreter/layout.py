@@ -8,6 +8,7 @@ import numpy as np
 from npuc.dialect.dtypes import Array
 from npuc.dialect.evaluation.control import Shape
 from npuc.dialect.evaluation.functions import Op
+from npuc.runtime.interpreter.windows import windows
 
 
 def window(op: Op, whole: Shape, offsets: Sequence[int], shape: Shape) -> tuple[slice, ...]:
@@ -39,10 +40,26 @@ def _reshape(op: Op, shape: Shape, source: Array) -> Array:
     return source.reshape(shape)
 
 
+def _windows(op: Op, shape: Shape, source: Array) -> Array:
+    axis, step, dilation = (op.attributes[name] for name in ("axis", "step", "dilation"))
+    return windows(source, axis, shape[axis], shape[-1], step, dilation)
+
+
+def _pad(op: Op, shape: Shape, source: Array, *offsets: int) -> Array:
+    padded = np.full(shape, op.attributes["value"], source.dtype)
+    if source.size:
+        padded[window(op, shape, offsets, source.shape)] = source
+    return padded
+
+
 # Each takes the op, the result's shape, the tensor, and any integers.
 LAYOUTS: dict[str, Callable[..., Array]] = {
     "npu.view": _view,
     "npu.reshape": _reshape,
+    "npu.fold": _reshape,
+    "npu.windows": _windows,
+    "npu.pad": _pad,
+    "npu.flip": lambda op, shape, x: np.flip(x, op.attributes["axis"]),
     "npu.sized": lambda op, shape, x: x,
     "npu.transpose": lambda op, shape, x: x.transpose(op.attributes["permutation"]),
     "npu.broadcast": lambda op, shape, x: np.broadcast_to(x, shape),

@@ -3,6 +3,9 @@
 The stream writes a wave's descriptors and starts its tasks, waits for the wave before it, and only
 then starts the shim tasks that touch what that wave touched. So a wave is two fragments, one for
 each side of the wait. Each command is encoded once, and NumPy repeats it over its group's columns.
+
+A memtile keeps its descriptors, so a wave leaves out those that the last one at its end has
+written.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +18,7 @@ import numpy as np
 from npuc.dialect.dtypes import Array
 from npuc.dialect.skeleton import WRITE_CHANNEL
 from npuc.dialect.target import MEMTILE_ROW, SHIM_ROW, WORD, Direction, Target
-from npuc.dialect.waves import Reserved, Task, Transfers
+from npuc.dialect.waves import Reserved, Task, Transfers, Usage
 from npuc.runtime.stream import encoder
 from npuc.runtime.stream.commands import (
     Command,
@@ -90,22 +93,44 @@ class EncodedWave:
     def __init__(self, transfers: Transfers, end: int, target: Target) -> None:
         self._transfers = transfers
         load, buffers = transfers.load, transfers.buffers
-        commands: list[Command] = [
-            WriteMemory(0, MEMTILE_ROW, buffers[load.memory].start(end), load.code)
-        ]
-        for task in (task for group in transfers.groups for task in group.tasks):
-            commands += _commands(task.mirrored() if end else task, buffers, end)
+        code = WriteMemory(0, MEMTILE_ROW, buffers[load.memory].start(end), load.code)
+        commands: list[Command] = [code] * bool(load.columns)
+        self._leaves: dict[tuple[Command, tuple[int, ...]], int] = {}  # With columns: its number.
+        for group in transfers.groups:
+            for task in group.tasks:
+                first = len(commands)
+                commands += _commands(task.mirrored() if end else task, buffers, end)
+                for number, descriptor in (
+                    enumerate(task.chain, first) if task.tile != "shim" else ()
+                ):
+                    if (
+                        task.runs % (descriptor.iteration or (1,))[0] == 0
+                    ):  # It has come full circle.
+                        self._leaves[commands[number], group.columns] = number
         self._encoded = _Encoded(commands, target)
-        self._fragments: dict[tuple[frozenset[int], bool], tuple[Fragment, Fragment]] = {}
+        self._fragments: dict[object, tuple[Fragment, Fragment]] = {}
 
-    def fragments(self, held: frozenset[int], hurried: bool) -> tuple[Fragment, Fragment]:
+    @property
+    def usage(self) -> Usage:
+        return self._transfers.usage
+
+    def fragments(
+        self, held: frozenset[int], hurried: bool, earlier: "EncodedWave | None"
+    ) -> tuple[Fragment, Fragment]:
         """What goes before the wait, and after it. The tasks of the `held` operands go after.
 
         A `hurried` wave starts on its inputs first, and gets its result stream while it computes.
+        All that the `earlier` wave wrote is still there.
         """
-        key = held, hurried or bool(self._transfers.usage.middle.results)
+        load, found = self._transfers.load, earlier._leaves if earlier else {}
+        present = {number for key, number in self._leaves.items() if key in found}
+        if earlier is self and load.columns and not (load.origins or load.scalars):
+            present.add(0)
+        key = held, hurried or bool(self.usage.middle.results), frozenset(present)
         if key not in self._fragments:
-            early, late = self._divided(*key)
+            early, late = (
+                [p for p in picks if p[0] not in present] for picks in self._divided(*key[:2])
+            )
             self._fragments[key] = self._encoded.fragment(early), self._encoded.fragment(late)
         return self._fragments[key]
 
@@ -115,7 +140,7 @@ class EncodedWave:
             list[tuple[int, int, int]](),
         )
         blocked = set()  # A channel's tasks keep their order.
-        number = 1
+        number = int(bool(early))
         for group in self._transfers.groups:
             picks, first = late if hurried and group.results else early, number
             for place, column in enumerate(group.columns):

@@ -80,9 +80,9 @@ class Stream:
         sizes = np.array([len(each) for each in places])
         owners = operands % np.repeat(sizes, counts) + np.repeat(np.cumsum(sizes) - sizes, counts)
         buffers, bases, terms = zip(*(place for each in places for place in each), strict=True)
-        trips, offsets = np.divmod(offsets, INDEXED)
+        trips, offsets = np.divmod(np.array(bases)[owners] + offsets, INDEXED)
         self.words[at + _BUFFER_WORD] = np.array(buffers)[owners]
-        self.words[at] = np.array(bases)[owners] + offsets
+        self.words[at] = offsets
         strides: dict[int, Array] = {}
         for number, own in enumerate(terms):
             for variable, stride in own:
@@ -174,11 +174,11 @@ def _chains(work: Sequence[Work], prefetch: bool) -> Iterator[Chain]:
     before, lead = work[0], Lead()
     yield (chain := before.template.chain(before.first, before.stop, lead, prefetch))
     for each in work[1:]:
-        lead = Lead(1 - chain.last_end, chain.last.columns)
+        lead = Lead(1 - chain.last_end, chain.last.columns, recent=chain.recent)
         if prefetch and each.template.usage(each.first).can_follow(chain.last):
             held = _hazards(each, before)
             hurried = bool(held) and before.wave_seconds < each.wave_seconds
-            lead = Lead(lead.end, lead.columns, True, held, hurried)
+            lead = Lead(lead.end, lead.columns, True, held, hurried, lead.recent)
         yield (chain := each.template.chain(each.first, each.stop, lead, prefetch))
         before = each
 

@@ -17,6 +17,9 @@ KEPT_CHAINS = 16  # Of one template.
 HALF = 2  # Bytes. The fields of the cores' code are halves of words.
 
 
+Recent = tuple[EncodedWave | None, EncodedWave | None]  # The last wave but one, and the last.
+
+
 class Lead(NamedTuple):
     """How a chain's first wave meets the wave before it, if there is one."""
 
@@ -25,6 +28,7 @@ class Lead(NamedTuple):
     overlaps: bool = False  # Whether it is set up while that one runs.
     held: frozenset[int] = frozenset()
     hurried: bool = False
+    recent: Recent = (None, None)
 
 
 class Chain(NamedTuple):
@@ -40,6 +44,7 @@ class Chain(NamedTuple):
     scalars: dict[Immediate, Array]  # The halves at which each goes.
     last: Usage
     last_end: int
+    recent: Recent
 
 
 class Template:
@@ -69,14 +74,16 @@ class Template:
     def _chain(self, order: Array, lead: Lead, prefetch: bool) -> Chain:
         numbers = order[:, 0].tolist()
         fragments, waited = self._set_up(numbers[0], lead)
+        recent: Recent = lead.recent[1], self._encoded[numbers[0], lead.end]
         owners = [0] * len(fragments)  # For each fragment, its row of `order`.
-        known: dict[tuple[int, int, int], list[Fragment]] = {}
+        known: dict[tuple[int, Recent], list[Fragment]] = {}
         for row in range(1, len(numbers)):
-            before, number, end = key = numbers[row - 1], numbers[row], (lead.end + row) % 2
-            if key not in known:
-                earlier, usage = self._waves[before].usage, self._waves[number].usage
+            number, end = numbers[row], (lead.end + row) % 2
+            if (key := (number, recent)) not in known:
+                earlier, usage = self._waves[numbers[row - 1]].usage, self._waves[number].usage
                 follows = Lead(end, earlier.columns, prefetch and usage.can_follow(earlier))
-                known[key], _ = self._set_up(number, follows)
+                known[key], _ = self._set_up(number, follows._replace(recent=recent))
+            recent = recent[1], self._encoded[number, end]
             fragments += known[key]
             owners += [row] * len(known[key])
         lengths = np.array([len(fragment.words) for fragment in fragments])
@@ -97,6 +104,7 @@ class Template:
             *self._in_code(fragments, starts, order[owners]),
             self._waves[numbers[-1]].usage,
             (lead.end + len(numbers) - 1) % 2,
+            recent,
         )
 
     def _set_up(self, number: int, lead: Lead) -> tuple[list[Fragment], range]:
@@ -105,7 +113,10 @@ class Template:
             self._encoded[number, lead.end] = EncodedWave(
                 self._waves[number], lead.end, self._target
             )
-        early, late = self._encoded[number, lead.end].fragments(lead.held, lead.hurried)
+        earlier, between = lead.recent
+        intact = earlier and between and between.usage.can_follow(earlier.usage)
+        wave = self._encoded[number, lead.end]
+        early, late = wave.fragments(lead.held, lead.hurried, earlier if intact else None)
         if not lead.columns:
             return [early, late], range(0)
         wait = waiting(lead.columns, self._target)

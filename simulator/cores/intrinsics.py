@@ -133,8 +133,13 @@ def _shift_bytes(e: Emitter, op: Operation) -> Any:
     if e.constant(op, 2):
         raise unsupported(op, "vshift with a step")
     first, second = (view(e.builder, x, I8) for x in e.operands(op)[:2])
-    start = e.constant(op, 3) % 64
-    return pick(e.builder, first, range(start, start + 64), second)
+    if (start := op.operands[3].constant) is not None:
+        return pick(e.builder, first, range(start % 64, start % 64 + 64), second)
+    b, both = e.builder, lanes.join(e.builder, [first, second])
+    b.store(both, cell := e.local(both.type))
+    return b.load(
+        e.pointer(cell, b.and_(e.value(op.operands[3]), I32(63))), align=1, typ=first.type
+    )
 
 
 def _accumulator(op: Operation) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from npuc.dialect.core_code import (
     Pointer,
     Position,
     Repeat,
+    Segment,
     SetRegister,
     TileCode,
 )
@@ -30,7 +31,7 @@ from npuc.passes.schedule.tiling.tiling import Tiling
 @lru_cache(maxsize=64)
 def emit(tiling: Tiling) -> TileCode:
     """Raises DoesNotFit."""
-    return _Emitter(tiling).run()
+    return TileCode((Segment((), (0, 1)),)) if tiling.direct else _Emitter(tiling).run()
 
 
 class _Emitter:
@@ -65,6 +66,9 @@ class _Emitter:
     def _straight(self, nodes: Sequence[Node], expiring: set[Node]) -> None:
         if nodes and nodes[-1].op == "store" and self._values.image(nodes[-1]).strips > 1:
             wide = [n for n in nodes if n.op in ("map", "store") and all(self._nest.spans[n])]
+            wide = [
+                n for n in nodes if n in wide or (n.op == "load" and self._values.image(n).streamed)
+            ]
             inputs = {operand for node in wide for operand in node.operands}
             self._operations.emit([node for node in nodes if node not in wide], expiring - inputs)
             self._in_strips(wide, expiring)
@@ -72,12 +76,13 @@ class _Emitter:
             self._operations.emit(nodes, expiring)
 
     def _loop(self, nodes: Sequence[Node]) -> None:
-        """The partial tile goes first, where its transfers can join those before the loop."""
+        """The partial tile goes first if it may: its transfers can join those before the loop."""
         values, loop = self._values, self._routine.sequential
         whole, partial = self._tiling.slabs
         self._operations.before_loop(nodes, whole + bool(partial))
         local = {node for node in nodes if node in self._routine.varying} - values.kept
-        for size, first, count in ((partial, whole, 1), (self._tiling.tiles[loop], 0, whole)):
+        kinds = (partial, whole, 1), (self._tiling.tiles[loop], 0, whole)
+        for size, first, count in kinds[::-1] if self._routine.keeps_order else kinds:
             if size and count:
                 values.begin(Draft(size=size, first=first, count=count))
                 values.sizes[loop] = size

@@ -1,6 +1,5 @@
 """Writes the calls for each kind of node in a routine."""
 
-import math
 from collections.abc import Collection, Sequence
 
 from npuc.dialect.core_code import Call, Immediate, Pointer, Release
@@ -11,15 +10,16 @@ from npuc.dialect.target import WORD
 from npuc.passes.schedule.code import packing, slots
 from npuc.passes.schedule.code.contractions import Contractions
 from npuc.passes.schedule.code.packing import MicroTiles
+from npuc.passes.schedule.code.streams import Streams
 from npuc.passes.schedule.code.values import BOTH, Values
-from npuc.passes.schedule.code.workspace import COPY, FILL, WorkTile, bits_of
-from npuc.passes.schedule.tiling.tiling import Image
+from npuc.passes.schedule.code.workspace import COPY, FILL, WorkTile, bits_of, identity
 
 
 class Operations:
     def __init__(self, values: Values) -> None:
         self._values, self._work, self._nest = values, values.work, values.nest
         self._contractions = Contractions(values)
+        self._streams = Streams(values)
         self._homes = _computed_in_carries(values.nest.routine)
         self._dying: list[Node] = []  # The operands that nothing needs after the node at hand.
 
@@ -29,7 +29,10 @@ class Operations:
         for node in nodes:
             operands = dict.fromkeys(node.operands)
             self._dying = [x for x in operands if x in expiring and last_user[x] is node]
-            getattr(self, f"_{node.op}")(node)
+            if node.op in Streams.OPS:
+                getattr(self._streams, node.op)(node)
+            else:
+                getattr(self, f"_{node.op}")(node)
             self._values.free(*self._dying)
 
     def before_loop(self, nodes: Sequence[Node], tiles: int) -> None:
@@ -47,10 +50,15 @@ class Operations:
             elif node.op == "contract" and node.accumulates:
                 self._contractions.begin(node)
             elif node.op == "carry":
-                values.new_filled(node, node.value)
+                for first in node.operands:
+                    self._work.apply(COPY, values.new(node), values.tile(first))
+                if not node.operands:
+                    values.new_filled(node, node.value)
                 del values.blocks[node]  # It lasts until the tile is done.
             elif node.op == "reduce" and node.accumulates:
-                values.new_filled(node, _identity(node))
+                values.new_filled(node, identity(node))
+            if node.op in Streams.OPS:
+                self._streams.begin(node)
 
     def after_loop(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -71,9 +79,8 @@ class Operations:
     def _iota(self, node: Node) -> None:
         values = self._values
         tile = values.new(node)
-        register = values.indices.get(node.loop) or values.counter(values.tiling.tiles[node.loop])
         function = "iota.lanes" if tile.stride else "iota.rows"
-        self._work.call(function, tile.at, Pointer(0, register), tile.rows * tile.vectors)
+        self._work.call(function, tile.at, values.first_index(node.loop), tile.rows * tile.vectors)
 
     def _carry(self, node: Node) -> None:
         """Its tile was made before the loop."""
@@ -86,7 +93,11 @@ class Operations:
 
     def _final(self, node: Node) -> None:
         tiles = self._values.tiles
-        tiles[node] = tiles[node.operands[0].operands[2 * node.argument]]
+        (source,) = node.operands
+        if source.op == "select":
+            tiles[node] = self._streams.selected(source, node)
+        else:
+            tiles[node] = tiles[source.operands[2 * node.argument]]
 
     def _map(self, node: Node) -> None:
         values, spans = self._values, self._nest.spans[node]
@@ -109,16 +120,16 @@ class Operations:
     def _reduce(self, node: Node) -> None:
         values = self._values
         if node.local:
-            values.new_filled(node, _identity(node))
+            values.new_filled(node, identity(node))
         (operand,), temporaries = node.operands, list[Pointer]()
         total = values.tiles[node]
-        tile = self._full(operand, temporaries) if "k" in node.frame else values.tile(operand)
-        if "k" in node.frame:
+        tile = self._full(operand, temporaries) if node.summed is not None else values.tile(operand)
+        if node.summed is not None:
             rows, columns = values.size(operand, BOTH)
             total = total._replace(rows=rows, vectors=ceil_div(columns, LANES))
-            if node.frame[1] == "k" and columns % LANES:
+            if node.summed == 1 and columns % LANES:
                 edge = tile.at.moved(columns // LANES * tile.stride + columns % LANES * WORD)
-                bits = bits_of(_identity(node), node.dtype)
+                bits = bits_of(identity(node), node.dtype)
                 self._work.overwrite(edge, WORD, bits, rows, tile.row, -columns % LANES)
         self._work.apply(node.required("binary"), total, total, tile)
         for block in temporaries:
@@ -135,7 +146,7 @@ class Operations:
 
     def _load(self, node: Node) -> None:
         values, image = self._values, self._values.image(node)
-        if image.strips > 1:
+        if image.strips > 1 and not image.streamed:
             return
         values.acquire(node)
         layout = self._nest.layouts[self._nest.transfer_of[node]]
@@ -151,7 +162,7 @@ class Operations:
         elif node.side:
             values.panels[node] = self._contractions.slot_panels(node, values.size(node, BOTH))
         elif node.functions:
-            slots.load(self._work, node, image, layout, values.new(node), values.size(node))
+            slots.load(self._work, node, self._placed(node), values.new(node), values.size(node))
             self._work.code.append(Release(image.ring))
             return
         values.held[image.ring] = node
@@ -159,22 +170,23 @@ class Operations:
     def _store(self, node: Node) -> None:
         values = self._values
         (operand,), size = node.operands, values.size(node)
-        image, strides = self._placed(node)
+        placed = self._placed(node)
         values.acquire(node)
         if node.functions:
-            slots.store(self._work, node, image, strides, values.tile(operand), size)
+            slots.store(self._work, node, placed, values.tile(operand), size)
         else:
             source = self._placed(operand)
-            slots.pass_through(self._work, node.dtype.size, size, source, (image, strides))
+            slots.pass_through(self._work, node.dtype.size, size, source, placed)
             values.free(operand)
-        self._work.code.append(Release(image.ring))
+        self._work.code.append(Release(placed.image.ring))
 
-    def _placed(self, node: Node) -> tuple[Image, tuple[int, int]]:
-        image, layout = self._values.image(node), self._nest.layouts[self._nest.transfer_of[node]]
-        return image, slots.slot_strides(image, layout, self._nest.spans[node])
+    def _placed(self, node: Node) -> slots.Placed:
+        image, index = self._values.image(node), self._nest.transfer_of[node]
+        strides = slots.slot_strides(image, self._nest.layouts[index], self._nest.spans[node])
+        return slots.Placed(image, strides, self._nest.skews[index])
 
     def _across(self, reduction: Node) -> None:
-        if reduction.frame[1] == "k":
+        if reduction.summed == 1:
             self._work.across(reduction.required("across"), self._values.tiles[reduction])
 
     def _full(self, node: Node, temporaries: list[Pointer]) -> WorkTile:
@@ -187,14 +199,6 @@ class Operations:
         full = shape._replace(at=temporaries[-1])
         self._work.apply(COPY, full, tile)
         return full
-
-
-def _identity(reduction: Node) -> float:
-    """The value that a reduction starts from."""
-    if reduction.fn == "add":
-        return 0
-    limit = math.inf if reduction.dtype.kind == "float" else 2**31 - 1
-    return limit if reduction.fn == "minimum" else -limit - 1
 
 
 def _computed_in_carries(routine: Routine) -> dict[Node, Node]:

@@ -1,8 +1,11 @@
 """Code that brings a tile out of its slot into the work area, and a result back into one."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 from npuc.dialect.core_code import Pointer, slot_register
-from npuc.dialect.isa import GROUP, LANES, VECTOR_BYTES
-from npuc.dialect.rounding import ceil_div
+from npuc.dialect.isa import GROUP, LANES, SHIFT, TRANSPOSE, VECTOR_BYTES
+from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import Node
 from npuc.dialect.target import WORD
 from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile
@@ -21,36 +24,63 @@ def slot_strides(image: Image, layout: Layout, spans: tuple[bool, bool]) -> tupl
     return row * spans[0], column * spans[1]
 
 
-def load(
-    work: Workspace, node: Node, image: Image, layout: Layout, tile: WorkTile, size: tuple[int, int]
-) -> None:
+class Placed(NamedTuple):
+    """A tile in its slot, with `slot_strides`. Its elements start `skew` bytes in."""
+
+    image: Image
+    strides: tuple[int, int]
+    skew: int = 0
+
+    @property
+    def at(self) -> Pointer:
+        return slot_of(self.image).moved(self.skew)
+
+
+def load(work: Workspace, node: Node, slot: Placed, tile: WorkTile, size: tuple[int, int]) -> None:
     """Widens the `size` valid rows and columns in the slot into `tile`."""
-    rows, columns = size
-    row, column = slot_strides(image, layout, (tile.row != 0, tile.stride != 0))
+    rows = size[0]
+    if slot.image.turned:
+        _load_turned(work, node, slot, tile, size)
+        return
     if tile.stride:
-        _widen(work, node, image, tile.at, (rows, columns), (row, column), tile.row)
+        _widen(work, node, slot, tile.at, size, tile.row)
         return
     # One value for each row: gather them as a run, then give each a vector of its own.
     pitch = ceil_div(rows, GROUP) * GROUP * WORD
     words = work.allocate(pitch)
-    _widen(work, node, image, words, (1, rows), (0, row), pitch)
+    _widen(work, node, slot._replace(strides=(0, slot.strides[0])), words, (1, rows), pitch)
     work.call("splat.word", tile.at, words, rows)
     work.free(words)
 
 
-def _widen(
-    work: Workspace,
-    node: Node,
-    image: Image,
-    to: Pointer,
-    size: tuple[int, int],
-    strides: tuple[int, int],
-    pitch: int,
+def _load_turned(
+    work: Workspace, node: Node, slot: Placed, tile: WorkTile, size: tuple[int, int]
 ) -> None:
-    (rows, columns), element = size, node.dtype.size
+    (rows, columns), (row, column) = size, slot.strides
+    pitch = round_up(rows, GROUP) * WORD
+    wide = work.allocate(round_up(columns, LANES) * pitch)
+    as_it_lies = Placed(replace(slot.image, direct=True), (column, row))
+    _widen(work, node, as_it_lies, wide, (columns, rows), pitch)
+    blocks = ceil_div(columns, LANES), ceil_div(rows, LANES)
+    work.call(TRANSPOSE, tile.at, wide, *blocks, tile.row, pitch, VECTOR_BYTES)
+    work.free(wide)
+
+
+def _widen(
+    work: Workspace, node: Node, slot: Placed, to: Pointer, size: tuple[int, int], pitch: int
+) -> None:
+    (rows, columns), element, (image, strides, _) = size, node.dtype.size, slot
     groups = ceil_div(columns, GROUP)
-    source, convert = slot_of(image), node.function("load")
-    if image.direct and convert:
+    source, convert = slot.at, node.function("load")
+    if image.direct and convert and slot.skew:
+        narrow_pitch = round_up(groups * GROUP * element, VECTOR_BYTES)
+        narrow = work.allocate(rows * narrow_pitch)
+        work.call(
+            SHIFT, narrow, source, rows, narrow_pitch // VECTOR_BYTES, narrow_pitch, strides[0]
+        )
+        work.call(convert, to, narrow, rows, groups, narrow_pitch)
+        work.free(narrow)
+    elif image.direct and convert:
         work.call(convert, to, source, rows, groups, strides[0])
     elif image.direct:
         vectors = ceil_div(columns, LANES)
@@ -69,16 +99,22 @@ def _widen(
         work.call(f"move.{WORD}", to, source, rows, columns, pitch, WORD, *strides)
 
 
-def store(
-    work: Workspace,
-    node: Node,
-    image: Image,
-    strides: tuple[int, int],
-    tile: WorkTile,
-    size: tuple[int, int],
-) -> None:
-    """Narrows the `size` valid rows and columns of `tile` into the slot, at `strides`."""
-    (rows, columns), element = size, node.dtype.size
+def store(work: Workspace, node: Node, slot: Placed, tile: WorkTile, size: tuple[int, int]) -> None:
+    """Narrows the `size` valid rows and columns of `tile` into the slot."""
+    (rows, columns), element, (image, strides, _) = size, node.dtype.size, slot
+    if image.turned:
+        pitch, blocks = (
+            image.pitch // element * WORD,
+            (ceil_div(rows, LANES), ceil_div(columns, LANES)),
+        )
+        wide = work.allocate(blocks[1] * LANES * pitch)
+        work.reach(tile.at, (blocks[0] * LANES - 1) * tile.row + blocks[1] * tile.stride)
+        work.call(TRANSPOSE, wide, tile.at, *blocks, pitch, tile.row, tile.stride)
+        as_it_lies = Placed(replace(image, direct=True, turned=False), strides[::-1])
+        turned = WorkTile(wide, columns, pitch // VECTOR_BYTES, pitch, VECTOR_BYTES)
+        store(work, node, as_it_lies, turned, (columns, rows))
+        work.free(wide)
+        return
     groups = ceil_div(columns, GROUP)
     convert = node.function("store")
     if not image.direct and not convert and (tile.stride == VECTOR_BYTES or columns == 1):
@@ -98,24 +134,20 @@ def store(
 
 
 def pass_through(
-    work: Workspace,
-    element: int,
-    size: tuple[int, int],
-    source: tuple[Image, tuple[int, int]],
-    result: tuple[Image, tuple[int, int]],
+    work: Workspace, element: int, size: tuple[int, int], source: Placed, result: Placed
 ) -> None:
-    """Copies from slot to slot, bit for bit. Each side comes with its strides."""
+    """Copies from slot to slot, bit for bit."""
     (rows, columns), (from_row, from_column), (to_row, to_column) = size, source[1], result[1]
-    slots = slot_of(result[0]), slot_of(source[0])
-    if (
-        from_column == to_column == element
-        and not (source[0].pitch | result[0].pitch) % VECTOR_BYTES
-    ):
-        vectors = ceil_div(columns * element, VECTOR_BYTES)
+    slots, runs = (result.at, source.at), from_column == to_column == element
+    vectors = ceil_div(columns * element, VECTOR_BYTES)
+    if runs and source.skew and source.image.direct and not result.image.pitch % VECTOR_BYTES:
+        work.call(SHIFT, *slots, rows, vectors, to_row, from_row)
+        return
+    if runs and not source.skew and not (source.image.pitch | result.image.pitch) % VECTOR_BYTES:
         pairs = zip(slots, (to_row, from_row), strict=True)
         work.apply(COPY, *(WorkTile(at, rows, vectors, row, VECTOR_BYTES) for at, row in pairs))
         return
-    if from_column == to_column == element:
+    if runs and not source.skew:
         columns = ceil_div(columns * element, WORD)
         element = from_column = to_column = WORD
     work.call(f"move.{element}", *slots, rows, columns, to_row, to_column, from_row, from_column)

@@ -53,7 +53,9 @@ class Values:
         self.work = Workspace(tiling.configuration.skeleton)
         self.segments: list[Draft] = []
         self.sizes = list(tiling.tiles)  # Of the tile at hand, in each loop.
-        self.row_multiple = BLOCK if self.nest.routine.contracts else 1
+        self.row_multiple = (
+            BLOCK if self.nest.routine.contracts or self.nest.routine.of_kind("scatter") else 1
+        )
         self.tiles: dict[Node, WorkTile] = {}
         self.panels: dict[Node, Panels] = {}
         self.packed: dict[Node, MicroTiles] = {}
@@ -61,7 +63,7 @@ class Values:
         self.arrays: dict[Node, tuple[Pointer, int]] = {}  # Kept values: where, and bytes a tile.
         self.held: dict[Ring, Node] = {}  # Loads whose value still lies in a slot.
         routine = self.nest.routine
-        counted = {node.loop for node in routine.of_kind("iota")} - {routine.sequential}
+        counted = routine.counted - {routine.sequential}
         self.indices = {loop: FIRST_FREE + i for i, loop in enumerate(sorted(counted))}
 
     @property
@@ -88,7 +90,11 @@ class Values:
         """The valid rows and columns of a node's tile."""
         spans = spans or self.nest.spans[node]
         rows, columns = self.nest.frame(node)
-        return self.sizes[rows] if spans[0] else 1, self.sizes[columns] if spans[1] else 1
+        sizes = self.sizes
+        if node.op == "load":
+            index = self.nest.transfer_of[node]
+            sizes = [size + self.nest.halo(index, loop) for loop, size in enumerate(sizes)]
+        return sizes[rows] if spans[0] else 1, sizes[columns] if spans[1] else 1
 
     def geometry(self, node: Node, spans: tuple[bool, bool] | None = None) -> tuple[WorkTile, int]:
         """A dense tile that is not yet placed, and its bytes. Products read whole blocks."""
@@ -96,7 +102,8 @@ class Values:
         rows, columns = self.size(node, spans)
         vectors = round_up(columns, GROUP) // LANES if spans[1] else 1
         row = vectors * VECTOR_BYTES
-        padded = round_up(rows, self.row_multiple) if spans[0] else rows
+        turned = node.op == "load" and self.image(node).turned
+        padded = round_up(rows, LANES if turned else self.row_multiple) if spans[0] else rows
         tile = WorkTile(Pointer(0), rows, vectors, row * spans[0], VECTOR_BYTES * spans[1])
         return tile, padded * row
 
@@ -104,7 +111,7 @@ class Values:
         if node in self.kept:
             return self.tile(node)
         tile, size = self.geometry(node)
-        self.blocks[node] = self.work.allocate(size)
+        self.blocks[node] = self.work.allocate(size, overrun=VECTOR_BYTES * (node.op == "load"))
         self.tiles[node] = tile._replace(at=self.blocks[node])
         return self.tiles[node]
 
@@ -117,6 +124,10 @@ class Values:
             return self.tiles[node]
         start, size = self.arrays[node]
         return self.geometry(node)[0]._replace(at=Pointer(start.address, self.counter(size)))
+
+    def first_index(self, loop: int) -> Pointer:
+        """Of the tile at hand, as a number in the place of an address."""
+        return Pointer(0, self.indices.get(loop) or self.counter(self.tiling.tiles[loop]))
 
     def free(self, *nodes: Node) -> None:
         for node in nodes:

@@ -1,5 +1,6 @@
 """A core's work area while a routine is written: its tiles, and the code so far."""
 
+import math
 import struct
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,6 +10,7 @@ from npuc.dialect.core_code import Call, Code, Pointer
 from npuc.dialect.dtypes import DType
 from npuc.dialect.isa import VECTOR_BYTES, WIDEST
 from npuc.dialect.rounding import round_up
+from npuc.dialect.routine import Node
 from npuc.dialect.skeleton import STANDARD, Skeleton
 from npuc.passes.schedule.code.assembler import halves
 from npuc.passes.schedule.tiling.tiling import DoesNotFit
@@ -46,7 +48,7 @@ class _Axis:
         return self.count if self.count % WIDEST == 0 else min(self.count, WIDEST - 0.5)
 
 
-def _in_groups(count: int) -> list[tuple[int, int]]:
+def in_groups(count: int) -> list[tuple[int, int]]:
     """Starts and counts that a function of any width can take."""
     whole = count // WIDEST * WIDEST
     paired = count // 2 * 2  # Of three vectors, a function that is two wide would write four.
@@ -60,6 +62,14 @@ def bits_of(value: float, dtype: DType) -> int:
     if dtype.kind != "float":
         return int(value) & 0xFFFFFFFF
     return int(struct.unpack("<I", struct.pack("<f", value))[0])
+
+
+def identity(fold: Node) -> float:
+    """The value that a fold starts from."""
+    if fold.fn in ("add", "mul"):
+        return float(fold.fn == "mul")
+    limit = math.inf if fold.dtype.kind == "float" else 2**31 - 1
+    return limit if fold.fn == "minimum" else -limit - 1
 
 
 class Workspace:
@@ -79,13 +89,17 @@ class Workspace:
             if start - address >= size:
                 break
             address = start + self._used[start]
-        if address + size + overrun > self._end:
-            raise WorkAreaFull(
-                f"the tiles need more than a core's {self._end - self._start:,} bytes"
-            )
+        self.reach(Pointer(address), size + overrun)
         self.peak = max(self.peak, address + size - self._start)
         self._used[address] = size
         return Pointer(address)
+
+    def reach(self, at: Pointer, size: int) -> None:
+        """So many bytes from there on may be read."""
+        if at.address + size > self._end:
+            raise WorkAreaFull(
+                f"the tiles need more than a core's {self._end - self._start:,} bytes"
+            )
 
     def free(self, block: Pointer) -> None:
         del self._used[block.address]
@@ -108,13 +122,13 @@ class Workspace:
                 )
                 break
         strides = [s for pair in zip(outer.strides, inner.strides, strict=True) for s in pair]
-        for start, count in _in_groups(inner.count):
+        for start, count in in_groups(inner.count):
             pointers = (t.at.moved(start * s) for t, s in zip(tiles, inner.strides, strict=True))
             self.call(function, *pointers, outer.count, count, *strides)
 
     def across(self, function: str, tile: WorkTile) -> None:
         """Reduces the one vector of each row over its lanes."""
-        for start, count in _in_groups(tile.rows):
+        for start, count in in_groups(tile.rows):
             self.call(function, tile.at.moved(start * VECTOR_BYTES), count)
 
     def fill(self, at: Pointer, vectors: int, bits: int) -> None:

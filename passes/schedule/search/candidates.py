@@ -16,7 +16,7 @@ from typing import NamedTuple
 from npuc.dialect.configurations import Configuration
 from npuc.dialect.errors import NpuError
 from npuc.dialect.isa import BLOCK, GROUP, LANES
-from npuc.dialect.plans import Part
+from npuc.dialect.plans import INDEXED, Part
 from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.schedule import DEPTHS, Schedule
@@ -27,7 +27,8 @@ from npuc.passes.schedule.code.workspace import WorkAreaFull
 from npuc.passes.schedule.search.estimate import Estimate, estimate
 from npuc.passes.schedule.tiling.nest import Nest
 from npuc.passes.schedule.tiling.phases import phases_of
-from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling, tiling_for
+from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling, is_plain_copy, tiling_for
+from npuc.passes.schedule.waves.direct import ROWS_AT_ONCE, TILE_BYTES
 from npuc.passes.schedule.waves.rounds import Rounds, rounds_of
 
 ROW_TILES = (1, 2, 4, 8, 16, 32, 48, 64, 128)
@@ -36,6 +37,7 @@ LONGEST_SLAB = 2048  # Of the sequential loop.
 BATCH_CHOICES = 2  # How many of the longest batch loops are tried on the array's axes.
 WORTH_MODELLING = 3_000_000  # Cycles. For less, modelling takes longer than it can save.
 RIVALS, DOUBT = 3, 1.5  # So many more are modelled, if their estimates are within this factor.
+SHORT, NARROWED = 100_000, 12  # Below so many cycles, so many are tried on fewer columns too.
 CLEAR_GAIN = 0.05  # Less is within the model's error.
 TALL_TILES_RESULT_STRIPS = 8  # With more, a deep ring would take a wave over half a memtile.
 
@@ -56,6 +58,10 @@ def pinned(nest: Nest, configuration: Configuration, schedule: Schedule) -> Choi
 def search(
     nest: Nest, configuration: Configuration, cost: Callable[[Part, Configuration], float] | None
 ) -> Choice:
+    if is_plain_copy(nest) and not nest.routine.hint:
+        for tiling in sorted(_direct_candidates(nest, configuration), key=estimate):
+            with suppress(DoesNotFit):
+                return Choice(_built(tiling).tiling.schedule(), estimate(tiling).cycles)
     fitting = _fitting(_candidates(nest, configuration))
     best = next(fitting, None)
     if best is None:
@@ -87,6 +93,14 @@ def _fitting(candidates: Iterator[Tiling]) -> Iterator[tuple[Rounds, Estimate]]:
     """The candidates that can be built, the best by estimate first."""
     order = count()
     queue = [(estimate(tiling), next(order), tiling) for tiling in candidates]
+    for cost, _, tiling in heapq.nsmallest(NARROWED, queue):
+        for columns in (
+            n
+            for n in (1, 2, tiling.width // 2)
+            if cost.cycles < SHORT and n < tiling.tile_count(tiling.across)
+        ):
+            narrow = replace(tiling, columns=columns)
+            queue.append((estimate(narrow), next(order), narrow))
     heapq.heapify(queue)
     too_large: list[tuple[int, ...]] = []
     while queue:
@@ -123,6 +137,8 @@ def _buffered(tiling: Tiling) -> Tiling:
 
 def _built(tiling: Tiling) -> Rounds:
     """Raises DoesNotFit. The result's tiling has `keep` and `resident` only where they are used."""
+    if tiling.direct:
+        return rounds_of(tiling, emit(tiling)).checked()
     _ = tiling.images
     tiling = replace(tiling, keep=tiling.keep and bool(phases_of(tiling.nest.routine, True)[1]))
     try:
@@ -170,7 +186,8 @@ def _candidates(nest: Nest, configuration: Configuration) -> Iterator[Tiling]:
     accumulators = sum(node.accumulates for node in nest.routine.of_kind("contract"))
     placements = _placements(nest)
     for rows, columns in product(
-        _sizes(ROW_TILES, nest.extents[m]), _sizes(COLUMN_TILES, nest.extents[n])
+        _sizes(_with_halo(ROW_TILES, nest, m, 1), nest.extents[m]),
+        _sizes(_with_halo(COLUMN_TILES, nest, n, GROUP), nest.extents[n]),
     ):
         if max(accumulators, 1) * rows * columns * WORD > configuration.skeleton.work_bytes:
             continue
@@ -183,8 +200,37 @@ def _candidates(nest: Nest, configuration: Configuration) -> Iterator[Tiling]:
                 yield _with_slab(tiling, 1 if nest.routine.is_ordered else longest)
 
 
+def _direct_candidates(nest: Nest, configuration: Configuration) -> Iterator[Tiling]:
+    m, n = nest.axis("m"), nest.axis("n")
+    element, most = nest.routine.stores[0].dtype.size, configuration.target.columns
+    for across in [*nest.indexed] or [*nest.parallel, nest.nowhere]:
+        for columns in {most, most // 2, 2, 1} if across in (m, n) else [1]:
+            tiles, room = [1] * len(nest.extents), TILE_BYTES // element
+            if across in nest.indexed:
+                both = all(
+                    strides[across] >= INDEXED or not strides[across] for strides in nest.strides
+                )
+                tiles[across] = min(ROWS_AT_ONCE // (1 + both), nest.extents[across])
+            for loop, multiple in ((n, GROUP), (m, 1)):
+                share = ceil_div(nest.extents[loop], columns if loop == across else 1)
+                even = ceil_div(share, ceil_div(share, max(room, 1)))
+                tiles[loop] = min(round_up(even, multiple), nest.extents[loop])
+                room //= tiles[loop]
+            direct = tiles[across] if across in nest.indexed else 1
+            yield Tiling(configuration, nest, tuple(tiles), across, nest.nowhere, direct=direct)
+
+
 def _sizes(options: tuple[int, ...], extent: int) -> list[int]:
     return sorted({min(size, extent) for size in options})
+
+
+def _with_halo(sizes: tuple[int, ...], nest: Nest, loop: int, multiple: int) -> tuple[int, ...]:
+    """And those that fill a slot as well when a halo or a skew is added."""
+    skew = any(nest.skews) and loop == nest.axis("n")
+    halo = round_up(
+        max(nest.halo(index, loop) for index in range(len(nest.strides))) + skew, multiple
+    )
+    return (*sizes, *(size - halo for size in sizes if size > 2 * halo))
 
 
 def _longest_slab(tiling: Tiling) -> int:
@@ -192,7 +238,7 @@ def _longest_slab(tiling: Tiling) -> int:
     nest, k, longest = tiling.nest, tiling.nest.axis("k"), LONGEST_SLAB
     for index, node in enumerate(nest.routine.transfers):
         layout, ring = nest.layouts[index], tiling.ring(index)
-        if node.op == "store" and nest.routine.has_large_tiles:
+        if (node.op == "store" and nest.routine.has_large_tiles) or tiling.follows_in_strips(index):
             continue
         size = node.dtype.size if layout.dense else WORD
         if ring is Ring.COLUMN and tiling.share(index) != "whole":
@@ -221,6 +267,8 @@ def _with_slab(tiling: Tiling, longest: int) -> Tiling:
     tiles = list(tiling.tiles)
     granule, contracts = tiling.nest.granule(k), tiling.nest.routine.contracts
     tiles[k] = _slab(tiling.nest.extents[k], longest, contracts, granule)
+    if tiling.nest.page and tiling.nest.extents[k] > 1:
+        tiles[k] = _slab_of_page(tiling.nest.page, min(longest, tiling.nest.extents[k]))
     return replace(tiling, tiles=tuple(tiles))
 
 
@@ -235,6 +283,16 @@ def _slab(extent: int, longest: int, in_blocks: bool, granule: int) -> int:
         if even := next((size for size in sizes if extent % size == 0), 0):
             return even
     return min(extent, longest // multiples[0] * multiples[0])
+
+
+@lru_cache(maxsize=4096)
+def _slab_of_page(page: int, longest: int) -> int:
+    """Whole blocks and whole words are worth a shorter slab."""
+    divisors = (size for size in range(1, longest + 1) if page % size == 0)
+    return max(
+        divisors,
+        key=lambda size: size * min(size & -size, GROUP) ** 0.25 * (1 + (size % WORD == 0)),
+    )
 
 
 def _shorter_slab(tiling: Tiling) -> Tiling | None:

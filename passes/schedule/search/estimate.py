@@ -7,19 +7,22 @@ from typing import NamedTuple
 
 from npuc.dialect.configurations import CALL, COST_VECTORS, DEPTHS, Configuration, Costs
 from npuc.dialect.formats import TILE
-from npuc.dialect.isa import BLOCK, GROUP, LANES
+from npuc.dialect.isa import BLOCK, GROUP, LANES, WIDEST
 from npuc.dialect.machines import DDR_BURST_BYTES, machine_like
+from npuc.dialect.plans import INDEXED
 from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import NO_LOOP, Node
 from npuc.dialect.skeleton import Ring
-from npuc.dialect.target import CORE_ROWS, WORD
+from npuc.dialect.target import CORE_ROWS, MAX_ITERATIONS, MAX_RUNS, WORD
 from npuc.passes.schedule.code.packing import gemv_of, stays_packed
 from npuc.passes.schedule.tiling.nest import Nest
 from npuc.passes.schedule.tiling.phases import phases_of
 from npuc.passes.schedule.tiling.tiling import Tiling
 
 WAVE_CYCLES, COLUMN_CYCLES = 6000, 3500  # For the firmware to set up a wave, and each column of it.
+AGAIN = 0.6  # What is left of that for a later wave, which finds the memtiles' descriptors written.
 OVERLAP = 0.25  # Resources work side by side, but not perfectly: the others count this much.
+_OWN_LOOPS = ("window", "gather", "scatter", "select")
 
 
 class Estimate(NamedTuple):
@@ -33,9 +36,11 @@ def estimate(tiling: Tiling) -> Estimate:
         ceil_div(extent, tile) for extent, tile in zip(nest.extents, tiling.tiles, strict=True)
     ]
     rounds = math.prod(tiling.rounds(loop) for loop in nest.parallel)
+    if tiling.direct:
+        return _of_direct_copy(tiling, rounds)
     rows = min(counts[tiling.down], CORE_ROWS)
     shared = CORE_ROWS if tiling.across == tiling.down else 1
-    columns = min(ceil_div(counts[tiling.across], shared), target.columns)
+    columns = min(ceil_div(counts[tiling.across], shared), tiling.width)
     sequential = nest.routine.sequential
     slabs = 1.0 if sequential == NO_LOOP else counts[sequential] * _band_share(tiling)
     passes = _passes(tiling)
@@ -54,26 +59,51 @@ def estimate(tiling: Tiling) -> Estimate:
     simple = (
         len(shapes) == len({ring for ring, _ in shapes}) and not tiling.slabs[1] and passes == 1
     )
-    waves = rounds * (
-        slabs / 256 + 1 / 64
-        if simple and not (nest.routine.bands or nest.indexed)
-        else 1 + slabs / 128
+    loads = Counter(tiling.ring(index) for index in range(len(nest.strides)))
+    simple &= slabs <= 1 or max(loads.values()) == 1  # A chain cannot move along two loops.
+    repeats = simple and not (nest.routine.bands or nest.indexed or nest.page)
+    waves = _waves(tiling, min(MAX_ITERATIONS, MAX_RUNS / max(slabs, 1)) if repeats else 1) * max(
+        1, slabs / MAX_RUNS * 2
     )
-
+    if any(fold[-1].stride >= INDEXED for fold in nest.folds if fold):
+        waves = max(waves, rounds * nest.extents[sequential] / nest.page / 2)
     machine = machine_like(target.architecture)
     busy = max(_core_cycles(tiling, slabs), max(streams.values()) / machine.generation.stream_bytes)
-    issue = max(waves, 1) * (WAVE_CYCLES + COLUMN_CYCLES * columns)
+    issue = (1 + (waves - 1) * AGAIN) * (WAVE_CYCLES + COLUMN_CYCLES * columns)
     times = (rounds * busy, ddr * machine.clock_hertz / machine.ddr_bandwidth, issue)
     return Estimate(max(times) + OVERLAP * (sum(times) - max(times)), rows * columns)
 
 
+def _waves(tiling: Tiling, at_once: float) -> int:
+    """A wave takes so many rounds along the loop that has most, but none that is ragged."""
+    loops = sorted(tiling.nest.parallel, key=tiling.rounds) or [tiling.nest.nowhere]
+    reach = tiling.tiles[loops[-1]] * tiling.spread(loops[-1])
+    whole, rest = divmod(tiling.nest.extents[loops[-1]], reach)
+    lines = math.prod(map(tiling.rounds, loops[:-1]))
+    return lines * (ceil_div(whole, max(int(at_once), 1)) + bool(rest))
+
+
+def _of_direct_copy(tiling: Tiling, rounds: int) -> Estimate:
+    nest, machine = tiling.nest, machine_like(tiling.target.architecture)
+    size = math.prod(nest.extents) * nest.routine.stores[0].dtype.size
+    columns = min(tiling.tile_count(tiling.across), tiling.width)
+    waves = _waves(tiling, 1 if nest.indexed else MAX_ITERATIONS)
+    times = (
+        waves * (WAVE_CYCLES + COLUMN_CYCLES * columns * (1 + tiling.direct / 3)) / 3,
+        2 * size * machine.clock_hertz / machine.ddr_combined_bandwidth,
+        rounds * math.prod(tiling.tiles) * nest.routine.stores[0].dtype.size / WORD,
+    )
+    return Estimate(max(times) + OVERLAP * (sum(times) - max(times)), 0)
+
+
 def _slots(tiling: Tiling, index: int) -> int:
     """How many slots an operand's tile takes."""
-    if tiling.most_strips(index) == 1:
+    if tiling.most_strips(index) == 1 and not tiling.follows_in_strips(index):
         return 1
     layout, element = tiling.nest.layouts[index], tiling.nest.routine.transfers[index].dtype.size
     size = math.prod(tiling.tiles[loop] for loop in layout[:2] if loop != NO_LOOP) * element
-    return ceil_div(size, tiling.slot_bytes(tiling.ring(index)))
+    shared = tiling.follows_in_strips(index) and tiling.share(index) != "whole"
+    return ceil_div(size * (CORE_ROWS if shared else 1), tiling.slot_bytes(tiling.ring(index)))
 
 
 def _passes(tiling: Tiling) -> int:
@@ -114,7 +144,7 @@ def _traffic(tiling: Tiling, index: int, counts: list[int]) -> float:
     size = element / layout.granule
     for loop, extent in enumerate(nest.extents):
         if strides[loop]:
-            size *= extent
+            size *= extent + nest.halo(index, loop) * tiling.rounds(loop)
         elif loop in nest.parallel:
             fetches = counts[loop]
             if ring is Ring.ROW and loop == tiling.across:
@@ -142,6 +172,10 @@ def _core_cycles(tiling: Tiling, slabs: float) -> float:
             1 if columns == NO_LOOP else ceil_div(tiles[columns], LANES)
         )
         total += (calls * call + vectors * cycles / COST_VECTORS) * (slabs if looped else 1)
+    for node in tiling.nest.routine.nodes:
+        if node.op in _OWN_LOOPS or node.op in ("load", "store"):
+            looped = node.accumulates or node in tiling.nest.routine.varying
+            total += _further_cycles(tiling, node) * (slabs if looped else 1)
     for node in tiling.nest.routine.of_kind("contract"):
         rows, columns = tiling.nest.frame(node)
         (depth,) = set(tiling.nest.frame(node.operands[0])) - {rows}
@@ -158,6 +192,41 @@ def _core_cycles(tiling: Tiling, slabs: float) -> float:
             elements = 0 if operand.side else tiles[loop] * tiles[depth]
             total += elements / LANES * converting / COST_VECTORS * slabs
     return total
+
+
+def _further_cycles(tiling: Tiling, node: Node) -> float:
+    """Of the work that does not go by the vectors of the node's own tile."""
+    nest, costs = tiling.nest, tiling.configuration.costs
+    m, n, k, d = (tiling.tiles[nest.axis(role)] for role in "mnkd")
+    if node.op in ("load", "store"):
+        layout = nest.layouts[nest.transfer_of[node]]
+        if (
+            node.side
+            or node.tiled_loops
+            or NO_LOOP in layout[:2]
+            or (layout.dense and not layout.transposed)
+        ):
+            return 0
+        run, rows = tiling.tiles[layout.run], tiling.tiles[layout.rows]
+        fits = round_up(run, GROUP) * rows * node.dtype.size <= tiling.slot_bytes(Ring.RESULT)
+        if (
+            (function := node.function("transpose"))
+            and layout.dense
+            and fits
+            and min(run, rows) >= BLOCK
+        ):
+            return round_up(run, LANES) * ceil_div(rows, LANES) * costs[function][0] / COST_VECTORS
+        return run * rows / LANES * costs[f"move.{node.dtype.size}"][0] / COST_VECTORS
+    lanes = round_up(n, GROUP) // LANES
+    vectors = {
+        "window": m * max(lanes, WIDEST) * (d + 4),
+        "gather": m * round_up(n, 4) / LANES,
+        "scatter": k * lanes,
+        "select": m
+        * node.argument
+        * (ceil_div(k * (d if "d" in node.operands[0].frame else 1) + d, LANES) + 12),
+    }[node.op]
+    return vectors * costs[node.functions[0]][0] / COST_VECTORS
 
 
 @lru_cache(maxsize=256)
@@ -189,9 +258,10 @@ def _piece_cycles(by_depth: tuple[int, ...], blocks: int) -> int:
 
 def _vector_cycles(node: Node, costs: Costs) -> int:
     """For COST_VECTORS vectors."""
-    if node.op == "contract":
+    if node.op == "contract" or node.op in _OWN_LOOPS:
         return 0
-    names = [name for name in node.functions if not name.startswith(("splat", "across"))]
+    apart = ("splat", "across", "transpose", "move")
+    names = [name for name in node.functions if not name.startswith(apart)]
     if node.op == "store" and not names:
         names = ["unary.copy"]
     return sum(costs[name][0] for name in names)

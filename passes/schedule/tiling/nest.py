@@ -1,13 +1,14 @@
 """A part's loops in their simplest form, and which of them are the axes of its tiles."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import permutations
 from typing import NamedTuple
 
 from npuc.dialect.formats import TILE
-from npuc.dialect.plans import INDEXED, Part
-from npuc.dialect.routine import NO_LOOP, Node, Routine
+from npuc.dialect.plans import INDEXED, Fold, Part
+from npuc.dialect.routine import NO_LOOP, Node, Routine, Term
 from npuc.dialect.target import SHIM, WORD
 
 MAX_STRIDE_BYTES = SHIM.max_stride * WORD
@@ -42,6 +43,8 @@ class Nest:
     strides: tuple[tuple[int, ...], ...]  # For each transfer and loop.
     axes: tuple[int, ...]
     piece: tuple[int, int]
+    folds: tuple[Fold, ...]  # For each transfer, as is the next.
+    skews: tuple[int, ...]
 
     def axis(self, role: str) -> int:
         return self.axes[ROLES.index(role)]
@@ -78,6 +81,18 @@ class Nest:
         sized = (f"{name} = {self.extents[n]}" for n, name in names.items() if self.extents[n] != 1)
         return ", ".join(sized)
 
+    @cached_property
+    def page(self) -> int:
+        """What the slabs must divide, so that none crosses a fold. 0 if there is no fold."""
+        return math.gcd(*(fold[0].size for fold in self.folds if fold))
+
+    def halo(self, index: int, loop: int) -> int:
+        """How many elements beyond its tile a load needs along a loop, for the taps of a window."""
+        window = _window_of(self.routine, self.routine.transfers[index])
+        if window is None or window[0].loop != loop:
+            return 0
+        return (self.extents[window[1].loop] - 1) * window[1].factor
+
     def granule(self, loop: int) -> int:
         """What a loop's tiles must be a multiple of, unless one covers it."""
         return TILE if loop in _tiled_loops(self.routine) else 1
@@ -113,12 +128,16 @@ class Nest:
                 along = [self.strides[self.transfer_of[node]][loop] != 0 for loop in frame]
             elif node.op == "iota":
                 along = [loop == node.loop for loop in frame]
-            elif node.op == "contract":
+            elif node.op in ("contract", "window", "gather", "scatter", "select"):
                 along = [True, True]
-            elif node.op in ("reduce", "carry", "final"):
+            elif node.op == "cumulate":
+                along = [True, spans[node.operands[0]][1]]
+            elif node.op == "reduce" and node.summed is None:
+                along = list(spans[node.operands[0]])
+            elif node.op == "reduce":
+                along = [axis != node.summed for axis in (0, 1)]
+            elif node.op in ("carry", "final"):
                 along = [role != "k" for role in node.frame]
-                if node.op == "reduce" and "k" not in node.frame:
-                    along = list(spans[node.operands[0]])
             else:
                 along = [any(spans[operand][i] for operand in node.operands) for i in (0, 1)]
             spans[node] = (along[0], along[1])
@@ -127,24 +146,34 @@ class Nest:
 
 def nest_of(routine: Routine, part: Part) -> Nest:
     """Parts that differ only in their offsets get the same object, by which caches know it."""
-    return _nest(routine, part.extents, tuple(each.strides for each in part.operands), part.piece)
+    places = zip(*((each.strides, each.fold, each.skew) for each in part.operands), strict=True)
+    return _nest(routine, part.extents, part.piece, *places)
 
 
 @lru_cache(maxsize=4096)
 def _nest(
     routine: Routine,
     given_extents: tuple[int, ...],
-    given_strides: tuple[tuple[int, ...], ...],
     piece: tuple[int, int],
+    given_strides: tuple[tuple[int, ...], ...],
+    folds: tuple[Fold, ...],
+    skews: tuple[int, ...],
 ) -> Nest:
     spare = len(given_extents)
     extents = [*given_extents, *[1] * len(ROLES)]
     strides = [[*row, *[0] * len(ROLES)] for row in given_strides]
     roles = [loop.roles for loop in routine.loops]
     # The iterations of a user's loop can stand wherever rows can, except in a product.
-    extra = "" if routine.contracts or not any("m" in role for role in roles) else "m"
+    fixed_rows = any(node.op in ("contract", "window", "scatter") for node in routine.nodes)
+    extra = "" if fixed_rows or not any("m" in role for role in roles) else "m"
     roles += [extra] * (spare - len(roles))
-    _merge_loops(routine, extents, strides, roles)
+    halos = set()
+    for node, row in zip(routine.transfers, strides, strict=True):
+        if window := _window_of(routine, node):  # Its taps are a halo, even around one element.
+            position, tap = window
+            row[position.loop], row[tap.loop] = row[tap.loop] // tap.factor, 0
+            halos.add(position.loop)
+    _merge_loops(routine, extents, strides, roles, halos)
 
     # A tile's axes must be those of any micro-tiles, and so no other loop that moves those.
     for node, row in zip(routine.transfers, strides, strict=True):
@@ -159,7 +188,7 @@ def _nest(
             for loop in range(spare)
             if role in roles[loop]
             and loop not in chosen.values()
-            and extents[loop] > 1
+            and (extents[loop] > 1 or loop in halos)
             and all(row[loop] <= MAX_STRIDE_BYTES for row in strides)
         ]
         if role == "n":  # Lanes follow the result's memory.
@@ -172,10 +201,19 @@ def _nest(
                 if row[loop] == node.dtype.size
             }
             candidates.sort(key=lambda loop: (loop not in dense, -extents[loop]))
-        candidates.sort(key=lambda loop: loop not in tiled)
+        candidates.sort(key=lambda loop: loop not in tiled | halos)
         chosen[role] = candidates[0] if candidates else spare + ROLES.index(role)
     axes = tuple(chosen[role] for role in ROLES)
-    return Nest(routine, tuple(extents), tuple(map(tuple, strides)), axes, piece)
+    return Nest(routine, tuple(extents), tuple(map(tuple, strides)), axes, piece, folds, skews)
+
+
+@lru_cache(maxsize=1024)
+def _window_of(routine: Routine, load: Node) -> tuple[Term, ...] | None:
+    """The position and the tap, if the load is for a window."""
+    if not any(node.operands[0] is load for node in routine.of_kind("window")):
+        return None
+    terms = next(terms for terms in load.indexing if len(terms) > 1)
+    return tuple(sorted(terms, key=lambda term: routine.loops[term.loop].kind == "whole"))
 
 
 def _tiled_loops(routine: Routine) -> set[int]:
@@ -187,16 +225,21 @@ def _is_parallel(routine: Routine, loop: int) -> bool:
 
 
 def _merge_loops(
-    routine: Routine, extents: list[int], strides: list[list[int]], roles: list[str]
+    routine: Routine,
+    extents: list[int],
+    strides: list[list[int]],
+    roles: list[str],
+    halos: set[int],
 ) -> None:
     """Joins two parallel loops wherever every transfer runs on from one into the other."""
-    counted = {node.loop for node in routine.of_kind("iota")} | _tiled_loops(routine)
+    counted = routine.counted | halos | _tiled_loops(routine)
+    fixed_lanes = any(node.op in ("contract", "window", "gather") for node in routine.nodes)
     free = [
         loop
         for loop in range(len(roles))
         if _is_parallel(routine, loop)
         and loop not in counted
-        and not (routine.contracts and "n" in roles[loop])
+        and not (fixed_lanes and "n" in roles[loop])
     ]
     merged = True
     while merged:

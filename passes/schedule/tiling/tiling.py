@@ -5,13 +5,14 @@ from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from npuc.dialect.configurations import Configuration
-from npuc.dialect.isa import BLOCK, GROUP, LANES, VECTOR_BYTES
+from npuc.dialect.isa import BLOCK, GROUP, LANES, SHIFT, SHORT_RUN, VECTOR_BYTES
+from npuc.dialect.plans import Level, unfolded
 from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.schedule import DEPTHS, NOWHERE, Schedule, Tiles
 from npuc.dialect.skeleton import Ring
 from npuc.dialect.target import CORE_ROWS, WORD, Target
-from npuc.passes.schedule.tiling.nest import MAX_STRIDE_BYTES, Nest
+from npuc.passes.schedule.tiling.nest import MAX_STRIDE_BYTES, Layout, Nest
 from npuc.passes.schedule.tiling.phases import phases_of
 
 MAX_STRIPS = 16  # Result slots for one tile; the memtile holds them all for each of four cores.
@@ -33,6 +34,9 @@ class Image:
     their tiles lie one below the other (`rows`, `batch`) or side by side (`run`). With a `panel`,
     the memtile sends the slot as strips of that many bytes. A product's result or an operand
     may take several slots, or `strips`, of `rows` rows each.
+
+    A matrix that follows a product is `streamed`: its whole tile lies in the memtile, which sends
+    it in strips of that many rows. Tiles that share a slot also share a `halo` of rows and bytes.
     """
 
     ring: Ring
@@ -44,15 +48,23 @@ class Image:
     direct: bool  # Whether vectors can load or store it as it lies.
     panel: int = 0
     strips: int = 1
+    streamed: int = 0
+    halo: tuple[int, int] = (0, 0)
+    turned: bool = False  # Whether vectors can load or store its transpose.
 
     @property
     def slot_rows(self) -> int:
-        shared = self.share in ("rows", "batch") and self.ring is Ring.COLUMN
-        return self.rows * (CORE_ROWS if shared else 1)
+        return self.rows * (CORE_ROWS if self.stacked else 1) + self.halo[0]
 
     @property
     def slot_pitch(self) -> int:
-        return self.pitch * (CORE_ROWS if self.share == "run" and self.ring is Ring.COLUMN else 1)
+        shared = self.share == "run" and self.ring is Ring.COLUMN
+        return self.pitch * (CORE_ROWS if shared else 1) + self.halo[1]
+
+    @property
+    def stacked(self) -> bool:
+        """Whether the four cores' tiles lie one below the other."""
+        return self.share in ("rows", "batch") and self.ring is Ring.COLUMN
 
     @property
     def size(self) -> int:
@@ -65,6 +77,8 @@ class Image:
             return 0
         if self.share == "run":
             return self.pitch * (self.rows if self.panel else 1)
+        if self.streamed:
+            return self.slot_bytes // CORE_ROWS
         return self.rows * (self.panel or self.pitch)
 
 
@@ -88,10 +102,17 @@ class Tiling:
     column_depth: int = DEPTHS[0]
     resident: bool = False
     keep: bool = False
+    direct: int = 0
+    columns: int = 0
 
     @property
     def target(self) -> Target:
         return self.configuration.target
+
+    @property
+    def width(self) -> int:
+        """The most columns that it uses."""
+        return min(self.columns or self.target.columns, self.target.columns)
 
     def slot_bytes(self, ring: Ring) -> int:
         return self.configuration.skeleton.slot_bytes[ring]
@@ -110,6 +131,8 @@ class Tiling:
             self.resident,
             self.keep,
             nest.piece[1] if any(loop.kind == "split" for loop in nest.routine.loops) else 0,
+            self.direct,
+            self.columns,
         )
 
     @property
@@ -124,7 +147,7 @@ class Tiling:
 
     def spread(self, loop: int) -> int:
         """How many tiles of a loop the array works on at once."""
-        columns = self.target.columns if loop == self.across else 1
+        columns = self.width if loop == self.across else 1
         return columns * (CORE_ROWS if loop == self.down else 1)
 
     def rounds(self, loop: int) -> int:
@@ -167,7 +190,7 @@ class Tiling:
         varying = [index for index, node in enumerate(routine.transfers) if node in routine.varying]
         on_row = [index for index in varying if self.ring(index) is Ring.ROW]
         counts = any(node.op not in ("load", "map") for node in routine.varying)
-        if len(on_row) != 1 or counts or self.tiles[k] % BLOCK:
+        if len(on_row) != 1 or counts or nest.page or self.tiles[k] % BLOCK:
             return None
         left = routine.transfers[on_row[0]]
         far = max(nest.strides[index][k] for index in varying) * self.tiles[k] * MAX_TURNS
@@ -192,17 +215,73 @@ class Tiling:
         slab = 0 if k == NO_LOOP else self.tiles[k] * self.turns(index)
         return self.nest.strides[index][k] * slab
 
+    def slab_moves(self, index: int, first: int, count: int) -> tuple[int, list[Level]]:
+        """Where an operand's slot `first` starts, and the steps through `count` from there.
+
+        They must not leave a fold but by its end: see `regular`.
+        """
+        fold, k = self.nest.folds[index], self.nest.routine.sequential
+        if not fold:
+            return first * self.slab_bytes(index), [Level(count, self.slab_bytes(index))]
+        (page, _), *outer = unfolded(self.nest.extents[k], 0, fold)
+        offset, moves = 0, []
+        for size, stride in (Level(page // self.tiles[k], self.slab_bytes(index)), *outer):
+            first, at = divmod(first, size)
+            offset += at * stride
+            moves.append(Level(min(count, size), stride))
+            count = ceil_div(count, size)
+        return offset, moves
+
+    def regular(self, first: int, most: int, levels: int) -> int:
+        """How many slabs from `first` on lie evenly in so many levels of each fold."""
+        for fold in filter(None, self.nest.folds):
+            unit, slab = 1, self.tiles[self.nest.routine.sequential]
+            sizes = [fold[0].size // slab, *(level.size for level in fold[1:]), None]
+            for number, size in enumerate(sizes, 1):
+                room = most if size is None else (size - first // unit % size) * unit
+                if number >= levels or size is None or room != size * unit or most < room:
+                    most = min(most, room) // unit * unit
+                    break
+                unit *= size
+        return most
+
     @cached_property
     def images(self) -> tuple[Image, ...]:
         return tuple(self._image(index) for index in range(len(self.nest.strides)))
 
+    def follows_in_strips(self, index: int) -> bool:
+        """Whether a load is as large as the result's tile, and needed only row by row."""
+        nest, node = self.nest, self.nest.routine.transfers[index]
+        if node.op != "load" or node.frame != "mn" or node in nest.routine.varying:
+            return False
+        layout, last = nest.layouts[index], len(nest.layouts) - 1
+        plain = (
+            layout == Layout(nest.axis("n"), nest.axis("m"), True, False) and not nest.skews[index]
+        )
+        after = node in phases_of(nest.routine, False)[0][-1].nodes
+        return plain and after and len(nest.routine.stores) == 1 and self._can_strip(last)
+
+    @cached_property
+    def _strip_rows(self) -> int:
+        """Of the result, and of the loads that follow it in strips. 0 if each fits one slot."""
+        last = len(self.nest.strides) - 1
+        if not self._can_strip(last):
+            return 0
+        indices = [index for index in range(last) if self.follows_in_strips(index)]
+        images, (*_, rows) = zip(*map(self._in_one_slot, (*indices, last)), strict=True)
+        if all(image.size <= image.slot_bytes for image in images):
+            return 0
+        most = min(i.slot_bytes // (i.slot_pitch * (CORE_ROWS if i.stacked else 1)) for i in images)
+        padded = round_up(rows, BLOCK)
+        return next((size for size in range(most, 0, -1) if padded % size == 0), padded)
+
     def _image(self, index: int) -> Image:
         image, rows = self._in_one_slot(index)
-        node = self.nest.routine.transfers[index]
-        if image.size > image.slot_bytes and image.ring is Ring.RESULT and self._can_strip(index):
-            padded = round_up(rows, BLOCK)
-            fitting = range(image.slot_bytes // image.pitch, 0, -1)
-            strip = next((size for size in fitting if padded % size == 0), padded)
+        node, strip = self.nest.routine.transfers[index], self._strip_rows
+        if strip and self.follows_in_strips(index):
+            if strip * image.slot_pitch * (CORE_ROWS if image.stacked else 1) <= image.slot_bytes:
+                return replace(image, streamed=strip, strips=ceil_div(rows, strip))
+        elif index == len(self.nest.strides) - 1 and strip:
             image = replace(image, rows=strip, strips=ceil_div(rows, strip))
         if image.size > image.slot_bytes and (most := self.most_strips(index)) > 1:
             unit = BLOCK if node.side == "a" else GROUP
@@ -224,13 +303,26 @@ class Tiling:
         element = node.dtype.size if layout.dense else WORD
         run, rows = self._run_and_rows(index, element)
         direct = element == node.dtype.size and not layout.transposed and layout.granule == 1
-        panel, padded_rows = 0, rows
+        skew, long = self.nest.skews[index], min(run, rows) >= BLOCK
+        turned = bool(node.function("transpose")) and layout.transposed and layout.dense and long
+        room = self.slot_bytes(ring) // (
+            CORE_ROWS if ring is Ring.COLUMN and share != "whole" else 1
+        )
+        turned &= round_up(run, GROUP) * element * rows <= room
+        turned &= ring is not Ring.COLUMN or share != "run" or run % GROUP == 0
+        below = self.nest.halo(index, layout.rows)
+        beyond = self.nest.halo(index, layout.run) + skew // element
+        shared = ring is Ring.COLUMN
+        halo = below * (shared and share == "rows"), beyond * (shared and share == "run")
+        run, rows = run + beyond - halo[1], rows + below - halo[0]
+        direct &= not skew or (SHIFT in self.configuration.costs and run > SHORT_RUN)
+        panel, padded_rows, turned = 0, rows, turned and not skew
         if node.side:  # A product takes blocks, and those of its right operand in pairs.
             panel = BLOCK * element
             row_block = LANES if node.side == "bt" else BLOCK
             run_block = LANES if node.side == "b" else BLOCK
             padded_rows, pitch = round_up(rows, row_block), round_up(run, run_block) * element
-        elif direct and node.functions:
+        elif (direct or turned) and node.functions:
             pitch = round_up(run, GROUP) * element
         else:
             whole_vectors = direct and share != "run"  # So that a copy can take vectors.
@@ -243,7 +335,9 @@ class Tiling:
                 "four cores' parts of a slot would not be adjacent"
             )
         size = self.slot_bytes(ring)
-        return Image(ring, size, share, padded_rows, pitch, element, direct, panel), rows
+        image = Image(ring, size, share, padded_rows, pitch, element, direct, panel, turned=turned)
+        tail = round_up(halo[1], GROUP if direct or turned else WORD) * element
+        return replace(image, halo=(halo[0], tail)) if any(halo) else image, rows
 
     def _run_and_rows(self, index: int, element: int) -> tuple[int, int]:
         """A tile's elements in each run, and its runs. A block format counts rows of
@@ -302,15 +396,37 @@ def tiling_for(nest: Nest, configuration: Configuration, schedule: Schedule) -> 
             raise DoesNotFit(f"n is a multiple of {GROUP}, or covers its loop's {extent}")
         if role == "k" and size > 1 and nest.routine.is_ordered:
             raise DoesNotFit("an ordered loop takes one index at a time, so k is 1")
+        if role == "k" and extent > 1 and nest.page % min(size, extent):
+            raise DoesNotFit(f"k has to divide the {nest.page} elements that lie together")
         tiles[nest.axis(role)] = max(1, min(size, extent))
     across, down = (_loop_named(nest, name) for name in (schedule.across, schedule.down))
     if down in nest.indexed:
         raise DoesNotFit(f"{schedule.down} goes through a table, and so can only go across")
+    if schedule.direct and (not is_plain_copy(nest) or down != nest.nowhere):
+        raise DoesNotFit("only a copy of whole words, with no loop down, can be direct")
+    if schedule.direct and across in nest.indexed:
+        tiles[across] = min(schedule.direct, nest.extents[across])
     buffering = schedule.row_depth, schedule.column_depth, schedule.resident, schedule.keep
-    tiling = Tiling(configuration, nest, tuple(tiles), across, down, *buffering)
+    tiling = Tiling(
+        configuration,
+        nest,
+        tuple(tiles),
+        across,
+        down,
+        *buffering,
+        schedule.direct,
+        schedule.columns,
+    )
     if not tiling.writes_once:
         raise DoesNotFit("several cores would write the same results")
     return tiling
+
+
+def is_plain_copy(nest: Nest) -> bool:
+    """Whether the words that it reads are those that it writes, in the same order."""
+    if not nest.routine.is_copy or nest.layouts[0] != nest.layouts[1] or any(nest.skews):
+        return False
+    return nest.layouts[0].dense and nest.layouts[0].granule == 1 and not nest.layouts[0].transposed
 
 
 def _loop_named(nest: Nest, name: str) -> int:

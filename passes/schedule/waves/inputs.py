@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from npuc.dialect.isa import BLOCK
 from npuc.dialect.machines import DDR_BURST_BYTES
 from npuc.dialect.rounding import ceil_div
 from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.schedule import DEPTHS
 from npuc.dialect.skeleton import COLUMN_CHANNEL, ROW_CHANNEL, Ring, row_stream_column
-from npuc.dialect.target import WORD, Direction
+from npuc.dialect.target import CORE_ROWS, WORD, Direction
 from npuc.dialect.waves import Descriptor, Dimension, LockUse
 from npuc.passes.schedule.tiling.tiling import Image, Tiling
 from npuc.passes.schedule.waves.patterns import Pattern, Walk, tile_patterns, walk
@@ -86,6 +87,9 @@ def chunk_of(tiling: Tiling, indices: Sequence[int], count: int) -> int:
         return 1
     run = tiling.tiles[loop] * tiling.turns(indices[0]) * min(image.element for image in along)
     limit = min(DDR_BURST_BYTES // run, RING_BYTES // (2 * _place_bytes(along[0])))
+    page = tiling.nest.page // tiling.tiles[loop]
+    if 0 < page < count:  # A descriptor has no dimension to spare for part of a page.
+        return page if page in CHUNKS and page <= limit else 1
     return next((chunk for chunk in CHUNKS if chunk <= limit and count % chunk == 0), 1)
 
 
@@ -107,6 +111,8 @@ def _add_flow(wave: WaveBuilder, flow: Flow, channel: int, feeders: Sequence[_Fe
     chunk = chunk_of(wave.tiling, [use.operand for use in flow.uses], flow.times)
     depth = min(max(2 * chunk, _depth(wave.tiling, flow, channel)), 1 << (runs - 1).bit_length())
     images = [wave.tiling.images[use.operand] for use in flow.uses]
+    if any(image.streamed for image in images):
+        depth = min(depth, 2 if 2 * max(map(_place_bytes, images)) <= RING_BYTES else 1)
     rings = [wave.ring(_place_bytes(image), depth) for image in images]
     shim_ids = [resources.take("shim_descriptors") for _ in images]
     fill_ids = [resources.memtile_descriptor(channel) for _ in images]
@@ -134,6 +140,8 @@ def _add_flow(wave: WaveBuilder, flow: Flow, channel: int, feeders: Sequence[_Fe
 
 
 def _place_bytes(image: Image) -> int:
+    if image.streamed:  # The last strip is sent as a whole slot too.
+        return image.size + BLOCK * image.slot_pitch + image.slot_bytes
     return image.strips * image.slot_bytes
 
 
@@ -141,6 +149,11 @@ def _sends(
     wave: WaveBuilder, ring: MemtileRing, image: Image, channel: int
 ) -> Iterator[Descriptor]:
     """A descriptor for each strip. The first waits for the place, and the last frees it."""
+    if image.streamed:
+        yield ring.descriptor(
+            wave.resources.memtile_descriptor(channel), _strips_walk(image), False
+        )
+        return
     for strip in range(image.strips):
         id = wave.resources.memtile_descriptor(channel)
         send = ring.descriptor(id, _send_walk(image), fills=False)
@@ -169,6 +182,17 @@ def _send_walk(image: Image) -> Walk:
     panels = Dimension(ceil_div(length, width * image.slot_rows), width)
     rows = Dimension(image.slot_rows, image.slot_pitch // WORD)
     return Walk(length, (Dimension(width, 1), rows, panels))
+
+
+def _strips_walk(image: Image) -> Walk:
+    """A slot for each strip of a streamed tile. Each of four stacked tiles gets a quarter of it."""
+    cores = CORE_ROWS if image.stacked else 1
+    slot = [
+        Dimension(image.slot_bytes // WORD // cores, 1),
+        Dimension(cores, image.rows * image.pitch // WORD),
+    ]
+    strips = Dimension(image.strips, image.streamed * image.slot_pitch // WORD)
+    return walk([*slot, strips])
 
 
 def _fill_resident(wave: WaveBuilder, flow: Flow, feeders: Sequence[_Feeders]) -> LockUse:

@@ -96,9 +96,9 @@ def tile_patterns(
     """
     nest, image = tiling.nest, tiling.images[index]
     layout, strides = nest.layouts[index], nest.strides[index]
-    length, rows = (1 if loop == NO_LOOP else valid[loop] for loop in layout[:2])
+    length, rows = (1 if n == NO_LOOP else valid[n] + nest.halo(index, n) for n in layout[:2])
     length, rows = round_up(length, layout.granule), ceil_div(rows, layout.granule)
-    run_words = ceil_div(length * image.element, WORD)
+    run_words = ceil_div(length * image.element + nest.skews[index] * layout.dense, WORD)
     run_stride = 1 if layout.dense else strides[layout.run] // WORD
     row_stride = 0 if layout.rows == NO_LOOP else strides[layout.rows] * layout.granule // WORD
     ddr = [Dimension(run_words, run_stride), Dimension(rows, row_stride)]

@@ -31,7 +31,7 @@ class Resident(NamedTuple):
 
 
 def resident_of(tiling: Tiling, segment: Segment) -> Resident | None:
-    if segment.count == 1 or tiling.nest.routine.bands:
+    if segment.count == 1 or tiling.nest.routine.bands or tiling.nest.page:
         return None
     on_row, on_column = (
         [index for index in segment.transfers if tiling.ring(index) is ring]

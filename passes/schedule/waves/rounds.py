@@ -18,6 +18,7 @@ from npuc.dialect.target import MAX_ITERATIONS, MAX_RUNS
 from npuc.dialect.waves import Slice, Transfers, Wave
 from npuc.passes.schedule.tiling.nest import MAX_STRIDE_BYTES
 from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling
+from npuc.passes.schedule.waves.direct import direct_transfers
 from npuc.passes.schedule.waves.inputs import chunk_of
 from npuc.passes.schedule.waves.residents import resident_of
 from npuc.passes.schedule.waves.wave import transfers_of
@@ -43,6 +44,7 @@ class Rounds:
 
     def __init__(self, tiling: Tiling, code: TileCode) -> None:
         self.tiling, self._code = tiling, code
+        self._levels = 1 + max(map(len, tiling.nest.folds))  # Of a fold, that one slice may cross.
         # What stays has to be read by one task.
         whole = [s for s in code.segments if s.size and self._longest(s, s.count) >= s.count]
         found = [resident_of(tiling, segment) for segment in whole if tiling.resident]
@@ -61,6 +63,12 @@ class Rounds:
         self._all_slabs = Span(0, tiling.slabs[0] + bool(tiling.slabs[1]))
         self._built: dict[Wave, Transfers | DoesNotFit] = {}
         self._packed: dict[tuple[Wave, Span], tuple[Wave, ...]] = {}
+        first = Wave(self._valid(self._start([])), self._inner, 1, ())
+        while self._levels > 1 and not all(
+            self._builds(first._replace(slices=(piece,)))
+            for piece in self._slices(self._all_slabs)[:3]
+        ):
+            self._levels -= 1
 
     def checked(self) -> "Rounds":
         """Builds a wave of each kind: the first, a later one and the last along each loop."""
@@ -108,7 +116,11 @@ class Rounds:
     def transfers(self, wave: Wave) -> Transfers:
         if wave not in self._built:
             try:
-                self._built[wave] = transfers_of(self.tiling, self._code, self.resident, wave)
+                self._built[wave] = (
+                    direct_transfers(self.tiling, wave)
+                    if self.tiling.direct
+                    else transfers_of(self.tiling, self._code, self.resident, wave)
+                )
             except DoesNotFit as reason:
                 self._built[wave] = DoesNotFit(*reason.args)
         if isinstance(built := self._built[wave], DoesNotFit):
@@ -271,9 +283,8 @@ class Rounds:
             if not segment.size:
                 slices.append(Slice(number, 0, 1))
             while segment.size and first < end:
-                slices.append(
-                    Slice(number, first, min(end - first, self._longest(segment, end - first)))
-                )
+                most = min(end - first, self._longest(segment, end - first))
+                slices.append(Slice(number, first, self.tiling.regular(first, most, self._levels)))
                 first += slices[-1].count
         return tuple(slices)
 
@@ -295,8 +306,8 @@ class Rounds:
                 stride = max([stride, *(tiling.nest.strides[index][loop] for index in indices)])
         if stride * tiling.tiles[loop] * max(chunks, default=1) > MAX_STRIDE_BYTES:
             return 1
-        chunk = min(chunks, default=MAX_RUNS)
-        longest = min(MAX_RUNS, MAX_ITERATIONS * chunk)
+        chunk = 1 if tiling.nest.page else min(chunks, default=MAX_RUNS)
+        longest = min(MAX_RUNS, MAX_ITERATIONS * (MAX_RUNS if self._levels > 1 else chunk))
         return max(1, longest - longest % math.lcm(segment.turns, chunk))
 
 

@@ -166,13 +166,12 @@ class WaveBuilder:
         The columns of the group serve one column of cores each, or one of their `rows`.
         """
         tiling, along = self.tiling, self.wave.loop
-        strides, slab = tiling.nest.strides[use.operand], tiling.slab_bytes(use.operand)
+        strides = tiling.nest.strides[use.operand]
         next_round = strides[along] * tiling.tiles[along] * tiling.spread(along)
-        offset = use.first * slab + sum(a * b for a, b in zip(region.start, strides, strict=True))
-        outer = [
-            Dimension(count // chunk, slab * chunk // WORD),
-            Dimension(self.wave.rounds, next_round // WORD),
-        ]
+        offset, ((slabs, slab), *levels) = tiling.slab_moves(use.operand, use.first, count)
+        offset += sum(a * b for a, b in zip(region.start, strides, strict=True))
+        moves = (slabs // chunk, slab * chunk), *levels, (self.wave.rounds, next_round)
+        outer = [Dimension(size, stride // WORD) for size, stride in moves]
         if rows:
             advance = strides[tiling.down] * tiling.tiles[tiling.down]
         else:

@@ -43,13 +43,16 @@ def transfers_of(
         if any(flow.times * wave.rounds > MAX_RUNS for flow in flows):
             raise DoesNotFit("a task has too many runs")
     slots = sum(f.times * tiling.images[use.operand].strips for f in row for use in f.uses)
+    add_result_stream(
+        builder, result
+    )  # First, so that most waves have the same descriptors for it.
     load = _assembled(builder, code, needs_dump, wave.rounds * slots)
     kept = resident and Flow((resident.use,), resident.slots)
     add_row_stream(builder, load.memory, row, kept)
     add_column_stream(builder, column, kept)
-    add_result_stream(builder, result)
+    groups = sorted(builder.groups, key=lambda group: group.results)
     usage = resources.usage(builder.columns)
-    return Transfers(usage, tuple(resources.buffers), load, tuple(builder.groups))
+    return Transfers(usage, tuple(resources.buffers), load, tuple(groups))
 
 
 def _flows(tiling: Tiling, code: TileCode, wave: Wave, ring: Ring) -> list[Flow]:
