@@ -22,7 +22,7 @@ from unittest import mock
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import fuzz
-from accept_cases import CASES
+from accept_cases import CASES, LANGUAGE
 from core_code import one_core
 
 import npuc as npu
@@ -51,6 +51,7 @@ class Design(NamedTuple):
 def programs() -> Iterator[tuple[str, Callable[[], object]]]:
     for name in npu.kernels.__all__:
         yield f"kernels.{name}", CASES.get(name, _no_case)
+    yield from ((f"language.{name}", case) for name, case in LANGUAGE.items())
     for seed in range(RANDOM_PROGRAMS):
         yield f"random.{seed}", partial(fuzz.run_once, seed)
     for path in sorted(EXAMPLES.rglob("*.py")):

@@ -1,4 +1,4 @@
-"""A call of each name in `npuc.kernels`, for `make accept`. The sizes are ragged on purpose."""
+"""Calls of the library, and of windows, scans and gathers, at ragged sizes, for `make accept`."""
 
 from collections.abc import Callable
 
@@ -55,4 +55,52 @@ CASES: dict[str, Callable[[], object]] = {
     "LMHead": lm_head,
     "rope": lambda: kernels.rope(data(1, 3, 5, 64), data(40, 32), data(40, 32), 7),
     "append_kv": lambda: kernels.append_kv(data(1, 2, 40, 64), data(1, 2, 3, 64), 7),
+}
+
+
+@npu.jit
+def _windows(x, w, depthwise):
+    y = npu.maximum(npu.conv2d(x, w, stride=2, padding=1), 0)
+    return npu.max_pool2d(npu.conv2d(y, depthwise, padding=1, groups=w.shape[0]), 3, 2, 1)
+
+
+@npu.jit
+def _requantised(x, w):
+    return npu.clip((npu.conv2d(x, w) + 64) >> 7, 0, 255).astype(npu.u8)
+
+
+@npu.jit
+def _filtered(x, taps):
+    return npu.conv1d(x[None], taps[None, None])
+
+
+@npu.jit
+def _scans(x, decay):
+    y, state = npu.empty(x.shape, x.dtype), npu.zeros(decay.shape)
+    for t in npu.loop(x.shape[0]):
+        state = decay * state + x[t][:, None]
+        y[t] = npu.sum(state, axis=-1)
+    return npu.cumsum(y, 0), npu.cumsum(y, 1)
+
+
+@npu.jit
+def _indexed(x, ids, out):
+    npu.scatter_add(out, ids, x[ids])
+    return npu.take(x, ids, 1), npu.topk(x, 5)
+
+
+def requantised() -> None:
+    _requantised(data(1, 24, 9, 11, dtype=npu.i8), data(40, 24, 3, 3, dtype=npu.i8))
+
+
+def indexed() -> None:
+    _indexed(data(70, 1031), np.arange(37, dtype=np.int32) * 5 % 50, data(50, 1031))
+
+
+LANGUAGE: dict[str, Callable[[], object]] = {
+    "windows": lambda: _windows(data(2, 24, 21, 19), data(40, 24, 3, 3), data(40, 1, 3, 3)),
+    "requantised": requantised,
+    "filter": lambda: _filtered(data(5003), data(13)),
+    "scans": lambda: _scans(data(67, 100), data(100, 16)),
+    "indexed": indexed,
 }

@@ -8,8 +8,9 @@ from npuc.dialect import ops, tensors
 from npuc.dialect.mlir import func, ir
 from npuc.dialect.ops.steps import APART_ATTRIBUTE, LaunchOp
 from npuc.passes.base import Pass
-from npuc.passes.outline import kernel_functions
+from npuc.passes.outline import kernel_functions, step_functions
 from npuc.passes.rewriting import before, follows, users, walk
+from npuc.passes.scan_space import result_shapes
 
 
 class PlanBuffers(Pass):
@@ -18,12 +19,13 @@ class PlanBuffers(Pass):
     name = "npu-plan-buffers"
 
     def run(self, module: ir.Module) -> None:
+        steps = {step.name.value: step for step in step_functions(module)}
         for kernel in kernel_functions(module):
             for call in [op for op in walk(kernel.entry_block) if isinstance(op, func.CallOp)]:
-                _place(call)
+                _place(call, steps[call.callee.value])
 
 
-def _place(call: func.CallOp) -> None:
+def _place(call: func.CallOp, step: func.FuncOp) -> None:
     """Only the first result can go straight into a buffer that is assembled."""
     sized = [
         user for result in call.results for user in users(result) if isinstance(user, ops.SizedOp)
@@ -33,7 +35,7 @@ def _place(call: func.CallOp) -> None:
     direct = isinstance(user, ops.AssembleOp) and follows(user, call)
     own = values[direct:]
     with before(user if direct else call):
-        buffers = [tensors.alloc(tensors.shape(value), tensors.dtype(value)) for value in own]
+        buffers = [tensors.alloc(_shape(value, call, step), tensors.dtype(value)) for value in own]
         if user is not None and direct:
             _launch(call, user.buffer, list(user.offsets), list(user.steps), buffers)
         else:
@@ -43,6 +45,18 @@ def _place(call: func.CallOp) -> None:
             value.replace_all_uses_with(tensors.read(buffer))
     for op in filter(None, (user if direct else None, *sized, call)):
         op.erase()
+
+
+def _shape(value: ir.Value, call: func.CallOp, step: func.FuncOp) -> tensors.Shape:
+    """A result that has no use has no `npu.sized` either, so the step says how large it is."""
+    if list(value.uses):
+        return tensors.shape(value)
+    returned = ir.OpResult(
+        list(step.entry_block.operations)[-1].operands[list(call.results).index(value)]
+    )
+    outside = dict(zip(step.arguments, call.operands, strict=True))
+    sizes = result_shapes(returned.owner.opview)[returned.result_number]
+    return tuple(size if isinstance(size, int) else outside[size] for size in sizes)
 
 
 def _launch(

@@ -199,9 +199,10 @@ def _transposed_convolution(name: str, rank: int) -> Builtin:
     return Builtin(build, name)
 
 
-conv1d, conv2d = _convolution("conv1d", 1), _convolution("conv2d", 2)
-conv_transpose1d = _transposed_convolution("conv_transpose1d", 1)
-conv_transpose2d = _transposed_convolution("conv_transpose2d", 2)
+conv1d, conv2d, conv3d = (_convolution(f"conv{n}d", n) for n in (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (
+    _transposed_convolution(f"conv_transpose{n}d", n) for n in (1, 2, 3)
+)
 _CHANNELS = "the input has {} channels, but weights of shape {} need {}"
 
 
@@ -244,48 +245,56 @@ def _whole(sizes: Sequence[Integer]) -> list[Extent]:
     return [Extent(size, size) for size in sizes]
 
 
-@Builtin
-def max_pool2d(
-    b: Builder,
-    x: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """The largest element of each window over the last two axes. Padding is never the largest."""
-    batched = _batched(x, 2, "max_pool2d")
-    numbers = arithmetic.cast(b, batched, i8) if batched.dtype == bool_ else batched
-    least = -math.inf if numbers.dtype.kind == "float" else np.iinfo(numbers.dtype.numpy).min
-    pooling = _Pooling(b, batched, kernel_size, stride, padding, dilation, ceil_mode)
-    result = pooling.of("max", padded(b, numbers, pooling.widths, least), numbers.dtype)
-    return _like(b, arithmetic.cast(b, result, batched.dtype), x)
+def _max_pool(name: str, rank: int) -> Builtin:
+    def build(
+        b: Builder,
+        x: Any,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
+    ) -> Tensor:
+        batched = _batched(x, rank, name)
+        numbers = arithmetic.cast(b, batched, i8) if batched.dtype == bool_ else batched
+        least = -math.inf if numbers.dtype.kind == "float" else np.iinfo(numbers.dtype.numpy).min
+        pooling = _Pooling(b, batched, kernel_size, stride, padding, dilation, ceil_mode)
+        result = pooling.of("max", padded(b, numbers, pooling.widths, least), numbers.dtype)
+        return _like(b, arithmetic.cast(b, result, batched.dtype), x)
+
+    build.__doc__ = f"The largest element of each {rank}-D window. Padding is never the largest."
+    return Builtin(build, name)
 
 
-@Builtin
-def avg_pool2d(
-    b: Builder,
-    x: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: Any = None,
-) -> Tensor:
-    """The mean of each window over the last two axes. Integers give f32."""
-    batched = _batched(x, 2, "avg_pool2d")
-    numbers = batched if batched.dtype.kind == "float" else arithmetic.cast(b, batched, f32)
-    pooling = _Pooling(b, batched, kernel_size, stride, padding, 1, ceil_mode)
-    total = pooling.of("sum", padded(b, numbers, pooling.widths), f32)
-    if divisor_override is None:
-        divisor = pooling.counted(count_include_pad)
-    elif not (divisor := scalars.static_integer(divisor_override, "divisor_override")):
-        raise NpuError("divisor_override must not be 0")
-    if isinstance(divisor, int):
-        return _like(b, arithmetic.apply(b, "mul", total, 1 / divisor, dtype=numbers.dtype), x)
-    return _like(b, arithmetic.apply(b, "div", total, divisor, dtype=numbers.dtype), x)
+def _average_pool(name: str, rank: int) -> Builtin:
+    def build(
+        b: Builder,
+        x: Any,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: Any = None,
+    ) -> Tensor:
+        batched = _batched(x, rank, name)
+        numbers = batched if batched.dtype.kind == "float" else arithmetic.cast(b, batched, f32)
+        pooling = _Pooling(b, batched, kernel_size, stride, padding, 1, ceil_mode)
+        total = pooling.of("sum", padded(b, numbers, pooling.widths), f32)
+        if divisor_override is None:
+            divisor = pooling.counted(count_include_pad)
+        elif not (divisor := scalars.static_integer(divisor_override, "divisor_override")):
+            raise NpuError("divisor_override must not be 0")
+        if isinstance(divisor, int):
+            return _like(b, arithmetic.apply(b, "mul", total, 1 / divisor, dtype=numbers.dtype), x)
+        return _like(b, arithmetic.apply(b, "div", total, divisor, dtype=numbers.dtype), x)
+
+    build.__doc__ = f"The mean of each {rank}-D window. Integers give f32."
+    return Builtin(build, name)
+
+
+max_pool1d, max_pool2d, max_pool3d = (_max_pool(f"max_pool{n}d", n) for n in (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = (_average_pool(f"avg_pool{n}d", n) for n in (1, 2, 3))
 
 
 class _Pooling:

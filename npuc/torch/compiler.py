@@ -98,8 +98,8 @@ def _is_weight(value: object) -> bool:
     return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
 
 
-# torch's rewrites of these round their integers otherwise than its kernels do, or check less.
-_KEPT_WHOLE = ("aten.linspace", "aten.logspace", "aten.index_add")
+# torch's rewrites of these round their integers otherwise than its kernels do.
+_KEPT_WHOLE = ("aten.linspace", "aten.logspace")
 
 
 def _decompositions() -> dict[Any, Any]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import npuc as npu
-from npuc.torch import composites, layers
+from npuc.torch import composites, indexed, layers, windows
 
 Meaning = Callable[..., Any]
 
@@ -28,6 +28,8 @@ MEANINGS: dict[str, Meaning] = {
     "aten.isnan": npu.isnan,
     "aten.log1p": npu.log1p,
     "aten.exp": npu.exp,
+    "aten.flip": lambda x, dims: npu.flip(x, dims) if x.ndim else x,
+    "aten._int_mm": npu.matmul,
     "aten.gelu": npu.gelu,
     "aten.log": npu.log,
     "aten.matmul": npu.matmul,
@@ -71,8 +73,6 @@ MEANINGS: dict[str, Meaning] = {
     "aten.logical_not": lambda x: ~x.astype(npu.bool),
     "aten.masked_fill": lambda x, mask, value: npu.where(mask, value, x),
     "aten.cat": lambda parts, dim=0: npu.concatenate(parts, dim),
-    "aten.index_select": lambda x, dim, index: _take(x, index.reshape(-1), dim),
-    "aten.embedding": lambda table, ids, *for_gradients: _take(table, ids, 0),
     "aten.full": lambda size, value, dtype, **placing: npu.full(size, value, dtype),
     "aten.full_like": lambda x, value, dtype, **placing: npu.full(x.shape, value, dtype),
     "aten.scalar_tensor": lambda value, dtype, **placing: npu.full([], value, dtype),
@@ -100,6 +100,31 @@ MEANINGS: dict[str, Meaning] = {
     "aten.sinh": composites.sinh,
     "aten.tan": composites.tan,
     "aten.trunc": composites.trunc,
+    "aten.diagonal.default": indexed.diagonal,
+    "aten.embedding": indexed.embedding,
+    "aten.gather": indexed.gather,
+    "aten.index.Tensor": indexed.index,
+    "aten._unsafe_index.Tensor": indexed.index,
+    "aten.index_add": indexed.index_add,
+    "aten.index_copy": indexed.index_copy,
+    "aten.index_put": indexed.index_put,
+    "aten.index_select": indexed.index_select,
+    "aten.scatter.src": indexed.scatter,
+    "aten.scatter.value": indexed.scatter,
+    "aten.scatter_add": indexed.scatter_add,
+    "aten._adaptive_avg_pool2d": windows.adaptive_avg_pool,
+    "aten._adaptive_avg_pool3d": windows.adaptive_avg_pool,
+    "aten.adaptive_max_pool2d": windows.adaptive_max_pool,
+    "aten.adaptive_max_pool3d": windows.adaptive_max_pool,
+    "aten.avg_pool2d": windows.avg_pool2d,
+    "aten.avg_pool3d": windows.avg_pool3d,
+    "aten.constant_pad_nd": windows.pad,
+    "aten.convolution": windows.convolution,
+    "aten.max_pool2d_with_indices": windows.max_pool2d,
+    "aten.max_pool3d_with_indices": windows.max_pool3d,
+    "aten.unfold.default": windows.unfold,
+    **{f"aten.reflection_pad{rank}d": windows.reflect for rank in (1, 2, 3)},
+    **{f"aten.replication_pad{rank}d": windows.replicate for rank in (1, 2, 3)},
     "aten.linear.default": layers.linear,
     "aten.native_layer_norm": layers.layer_norm,
     "aten._native_batch_norm_legit_no_training": layers.batch_norm,
@@ -111,7 +136,7 @@ MEANINGS: dict[str, Meaning] = {
 # These are told the dtype of their result, by keyword, even where the graph leaves it out.
 TAKE_DTYPE = {
     *("aten.full", "aten.full_like", "aten.scalar_tensor", "aten._to_copy"),
-    *("aten.sum", "aten.mean"),
+    *("aten.sum", "aten.mean", "aten.prod", "aten.cumsum", "aten.cumprod"),
 }
 
 
@@ -146,14 +171,6 @@ def _above(x: Any, diagonal: Any) -> Any:
 def _reversed(x: Any) -> Any:
     """In the opposite order, with NaN still the largest."""
     return -x if x.dtype.kind == "float" else ~x
-
-
-def _take(x: Any, indices: Any, dim: int) -> Any:
-    """Unlike a subscript, these operators take no index from the end."""
-    flat = indices.reshape(-1)
-    for n in npu.loop(flat.shape[0]):
-        assert flat[n] >= 0, f"index {flat[n]} is out of range for an axis of size {x.shape[dim]}"
-    return npu.take(x, indices, dim)
 
 
 def _at(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
@@ -272,29 +289,33 @@ def _replace_element(x: Any, part: Any, dim: int, index: Any) -> Any:
     return result
 
 
-@_means("aten.constant_pad_nd")
-def _pad(x: Any, counts: list[Any], value: Any = 0) -> Any:
-    for position, count in enumerate(counts):
-        axis = x.ndim - 1 - position // 2
-        assert isinstance(count, int) and count >= 0, "npuc pads only by static counts from 0 up"
-        if count:
-            border = npu.full([*x.shape[:axis], count, *x.shape[axis + 1 :]], value, x.dtype)
-            x = npu.concatenate([x, border] if position % 2 else [border, x], axis)
-    return x
-
-
 @_means("aten.split_with_sizes")
 def _split(x: Any, sizes: list[Any], dim: int = 0) -> Any:
     starts = [sum(sizes[:n]) for n in range(len(sizes) + 1)]
     return [x[_at(x, dim, slice(starts[n], starts[n + 1]))] for n in range(len(sizes))]
 
 
-@_means("aten.index.Tensor")
-def _index(x: Any, indices: list[Any]) -> Any:
-    given = [axis for axis, index in enumerate(indices) if index is not None]
-    assert len(given) == 1, "npuc indexes by only one tensor at a time"
-    assert indices[given[0]].dtype != npu.bool, "the result's size depends on the data"
-    return npu.take(x, indices[given[0]], given[0])
+def _along(scan: Meaning, x: Any, dim: int, dtype: Any) -> Any:
+    return scan(_as(x, dtype), dim) if x.ndim else x
+
+
+@_means("aten.cumsum")
+def _cumsum(x: Any, dim: int, dtype: Any = None) -> Any:
+    return _along(npu.cumsum, x, dim, dtype)
+
+
+@_means("aten.cumprod")
+def _cumprod(x: Any, dim: int, dtype: Any = None) -> Any:
+    return _along(npu.cumprod, x, dim, dtype)
+
+
+@_means("aten.prod")
+def _product(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    if dim is None or not x.ndim:
+        x, dim, keepdim = x.reshape(-1), 0, False
+    ones = npu.full([1 if n == dim % x.ndim else each for n, each in enumerate(x.shape)], 1, dtype)
+    products = npu.cumprod(npu.concatenate([ones, _as(x, dtype)], dim), dim)
+    return products[_at(x, dim, slice(-1, None) if keepdim else -1)]
 
 
 @_means("aten.sum")

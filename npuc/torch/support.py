@@ -17,6 +17,7 @@ from npuc.torch.values import kernel_dtype
 _GROWING = {
     *("add", "sub", "mul", "pow", "sum", "mm", "bmm", "matmul", "addmm", "linear", "neg", "abs"),
     *("div", "floor_divide", "bitwise_left_shift", "__lshift__"),
+    *("cumsum", "cumprod", "prod", "scatter_add", "index_add"),
 }
 _CONVERSIONS = {"_to_copy", "convert_element_type", "copy"}
 # Where torch computes these, they give positions, or stay near their operands.
@@ -105,9 +106,11 @@ def _check_range(node: Node, large: set[Node]) -> None:
         if (name in _GROWING and not is_index) or from_float:
             raise NpuError("the array has no int64 arithmetic; use int32")
     is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-    narrow = is_pointwise and any(_has(each, torch.int8) for each in node.all_input_nodes)
-    if narrow and any(not -128 <= number < 128 for number in _integers(node)):
-        raise NpuError("torch has rules of its own for a scalar beyond int8")
+    for limits in map(torch.iinfo, (torch.int8, torch.uint8)):
+        dtype = getattr(torch, limits.dtype)
+        narrow = is_pointwise and any(_has(each, dtype) for each in node.all_input_nodes)
+        if narrow and any(not limits.min <= number <= limits.max for number in _integers(node)):
+            raise NpuError(f"torch has rules of its own for a scalar beyond {limits.dtype}")
 
 
 def _may_be_large(node: Node, in_torch: bool, large: set[Node]) -> bool:

@@ -63,7 +63,7 @@ def _lengths(part: Part, setting: Setting) -> list[int]:
     batch = math.prod(nest.extents[loop] for loop in nest.parallel if loop not in nest.axes)
     extent = part.extents[nest.routine.sequential]
     counts = {min(wanted // batch, MOST_PIECES) for wanted in (target.cores, target.columns)}
-    if any(len(fold) > 1 for fold in nest.folds):
+    if not extent or any(len(fold) > 1 for fold in nest.folds):
         return []
     lengths = {_even(extent, pieces, nest.page) for pieces in counts if pieces > 1}
     return [length for length in sorted(lengths) if 0 < 2 * length <= extent]

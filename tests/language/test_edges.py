@@ -228,7 +228,7 @@ def test_a_dynamic_size_that_does_not_broadcast_is_named():
         kernel.reference(ramp(20), 2)
 
 
-@pytest.mark.parametrize("name", ["mul", "cumsum", "sinh", "selu", "argmin", "log2", "softmin"])
+@pytest.mark.parametrize("name", ["mul", "cummax", "sinh", "selu", "argmin", "log2", "softmin"])
 def test_no_suggestion_is_other_mathematics(name):
     for call in (f"npu.{name}(x)", f"x.{name}()"):
         with pytest.raises(npu.NpuError) as caught:

@@ -50,7 +50,7 @@ def test_an_indexing_map_may_add_loops():
         np.arange(8, dtype=np.int32),
         np.zeros(71, np.int32),
     )
-    sliding = "(d0, d1) -> (d0)>} : () ->", "(d0, d1) -> (d0 + d1)>} : () ->"
+    sliding = "() {indexing = #map}", "() {indexing = affine_map<(d0, d1) -> (d0 + d1)>}"
     with_edit(weighted, (x, taps, out), replacing(sliding, ("size = 71", "size = 64")))(
         x, taps, out
     )

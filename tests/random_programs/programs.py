@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from random_programs import arithmetic, edges, layouts
+from random_programs import arithmetic, edges, layouts, windows
 from random_programs.endings import Expected, finish
 from random_programs.estimates import FORMATS, INTEGERS, NUMPY
 from random_programs.graph import DIMS, INDEX, RUNS, Graph, Parameter, Value, listed
@@ -44,6 +44,8 @@ OPERATIONS = {
     layouts.join: 3,
     layouts.take: 2,
     layouts.attend: 5,
+    **dict.fromkeys((windows.pad, windows.pool, windows.convolve, windows.running_sum), 3),
+    **dict.fromkeys((windows.flip, windows.slide, windows.take_along, windows.add_at), 2),
 }
 ON_FORMATS = {
     arithmetic.unpack: 8,

@@ -150,20 +150,20 @@ def test_the_layers_of_torch_nn(interpreted):
 
 
 def mixed(x, counts):
-    sums = torch.cumsum(x.T * 2, 0).T.reshape(-1)
+    sums = torch.logcumsumexp(x.T * 2, 0).T.reshape(-1)
     return sums + 1, counts * 2**31, x.double().sin(), x.div(0.3, rounding_mode="floor")
 
 
 def test_what_stays_in_torch_is_reported_with_its_reason(interpreted):
     args = torch.randn(4, 6), torch.tensor([1, 2])
-    with pytest.warns(FallbackWarning, match="aten.cumsum"), report() as split:
+    with pytest.warns(FallbackWarning, match="aten.logcumsumexp"), report() as split:
         torch.testing.assert_close(compiled(mixed)(*args), mixed(*args))
     reasons = {each.operator: each.reason for each in split.in_torch}
-    assert reasons["aten.cumsum.default"] == "npuc has no such operator"
+    assert reasons["aten.logcumsumexp.default"] == "npuc has no such operator"
     assert "int64" in reasons["aten.mul.Tensor"] and "float64" in reasons["aten.sin.default"]
     assert "rounds" in reasons["aten.div.Tensor_mode"]
     assert split.in_torch[0].place == f"{__file__}:{mixed.__code__.co_firstlineno + 1}"
-    assert len(split.kernels) == 2 and "aten.cumsum.default at" in str(split)
+    assert len(split.kernels) == 2 and "aten.logcumsumexp.default at" in str(split)
 
 
 def test_a_mask_for_torch_is_not_worth_a_kernel(interpreted):
@@ -173,8 +173,8 @@ def test_a_mask_for_torch_is_not_worth_a_kernel(interpreted):
 
 
 def test_strict_refuses_a_graph_that_would_partly_stay_in_torch(interpreted):
-    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=r"aten\.cumsum"):
-        compiled(lambda x: x.cumsum(0), strict=True)(torch.randn(4))
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=r"aten\.logcumsumexp"):
+        compiled(lambda x: x.logcumsumexp(0), strict=True)(torch.randn(4))
 
 
 def test_a_part_that_does_not_compile_stays_in_torch(monkeypatch):
