@@ -109,7 +109,7 @@ class Storage:
     """How 32 bytes of a stored type become vectors of a work tile, and back."""
 
     vectors: int
-    widen: Callable[[Index], ir.Value]
+    widen: Callable[[Index], list[ir.Value]]
     narrow: Callable[..., ir.Value]
 
     @property
@@ -137,12 +137,10 @@ def _widen_i8(src: Index) -> ir.Value:
     return arith.extsi(vector_of(GROUP, integer(32)), stored)
 
 
-def _widen_u8(src: Index) -> ir.Value:
+def _widen_u8(src: Index) -> list[ir.Value]:
     signed = _widen_i8(src)
     halves = (vector.shuffle(signed, signed, list(range(n, n + LANES))) for n in (0, LANES))
-    return vector.shuffle(
-        *(wrap_u8(Ints(src.code, half)).words for half in halves), list(range(GROUP))
-    )
+    return [wrap_u8(Ints(src.code, half)).words for half in halves]
 
 
 def _narrow_f16(x: Ints) -> ir.Value:
@@ -157,10 +155,10 @@ def _narrow_i8(first: Ints, second: Ints) -> ir.Value:
 
 
 STORAGE = {
-    "bf16": Storage(1, _widen_bf16, lambda x: x.floats.narrow()),
-    "f16": Storage(1, _widen_f16, _narrow_f16),
-    "i8": Storage(2, _widen_i8, _narrow_i8),
-    "half": Storage(1, lambda src: _widen_half(src).words, lambda x: x.evens(x, 16).low_half()),
+    "bf16": Storage(1, lambda src: [_widen_bf16(src)], lambda x: x.floats.narrow()),
+    "f16": Storage(1, lambda src: [_widen_f16(src)], _narrow_f16),
+    "i8": Storage(2, lambda src: [_widen_i8(src)], _narrow_i8),
+    "half": Storage(1, lambda src: [_widen_half(src).words], lambda x: x.evens(x, 16).low_half()),
 }
 LOADED = STORAGE | {"u8": Storage(2, _widen_u8, _narrow_i8)}
 
@@ -180,7 +178,9 @@ def load(
             for storage in each_of(variant):
                 start = source + group * (storage.pieces * _STORED_BYTES)
                 offsets = range(0, storage.pieces * _STORED_BYTES, _STORED_BYTES)
-                place.store_vectors([storage.widen(start + offset) for offset in offsets])
+                place.store_vectors(
+                    [v for offset in offsets for v in storage.widen(start + offset)]
+                )
 
 
 def store(
