@@ -19,6 +19,7 @@ from pathlib import Path
 
 from speed_measured import measured_rows
 from speed_modelled import modelled_rows
+from speed_ratios import ratio_rows
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 HEADS = {
@@ -31,6 +32,7 @@ HEADS = {
         "Roofline",
         "Limit",
     ),
+    "ratios": ("Work", "Modelled time", "Ratio", "With the host's time"),
     "measured": ("Work", "Measured here", "Baseline, same run", "Ratio"),
 }
 
@@ -47,7 +49,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["NPUC_CACHE_DIR"] = cache
-        for name, rows in (("modelled", modelled_rows), ("measured", measured_rows)):
+        for name, rows in zip(HEADS, (modelled_rows, ratio_rows, measured_rows), strict=True):
             if options.only in (None, name):
                 text = table(HEADS[name], rows(not options.quick))
                 print(text, end="\n\n", flush=True)

@@ -42,14 +42,14 @@ def prefill_attention():
 
 
 @lru_cache(maxsize=1)
-def versions(weights):
+def versions(weights, **options):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(LLAMA_1B))
-        model = npu.models.load(folder, weights, seed=0, prefill_chunk=POSITIONS)
+        model = npu.models.load(folder, weights, seed=0, prefill_chunk=POSITIONS, **options)
     return {name: (kernel, *given[:3]) for name, kernel, given in model.versions()}
 
 
-def llama(version, weights):
+def llama(version, weights, **options):
     """Each call has tokens that no earlier one had, and each decode step a new position."""
 
     def calls():
@@ -57,7 +57,7 @@ def llama(version, weights):
         for position in count(POSITIONS - 1 - EARLIER_CALLS):
             ids = random.integers(0, LLAMA_1B["vocab_size"], POSITIONS, np.int32)
             rest = (ids, 0, 1) if version == "prefill" else (int(ids[0]), position)
-            yield *versions(weights)[version], *rest
+            yield *versions(weights, **options)[version], *rest
 
     return calls
 
@@ -101,6 +101,15 @@ KERNELS = [
     Row("GEMM 4096³, bf16", "gemm-04", "phoenix", product(*LARGE), NPU1, CUBE, "TFLOP/s", CHESS),
     Row("GEMM 2048³, exact bf16", "gemm-26", "krackan", product(2048, 2048, 2048), {}, None, "ms"),
     Row(
+        "GEMM 512³, bf16 by BFP16",
+        "gemm-17",
+        "strix",
+        product(512, 512, 512),
+        FAST,
+        2 * 512**3 / 1e9,
+        "GFLOP/s",
+    ),
+    Row(
         "GEMV 8192×2048, bf16",
         "gemv-04",
         "krackan",
@@ -140,10 +149,19 @@ MODELS = [
         "its cache is BFP16, and its Q6_K head is finished on the host",
     ),
     Row(
+        "The same by BFP16",
+        "model-10",
+        "strix",
+        llama("decode", "q4_0", **FAST),
+        FAST,
+        1,
+        "tokens/s",
+    ),
+    Row(
         "Llama 3.2 1B prefill of 1,024, q4_0 by BFP16",
         "model-12",
         "strix",
-        llama("prefill", "q4_0"),
+        llama("prefill", "q4_0", **FAST),
         FAST,
         POSITIONS,
         "tokens/s",

@@ -85,6 +85,13 @@ def _gelu_tanh(x: Array) -> Array:
     return np.asarray(x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
 
 
+def _beyond_bf16(x: Array) -> Array:
+    """What is left after the nearest finite bf16, with ties away from 0. 0 if x is not finite."""
+    single = np.nan_to_num(np.asarray(x, np.float32), nan=0, posinf=0, neginf=0)
+    nearest = np.minimum(np.abs(single).view(np.uint32) + 0x8000, 0x7F7F_0000) >> 16 << 16
+    return np.asarray(single - np.copysign(nearest.view(np.float32), single), np.float64)
+
+
 def _transcendental(
     name: str,
     meaning: Callable[[Array], Array],
@@ -100,6 +107,7 @@ LARGEST_ANGLE = 2.0**22  # Beyond it, where f32 has steps of half a radian, sin 
 _WAVE = Accuracy(3.5 * HALF_ULP, 2.0**-35, domain=LARGEST_ANGLE)
 _SUM = Accuracy(3 * HALF_ULP, of_operands=True)  # One u to align a term, and two if it carries.
 _GELU = Accuracy(12 * HALF_ULP, 2.0**-28)
+_ROUGH, _ROUGH_GELU = Accuracy(2.0**-11), Accuracy(2.0**-11, 2.0**-22)
 
 _TABLE = (
     Function("add", 2, NUMBERS, np.add, _SUM, "monotonic"),
@@ -112,6 +120,7 @@ _TABLE = (
     Function("neg", 1, NUMBERS, np.negative, EXACT, "monotonic"),
     Function("abs", 1, NUMBERS, np.abs, EXACT, Valley(0.0)),
     Function("round", 1, FLOATS, np.round, EXACT, "monotonic"),
+    Function("beyond_bf16", 1, FLOATS, _beyond_bf16, Accuracy(0.0)),
     Function("floor", 1, FLOATS, np.floor, EXACT, "monotonic"),
     Function("ceil", 1, FLOATS, np.ceil, EXACT, "monotonic"),
     _transcendental(
@@ -127,6 +136,7 @@ _TABLE = (
         Accuracy(2 * HALF_ULP),
         "monotonic from zero",
         "`1 / sqrt(x)`.",
+        rough=Accuracy(2.0**-13),
     ),
     _transcendental(
         "exp",
@@ -158,7 +168,12 @@ _TABLE = (
         "`exp(x) - 1`, accurate near 0 too.",
     ),
     _transcendental(
-        "erf", _erf, Accuracy(2.5 * HALF_ULP), "monotonic", "The error function of each element."
+        "erf",
+        _erf,
+        Accuracy(2.5 * HALF_ULP),
+        "monotonic",
+        "The error function of each element.",
+        _ROUGH,
     ),
     _transcendental("sin", np.sin, _WAVE, "wave", "The sine of each element, in radians."),
     _transcendental("cos", np.cos, _WAVE, "wave", "The cosine of each element, in radians."),
@@ -168,6 +183,7 @@ _TABLE = (
         Accuracy(3 * HALF_ULP),
         "monotonic",
         "The hyperbolic tangent of each element.",
+        rough=_ROUGH,
     ),
     _transcendental(
         "sigmoid",
@@ -177,8 +193,8 @@ _TABLE = (
         "`1 / (1 + exp(-x))`.",
         rough=Accuracy(2.0**-12),
     ),
-    _transcendental("gelu", _gelu, _GELU, Valley(-0.7517915246935645)),
-    _transcendental("gelu_tanh", _gelu_tanh, _GELU, Valley(-0.7524614220710)),
+    _transcendental("gelu", _gelu, _GELU, Valley(-0.7517915246935645), rough=_ROUGH_GELU),
+    _transcendental("gelu_tanh", _gelu_tanh, _GELU, Valley(-0.7524614220710), rough=_ROUGH_GELU),
     # It runs as a sigmoid and a product, and has their accuracy.
     Function(
         "silu",
@@ -212,6 +228,11 @@ FULL = {f.name: f.accuracy for f in _TABLE if f.accuracy} | {
 }
 # Near 0 the rough `exp` is better: its error is at most the full one's, and this times abs(x).
 ROUGH_EXP_SLOPE = 2.0**-11
+WEIGHT = _ROUGH  # Of the `exp` that gives the bf16 weights of an online softmax.
+WEIGHT_STEP, WEIGHT_SLOPE = (
+    2.0**-15,
+    2.0**-8,
+)  # Near 0 it errs by the first, plus abs(x) times this.
 ROUGH = {f.name: f.rough for f in _TABLE if f.rough} | {"reciprocal": Accuracy(2.0**-13)}
 
 

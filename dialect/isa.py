@@ -154,6 +154,9 @@ FAMILIES = {
         # each 32 rows lie `src_group` apart, into their transpose: a dense work tile of `depth` * 8
         # rows. Variants: the formats.
         _family("unpack", "dst src", "groups depth src_group"),
+        # Turns the same into arranged BFP16 panels, as `mma.bfp16` takes an operand stored as
+        # [n, k]. Variants: the formats.
+        _family("decode", "dst src", "groups depth src_group"),
         # c += a @ b.T for m rows, at most 8. `a` is one row of k blocks, as `mma` takes them, `b`
         # has n * 32 rows of a block format, and `c` is a work tile with row = 64. Variants: the
         # formats.

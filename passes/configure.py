@@ -27,6 +27,8 @@ STAND_INS = {
     "binary.peak_f32": "binary.maximum_f32",
     "across.peak_f32": "across.maximum_f32",
     "binary.mul_bf16": "binary.mul_rough",
+    "binary.weight_rough": "binary.exp_sub_rough",
+    "binary.rescale_rough": "binary.mul_rough",
     TRANSPOSE: "move.4",
     SHIFT: "move.4",
 }

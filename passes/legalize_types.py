@@ -137,13 +137,14 @@ class _Legalizer:
         elif fn == "mul" and rough and _is_sigmoid_of(*operands[::-1]):
             fn, operands = "silu", operands[:1]  # It can work in place, with no second tile.
         elif fn == "rescale":
-            fn, rough = "mul", operands[1] in self._inexact
+            rough = operands[1] in self._inexact
+            fn = fn if rough and self._fast else "mul"
         elif fn == "mul" and kind == "f32" and (cheaper := self._times_bf16(old, node)):
             return cheaper
         elif fn == "mul":  # A lone product of bf16 type rounds as the interpreter's does.
             rough = rough and (node.dtype != bf16 or not self._inexact.isdisjoint(operands))
         elif fn == "exp" and rough and self._only_from(old, node) == "binary.sub_f32":
-            fn, operands = "exp_sub", operands[0].operands
+            fn, operands = "weight" if self._weighs(old) else "exp_sub", operands[0].operands
         elif fn == "where" and self._only_from(old, node) in MASKS and _is_masked(operands[2]):
             fn, operands = MASKS[operands[0].functions[0]], (*operands[0].operands, operands[1])
         result = replace(self._call(fn, kind, node.dtype, *operands, rough=rough), frame=node.frame)
@@ -159,6 +160,15 @@ class _Legalizer:
             if fn in OVERFLOWING or wider or (fn, node.dtype) == ("invert", u8):
                 return self._call(f"wrap_{node.dtype.name}", "i32", node.dtype, result)
         return result
+
+    def _weighs(self, exp: Node) -> bool:
+        """Whether it gives an online softmax's weights. At fast precision, any softmax's `exp`
+        does.
+
+        That includes the decays, whose errors add up over a row.
+        """
+        is_factor = any(user.op == "contract" for user in self._routine.users(exp))
+        return exp.operands[0].operands[1].fn == "peak" and (is_factor or self._fast)
 
     def _times_bf16(self, old: Node, node: Node) -> Node | None:
         """A factor that bf16 holds has no bits for the cheaper products to lose.
@@ -268,14 +278,18 @@ class _Legalizer:
             operands = [self._as_float(v, t) for v, t in zip(operands, types, strict=True)]
             counts = [self._part_count(v, t, node) for v, t in zip(operands, types, strict=True)]
             counts[1] = 1 if only_gemv else counts[1]
-            kind = "bfp16" if self._fast and counts == [1, 1] and not only_gemv else "bf16"
-        terms = _terms(counts, [dtype.kind == "block" for dtype in types])
+            kind = "bfp16" if self._fast and counts == [1, 1] else "bf16"
+        # The fast multiplier takes eight rows for the price of one, so it serves few rows too.
+        decodes = kind == "bfp16" and self._takes_packed(old)
+        if decodes:
+            gemv, only_gemv = (f"decode.{types[1].name}",), False
+        terms = terms_of(counts, [dtype.kind == "block" for dtype in types])
         functions = [*gemv] if only_gemv else [f"mma.{kind}", f"unblock.{kind}", *gemv]
         for position, operand in enumerate(operands):
             side, parts = node.side_of(position), dict.fromkeys(term[position] for term in terms)
             arrange = tuple(filter(None, [arrange_function(side, kind, self._target)]))
             rounded = list(parts) == ["round"]
-            if only_gemv and position == 1:
+            if (only_gemv or decodes) and position == 1:
                 operands[position] = replace(operand, functions=())
             elif rounded and self._arrives_in_panels(operand, kind, old.operands[position]):
                 direct = replace(operand, side=side, functions=arrange)
@@ -290,15 +304,19 @@ class _Legalizer:
             node, operands=tuple(operands), terms=terms, functions=tuple(dict.fromkeys(functions))
         )
 
+    def _takes_packed(self, node: Node) -> bool:
+        """Whether a product sums along the blocks of a right operand that only it needs."""
+        left, right = node.operands
+        if not right.tiled_loops or right.frame[0] != "k":
+            return False
+        summed = right.tiled_loops[1] == self._routine.sequential
+        return summed and len(self._routine.users(right)) == 1 and left is not right
+
     def _gemv(self, node: Node) -> tuple[str, ...]:
         """The function that takes the right operand packed, if the call may have few rows."""
-        right, rows = node.operands[1], self._routine.loops_with(node.frame[0])
+        rows = self._routine.loops_with(node.frame[0])
         many = any(loop.argument is None and loop.size > FEW_ROWS for loop in rows)
-        if not right.tiled_loops or right.frame[0] != "k" or many:
-            return ()
-        summed = right.tiled_loops[1] == self._routine.sequential
-        alone = len(self._routine.users(right)) == 1 and node.operands[0] is not right
-        return (f"gemv.{right.dtype.name}",) if summed and alone else ()
+        return (f"gemv.{node.operands[1].dtype.name}",) * (self._takes_packed(node) and not many)
 
     def _part_count(self, value: Node, dtype: DType, product: Node) -> int:
         if dtype == bf16 or self._holds(value, bf16):
@@ -345,7 +363,7 @@ def _unrounded(value: Node, dtype: DType) -> Node:
     return value.operands[0] if dtype != f32 and value.functions == (narrowing,) else value
 
 
-def _terms(counts: Sequence[int], packed: Sequence[bool]) -> tuple[tuple[str, str], ...]:
+def terms_of(counts: Sequence[int], packed: Sequence[bool]) -> tuple[tuple[str, str], ...]:
     """The pairs of parts whose products matter in f32, the smallest first.
 
     Only the two high parts may meet as they are: an infinity times a part that is 0 would be NaN.

@@ -31,6 +31,7 @@ from npuc.passes.simplify import Simplify
 from npuc.passes.size_cores import SizeCores
 from npuc.passes.skip_masked import SkipMasked
 from npuc.passes.snapshot_reads import SnapshotReads
+from npuc.passes.split_operands import SplitOperands
 from npuc.passes.split_reductions import SplitReductions
 from npuc.passes.spread_loops import SpreadLoops
 from npuc.passes.tile import TileSteps
@@ -45,6 +46,7 @@ PIPELINE: list[Pass] = [
     RaiseSoftmax(),
     RaiseStencils(),
     GroupHeads(),
+    SplitOperands(),
     LowerWindows(),
     Decompose(),
     Simplify(),

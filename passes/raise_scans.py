@@ -13,9 +13,10 @@ from contextlib import suppress
 
 from npuc.dialect import ops, tensors
 from npuc.dialect.dtypes import f32, i32
-from npuc.dialect.mlir import ir
+from npuc.dialect.evaluation.control import MAX_LOOP_ITERATIONS
+from npuc.dialect.mlir import arith, ir
 from npuc.dialect.ops.base import is_tensor
-from npuc.dialect.tensors import Size, constant_of, dtype, is_one, producer, shape, with_size
+from npuc.dialect.tensors import Size, constant_of, dtype, index, is_one, producer, shape, with_size
 from npuc.dialect.types import tensor_type
 from npuc.passes.axes import expand
 from npuc.passes.base import Pass
@@ -66,6 +67,11 @@ class _Scan:
         except Unsuitable:
             scan.erase()
             raise
+        count, most = index(self._count), index(MAX_LOOP_ITERATIONS)
+        with before(scan):
+            within = arith.cmpi(arith.CmpIPredicate.sle, count, most)
+            message = f"this loop has {{}} iterations, and the limit is {MAX_LOOP_ITERATIONS:,}"
+            tensors.require(within, message, [count])
         trips, stacks = self._trips, list(scan.results)[: len(self._writes)]
         for write, stack, axis in zip(self._writes, stacks, scan.axes, strict=True):
             stack = tensors.sized(stack, self._stacked_shape(write, axis))

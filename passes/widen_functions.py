@@ -9,24 +9,31 @@ import math
 from collections import Counter
 
 from npuc.dialect.aie.size import PROGRAM_ROOM
-from npuc.dialect.configurations import configurations_of, functions_of, set_functions
-from npuc.dialect.isa import MERGED_FAMILIES, WIDE_FAMILIES, WIDEST, family_of, members, widened
+from npuc.dialect.configurations import COST_VECTORS, configurations_of, functions_of, set_functions
+from npuc.dialect.isa import (
+    LANES,
+    MERGED_FAMILIES,
+    WIDE_FAMILIES,
+    WIDEST,
+    family_of,
+    members,
+    widened,
+)
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import Node, Routine
 from npuc.dialect.routine_ir import read_routine, routine_ops
 from npuc.dialect.target import PROGRAM_BYTES, Target
 from npuc.passes.base import Pass, target_of
-from npuc.passes.core.footprint import costs, fits, program_bytes, smallest, stack_bytes
+from npuc.passes.core.footprint import costs, fits, own_bytes, program_bytes, smallest, stack_bytes
 
 FEWEST_ELEMENTS = 2048  # A function that sees fewer in a launch takes less time than the launch.
 DYNAMIC_EXTENT = 1024  # What a loop counts as when only the call knows its extent.
 PRODUCTS_PER_ELEMENT = 64  # Widening saves as much on so many multiplications as on one element.
 PIECES = 8  # What the loop over the pieces of a split reduction counts as.
+SLAB, SHORT_ROWS = 128, 16  # The usual keys and queries of an online softmax's tile.
 LARGEST_BYTES = PROGRAM_BYTES // 3
-# A function's time and its size both follow its length, so elements alone rank what a byte buys.
-# The second copy of a body saves half of the time, and the next two an eighth each.
-GAINS = {2: 1 / 2, WIDEST: 1 / 8}
-UNMERGED_GAIN = 1  # A function that shares its loops takes about twice as long.
+MERGED_CYCLES, LOOP_BYTES = 50, 160  # What sharing its loops adds for a vector, and saves.
+PRODUCT_GAIN = 1
 MOST_REFUSALS = 6  # After so many, too little room is left to be worth the search.
 LEAST_GAIN = 0.9  # A wider version that takes more of the time than this is not worth its room.
 
@@ -52,12 +59,12 @@ class WidenFunctions(Pass):
     ) -> list[str]:
         """Functions keep their own loops, unless that leaves no room for a wanted version."""
         offers = [
-            (elements * gain, function, width)
+            (elements * _gain(function, width, target), function, width)
             for function, elements in uses.items()
             if family_of(function).name in WIDE_FAMILIES and elements >= FEWEST_ELEMENTS
             # Loops and calls stay in a wide version, so a very large function gains little.
             if program_bytes([function], target) <= LARGEST_BYTES
-            for width, gain in GAINS.items()
+            for width in (2, WIDEST)
         ]
         if fits(functions, target, self._room):
             own = {function: function for function in functions}
@@ -67,7 +74,9 @@ class WidenFunctions(Pass):
             function for function in functions if family_of(function).name not in MERGED_FAMILIES
         ]
         own = {function: function for function in alone}
-        offers += [(uses[f] * UNMERGED_GAIN, f, 1) for f in functions if f not in alone]
+        offers += [
+            (uses[f] * MERGED_CYCLES / LOOP_BYTES, f, 1) for f in functions if f not in alone
+        ]
         self._take(sorted(offers, reverse=True), own, functions, target)
         return _with_the_rest_merged(own, functions)
 
@@ -80,10 +89,12 @@ class WidenFunctions(Pass):
     ) -> bool:
         """Puts in `own` each version that is faster and fits. Whether there was room for all."""
         stack = stack_bytes(_with_the_rest_merged(own, functions), target)
-        refused: set[str] = set()
+        refused: set[tuple[str, int]] = set()
         for _, function, width in offers:
             version = widened(function, width)
-            if len(refused) >= MOST_REFUSALS or function in refused:
+            if len(refused) >= MOST_REFUSALS or any(
+                f == function and w <= width for f, w in refused
+            ):
                 continue
             if (
                 function in own
@@ -92,10 +103,22 @@ class WidenFunctions(Pass):
                 continue
             names = _with_the_rest_merged(own | {function: version}, functions)
             if not fits(names, target, self._room):
-                refused.add(function)
+                refused.add((function, width))
             elif stack_bytes(names, target) <= stack:
                 own[function] = version
         return not refused
+
+
+def _gain(function: str, width: int, target: Target) -> float:
+    """The cycles that a version saves for a vector, for each byte that it adds to the one before.
+
+    A product's version is too large to fit what the others would leave, so it counts for more.
+    """
+    if family_of(function).name == "mma":
+        return PRODUCT_GAIN / width
+    narrow, wide = widened(function, width // 2), widened(function, width)
+    saved = (costs(narrow, target)[0] - costs(wide, target)[0]) / COST_VECTORS
+    return saved / max(own_bytes(wide, target) - own_bytes(narrow, target), LOOP_BYTES)
 
 
 def _with_the_rest_merged(own: dict[str, str], functions: tuple[str, ...]) -> list[str]:
@@ -122,12 +145,17 @@ def _uses(routines: list[Routine]) -> Counter[str]:
             seen = loops[node.operands[0]] if node.op == "reduce" else loops[node]
             seen = inner if node.op in ("contract", "window") else seen
             share = PRODUCTS_PER_ELEMENT if node.op == "contract" else 1
-            extents = [sizes[i] for i in seen]
-            copies = node.op == "store" and not node.functions
+            extents: list[float] = [sizes[i] for i in seen]
+            if routine.of_kind("update") and not routine.is_ordered and node in routine.varying:
+                # An online softmax has short tiles, and folds and rescales once for each slab.
+                extents += [sizes[routine.sequential] / SLAB] * (routine.sequential not in seen)
+            copies = node.op == "update" or (node.op == "store" and not node.functions)
             # An operand in panels is arranged anew for each tile, so it counts as its product does.
             owners = [x for x in node.operands if x.side] + [node] * (not node.side)
             for function in [f for x in owners for f in x.functions] + ["unary.copy"] * copies:
                 family = family_of(function).name
                 once = family == "splat" or (family == "across" and not node.local)
-                uses[function] += 0 if once else math.prod(extents) // share
+                part = SLAB // LANES if family == "across" else share
+                part = SHORT_ROWS if family == "arrange" and node.local else part
+                uses[function] += 0 if once else int(math.prod(extents)) // part
     return uses

@@ -191,6 +191,20 @@ def rsqrt(x: Floats) -> Floats:
     return guard_positive(_reciprocal_root(factor).bits - exponent, x, x.sign | INFINITY, 0)
 
 
+def rsqrt_rough(x: Floats) -> Floats:
+    """Two steps of Newton's method in bf16."""
+    factor, exponent = _split_square(x)
+
+    def refine(y: Floats) -> tuple[Floats]:
+        guess, (x0, x1) = y.nearest(), (factor.bits | SIGN).floats.parts(2)
+        r0, r1 = (x1 * guess + x0 * guess).parts(2)
+        error = (1.0 + r0 * guess + r1 * guess).nearest()
+        return (guess * 1.0 + (guess * 0.5).floats.head() * error,)
+
+    (root,) = repeat(2, refine, (_ROOT_GUESS - (factor.bits >> 1)).floats)
+    return guard_positive(root.bits - exponent, x, x.sign | INFINITY, 0)
+
+
 def sqrt(x: Floats) -> Floats:
     factor, exponent = _split_square(x)
     inverse = _reciprocal_root(factor)

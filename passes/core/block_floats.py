@@ -4,6 +4,7 @@ These are the intrinsics that mlir-aie makes of a bf16 8x8x8 `vector.contract`. 
 they let a block be converted once for all the products that it takes part in.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from npuc.dialect.isa import BLOCK
@@ -35,6 +36,11 @@ def convert(upper: Lanes, lower: Lanes) -> Block:
         code.intrinsic("v32bf16.to.v32accfloat", wide, half.view(lanes, ir.BF16Type.get()))
         for half in (upper, lower)
     ]
+    return from_sums(code, halves)
+
+
+def from_sums(code: Code, halves: Sequence[ir.Value]) -> Block:
+    """Rounds the upper and the lower four rows of a block of f32."""
     whole = vector.shuffle(*halves, list(range(_ELEMENTS)))
     return Block(*code.intrinsic_results("v64accfloat.to.v64bfp16ebs8", _types(), whole))
 

@@ -119,7 +119,7 @@ def to_f16(x: Floats) -> Ints:
 
 
 @subroutine
-def _beyond_bf16(x: Floats) -> Floats:
+def beyond_bf16(x: Floats) -> Floats:
     """What is left of x after the nearest finite bf16, or 0 if x is not finite."""
     magnitude = x.magnitude
     nearest = ((magnitude + 0x8000).minimum(0x7F7F_0000) & HIGH_HALF) | x.sign
@@ -128,7 +128,7 @@ def _beyond_bf16(x: Floats) -> Floats:
 
 @subroutine
 def high_part(x: Floats) -> Floats:
-    return x - _beyond_bf16(x)
+    return x - beyond_bf16(x)
 
 
 @subroutine
@@ -137,8 +137,8 @@ def finite_part(x: Floats) -> Floats:
 
 
 def middle_part(x: Floats) -> Floats:
-    return high_part(_beyond_bf16(x))
+    return high_part(beyond_bf16(x))
 
 
 def low_part(x: Floats) -> Floats:
-    return _beyond_bf16(_beyond_bf16(x))
+    return beyond_bf16(beyond_bf16(x))

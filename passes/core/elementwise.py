@@ -5,7 +5,8 @@ import operator
 from collections.abc import Callable
 
 from npuc.dialect.isa import LANES, VECTOR_BYTES
-from npuc.passes.core import arithmetic, conversions, integers, transcendental
+from npuc.dialect.target import AIE2
+from npuc.passes.core import arithmetic, conversions, integers, rough, transcendental
 from npuc.passes.core.arithmetic import rank, unless_nan
 from npuc.passes.core.lanes import INFINITY, MAGNITUDE, SIGN, Floats, Ints, Lanes, repeat
 from npuc.passes.core.memory import Index
@@ -42,10 +43,15 @@ UNARY: dict[str, LaneFunction] = {
     "wrap_i8": conversions.wrap_i8,
     "wrap_u8": conversions.wrap_u8,
     "i32_to_f32": conversions.i32_to_f32,
+    "gelu_rough": rough.gelu,
+    "gelu_tanh_rough": rough.gelu_tanh,
+    "tanh_rough": rough.tanh,
+    "erf_rough": rough.erf,
     **_on_floats(
         {
             "f32_to_i32": conversions.f32_to_i32,
             "round_bf16": conversions.round_to_bf16,
+            "beyond_bf16": conversions.beyond_bf16,
             "round_f16": conversions.round_to_f16,
             "round_f32": conversions.round_to_integer,
             "floor_f32": conversions.floor,
@@ -57,6 +63,7 @@ UNARY: dict[str, LaneFunction] = {
             "reciprocal_rough": arithmetic.reciprocal_rough,
             "sqrt_f32": arithmetic.sqrt,
             "rsqrt_f32": arithmetic.rsqrt,
+            "rsqrt_rough": arithmetic.rsqrt_rough,
             "exp_f32": transcendental.exp,
             "exp_rough": transcendental.exp_rough,
             "log_f32": transcendental.log,
@@ -88,6 +95,8 @@ BINARY: dict[str, LaneFunction] = {
     "minimum_i32": Ints.minimum,
     "and_i32": operator.and_,
     "or_i32": operator.or_,
+    "rescale_rough": rough.rescale,
+    "weight_rough": rough.weight,
     **{f"{name}_i32": compare for name, compare in _COMPARISONS.items()},
     **_on_floats(
         {
@@ -144,10 +153,16 @@ def map_tile(
                 for name, first in firsts.items()
             )
             loaded = [[place.load() for place in places] for places in operands]
-            for place, result in zip(
-                dst, rows.code.in_step(one_function(variant), *loaded), strict=True
-            ):
+            for place, result in zip(dst, _applied(one_function(variant), loaded), strict=True):
                 place.store(result)
+
+
+def _applied(function: LaneFunction, operands: list[list[Ints]]) -> list[Lanes]:
+    code, width = operands[0][0].code, len(operands[0])
+    if not isinstance(function, rough.OnGroups) or width == 1 or code.target.architecture == AIE2:
+        return code.in_step(function, *operands)
+    pairs = [[[x.floats for x in each[n : n + 2]] for n in range(0, width, 2)] for each in operands]
+    return [result for pair in code.in_step(function.of_group, *pairs) for result in pair]
 
 
 def across(

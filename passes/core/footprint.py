@@ -51,7 +51,7 @@ _PROBES = {
     "panels": ("rows", 8),
     "arrange": ("inner", 16),
     "unblock": ("count", 32),
-    "unpack": ("depth", 64),
+    **dict.fromkeys(("unpack", "decode"), ("depth", 64)),
     "gemv": ("k", 64),
 }
 _PIECES = 8  # In each direction, of the product that gives a piece's cost.

@@ -72,6 +72,7 @@ def tile_functions(target: Target) -> dict[str, Generator]:
         **family("mma", mma.mma, types),
         **family("unblock", products.unblock, types),
         **family("unpack", unpacking.unpack, FORMATS),
+        **family("decode", unpacking.decode, FORMATS if "bfp16" in types else {}),
         **family("gemv", unpacking.gemv, FORMATS),
     }
 

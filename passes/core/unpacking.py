@@ -12,6 +12,7 @@ from npuc.dialect.isa import BLOCK, LANES, VECTOR_BYTES
 from npuc.dialect.mlir import arith, ir, vector
 from npuc.dialect.target import AIE2, WORD
 from npuc.dialect.vector_unit import ELEMENTWISE_BF16
+from npuc.passes.core import block_floats
 from npuc.passes.core.conversions import from_f16
 from npuc.passes.core.emitter import Code, integer, vector_of
 from npuc.passes.core.lanes import FRACTION_BITS, Floats, Ints, Lanes, Product
@@ -51,6 +52,58 @@ def unpack(
                     values = _add_products(_zeros(dst.code), (codes, high), (codes, low))
                     place.store(*_halves(dst.code, values))
                     place += row_bytes
+
+
+def decode(
+    format_: BlockFormat, dst: Index, src: Index, groups: Index, depth: Index, src_group: Index
+) -> None:
+    """A scale is rounded to bf16, so that one product makes each value."""
+    code, block_bytes = dst.code, BLOCK * BLOCK * _BF16_BYTES
+    panel_bytes = groups * (_PANELS * block_bytes)
+    for group in groups.each():
+        for block in _blocks(format_, src + group * src_group, depth):
+            narrow = [scale.narrow() for scale in _scales(format_, block)]
+            scales = [Lanes(code, vector.shuffle(*narrow, list(range(TILE))))]
+            for bits in (16, 32, 64):  # Each vector comes to hold the scales of four rows, by 8.
+                scales = [half for each in scales for half in _zipped(each, each, bits)]
+            start = dst + group * (_PANELS * block_bytes) + block.first * panel_bytes
+            for panel in block.panels.each():
+                rows = _rows(format_, block.codes + panel * (BLOCK * _column_bytes(format_)))
+                for number, codes in enumerate(rows):
+                    pairs = zip(_terms(format_, codes), scales[2 * number :], strict=False)
+                    sums = [_add_products(_zeros(code), (a, s), (b, s))[0] for (a, b), s in pairs]
+                    place = start + panel * panel_bytes + number * block_bytes
+                    block_floats.store(place, block_floats.from_sums(code, sums))
+
+
+def _zipped(first: Lanes, second: Lanes, bits: int) -> list[Ints]:
+    return [first.zip_low(second, bits).bits, first.zip_high(second, bits).bits]
+
+
+def _rows(format_: BlockFormat, at: Index) -> list[Ints]:
+    """A panel's codes as four row-major blocks of bytes."""
+    stored = at.load_lanes(BLOCK * _column_bytes(format_) // VECTOR_BYTES)
+    if format_.bits == 8:
+        (c04, c15), (c26, c37) = (_zipped(stored[n], stored[n + 2], 8) for n in (0, 1))
+        halves = zip(_zipped(c04, c26, 8), _zipped(c15, c37, 8), strict=True)
+        return [block for even, odd in halves for block in _zipped(even, odd, 8)]
+    even, odd = _zipped(stored[0], stored[1], 8)
+    return [block for half in _zipped(even, odd, 8) for block in _zipped(*_nibbles(half), 16)]
+
+
+def _nibbles(stored: Ints) -> tuple[Ints, Ints]:
+    return stored & 0x0F * _EACH_BYTE, (stored & 0xF0 * _EACH_BYTE) >> 4 & 0x0F * _EACH_BYTE
+
+
+def _terms(format_: BlockFormat, codes: Ints) -> list[_Factors]:
+    """For each half of 64 codes, two vectors of bf16 numbers whose sums they are."""
+    code, leading = codes.code, Ints.of(codes.code, _LEADING_BYTE * _EACH_BYTE)
+    if format_.bits == 4:
+        bias = code.constant(vector_of(TILE, ir.BF16Type.get()), -float(_LEADING_VALUE + CODE_BIAS))
+        return [(half, Lanes(code, bias)) for half in _zipped(codes, leading, 8)]
+    negative = Ints.of(code, (_LEADING_BYTE | 0x80) * _EACH_BYTE)
+    values = _zipped(codes & 0x7F * _EACH_BYTE, leading, 8)
+    return list(zip(values, _zipped(codes & 0x80 * _EACH_BYTE, negative, 8), strict=True))
 
 
 def gemv(
@@ -147,8 +200,7 @@ def _codes(format_: BlockFormat, at: Index) -> list[Lanes]:
         values = widened(stored & 0x7F * _EACH_BYTE)
         biases = widened(stored & 0x80 * _EACH_BYTE)
     else:
-        upper = (stored & 0xF0 * _EACH_BYTE) >> 4
-        values = [*widened(stored & 0x0F * _EACH_BYTE), *widened(upper & 0x0F * _EACH_BYTE)]
+        values = [lanes for half in _nibbles(stored) for lanes in widened(half)]
         biases = [at.code.constant(values[0].type, float(_LEADING_VALUE + CODE_BIAS))] * len(values)
     return [Lanes(at.code, arith.subf(*pair)) for pair in zip(values, biases, strict=True)]
 

@@ -7,7 +7,7 @@ from npuc.dialect.isa import VECTOR_BYTES
 from npuc.dialect.mlir import ir
 from npuc.passes.core.elementwise import ACROSS, others
 from npuc.passes.core.emitter import integer
-from npuc.passes.core.lanes import INFINITY, Floats, Ints, Lanes
+from npuc.passes.core.lanes import INFINITY, MAGNITUDE, Floats, Ints, Lanes
 from npuc.passes.core.memory import Index
 
 
@@ -32,7 +32,7 @@ def _in_parts(leading: Ints, rest: Ints, x: Ints, weight: Ints) -> Sequence[Lane
 
 def _joined(leading: Ints, rest: Ints) -> Lanes:
     total: Floats = leading.floats + rest.floats
-    return (leading.floats.magnitude < INFINITY).choose(total, leading)
+    return ((leading & leading.hidden(MAGNITUDE)) < INFINITY).choose(total, leading)
 
 
 def _of(function: Callable[..., Lanes]) -> Fold:

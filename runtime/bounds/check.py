@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npuc.dialect.dtypes import Array, DType, bf16, f16, f32
-from npuc.dialect.elementwise import ROUGH_EXP_SLOPE, accuracy_of
+from npuc.dialect.elementwise import ROUGH_EXP_SLOPE, WEIGHT, WEIGHT_SLOPE, WEIGHT_STEP, accuracy_of
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.evaluation.control import Shape
 from npuc.dialect.evaluation.functions import Block, Op, Value, read_function
@@ -88,6 +88,7 @@ class _IntervalEvaluator(Evaluator):
             self.types |= {op.results[0]: op.dtype for op in each.ops if op.results}
         self.rough = any(self.types.get(n) == bf16 for each in blocks for n in each.results)
         self.lossy = precision == "fast"
+        self.weighs = any(op.name == "npu.matmul" for each in blocks for op in each.ops)
         # For the weights of a softmax, the types that they have been rounded to.
         self.weights: dict[Value, list[DType]] = {}
 
@@ -164,9 +165,13 @@ class _IntervalEvaluator(Evaluator):
         rescalings = x.low.shape[axis] // LANES + 1  # Of a running sum, as its maximum grows.
         steps = [("exp", self.rough, 2), ("reciprocal", self.rough, 1), ("mul", self.rough, 1)]
         steps += [("exp", False, 2 * rescalings), ("mul", False, 2 * rescalings)]
-        relative = math.expm1(sum(n * accuracy_of(fn, rough).relative for fn, rough, n in steps))
-        self.weights[op.results[0]] = [op.type]
+        errors = [n * accuracy_of(fn, rough).relative for fn, rough, n in steps]
         slope = ROUGH_EXP_SLOPE if bf16 in self.types.values() else 0.0
+        if slope and (self.weighs or self.lossy):
+            errors += [2 * WEIGHT.relative, 4 * rescalings * WEIGHT_STEP * self.lossy]
+            slope = WEIGHT_SLOPE if self.lossy else slope
+        relative = math.expm1(sum(errors))
+        self.weights[op.results[0]] = [op.type]
         weights = reductions.softmax(x, axis, relative, slope).perhaps_rounded(op.type)
         if PLAIN in op.attributes:
             return weights.or_nan((x.low == -np.inf).all(axis, keepdims=True))

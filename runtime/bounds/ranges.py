@@ -121,9 +121,16 @@ def _by_curve(function: Function) -> Callable[..., Interval]:
 
 
 # `and`, `or`, `xor` and `not` are those of booleans.
+def _beyond_bf16(x: Interval) -> Interval:
+    exact, most = FUNCTIONS["beyond_bf16"].meaning(x.low), x.magnitude * 2.0**-7
+    known = (x.low == x.high) | x.only_nan
+    return Interval.between(np.where(known, exact, -most), np.where(known, exact, most))
+
+
 RANGES: dict[str, Callable[..., Interval]] = {
     **{name: _by_curve(function) for name, function in FUNCTIONS.items() if function.curve},
     **{n: functools.partial(_compare, n) for n, f in FUNCTIONS.items() if f.form == "compare"},
+    "beyond_bf16": _beyond_bf16,
     "mul": _multiply,
     "div": _divide,
     "pow": _power,

@@ -9,7 +9,7 @@ from core_code.one_core import DATA, run_function
 
 from npuc.dialect.accuracy import Accuracy
 from npuc.dialect.dtypes import Array
-from npuc.dialect.elementwise import accuracy_of
+from npuc.dialect.elementwise import FUNCTIONS, accuracy_of
 from npuc.dialect.isa import LANES, VECTOR_BYTES, family_of
 from npuc.dialect.skeleton import STANDARD
 from npuc.passes.core.library import elementwise_function
@@ -116,6 +116,7 @@ CASES = {
     "neg": _unary(np.negative, _ANY),
     "abs": _unary(np.abs, _ANY),
     "round": _unary(np.rint, _ANY, octaves(-2, 25), lambda random, n: _integers(random, n) + 0.5),
+    "beyond_bf16": _unary(FUNCTIONS["beyond_bf16"].meaning, _ANY, _below_powers_of_two),
     "floor": _unary(np.floor, _ANY, octaves(-2, 25), _below_powers_of_two),
     "ceil": _unary(np.ceil, _ANY, octaves(-2, 25), _below_powers_of_two),
     "log1p": _unary(np.log1p, _POSITIVE, uniform(-1, 2), octaves(-30, 0), _below_powers_of_two),

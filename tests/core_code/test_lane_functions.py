@@ -9,7 +9,15 @@ from core_code.lane_cases import CASES, apply, errors_of, evaluate, measure
 from ml_dtypes import bfloat16
 
 from npuc.dialect.dtypes import Array
-from npuc.dialect.elementwise import FULL, ROUGH, ROUGH_EXP_SLOPE, accuracy_of
+from npuc.dialect.elementwise import (
+    FULL,
+    ROUGH,
+    ROUGH_EXP_SLOPE,
+    WEIGHT,
+    WEIGHT_SLOPE,
+    WEIGHT_STEP,
+    accuracy_of,
+)
 from npuc.passes.core.library import elementwise_function
 
 SAMPLES = 3840 * 2
@@ -66,6 +74,20 @@ def test_special_values_follow_numpy(target: str, fn: str, rough: bool) -> None:
     np.testing.assert_array_equal(got[ends], exact[ends])
     if fn not in ("add", "sub", "maximum", "minimum"):
         assert_same_floats(got[ends], exact[ends])
+
+
+def test_a_weight_is_within_its_bounds_and_zero_far_below_the_peak(target: str) -> None:
+    gaps = np.append(
+        2.0 ** np.random.default_rng(0).uniform(-20, 6.4, 7000), [0, 88, np.inf, np.nan]
+    )
+    gaps = gaps.astype(np.float32)
+    got = apply(target, "binary.weight_rough", -gaps, np.zeros_like(gaps)).view(np.float32)
+    np.testing.assert_array_equal(got[-4:], [1, 0, 0, np.nan])
+    errors, gaps = np.abs(got[:-4] / np.exp(-gaps[:-4].astype(float)) - 1), gaps[:-4]
+    assert np.all(
+        errors <= WEIGHT.relative + 2.0**-15 * gaps
+    )  # `check=True` allows for the distance.
+    assert np.all(errors <= WEIGHT_STEP + WEIGHT_SLOPE * gaps)
 
 
 def test_the_rough_exp_errs_less_near_zero(target: str) -> None:

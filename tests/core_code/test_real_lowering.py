@@ -120,6 +120,8 @@ def _is_bf16_sum(op: ir.Operation) -> bool:
 
 def _instructions(op: ir.Operation, target: Target) -> int:
     """npu1 adds 16 lanes at a time, and so does npu2 in bf16."""
+    if op.name == "arith.select" and not isinstance(op.results[0].type, ir.VectorType):
+        return 0
     is_split = _is_bf16_sum(op) or (_is_sum(op) and target.name == "npu1")
     return op.results[0].type.shape[0] // 16 if is_split else 1
 

@@ -10,8 +10,6 @@ from random_programs import KINDS, generate, judge
 from random_programs.estimates import NUMPY
 from random_programs.judge import compare
 
-from npuc.dialect import tensors
-from npuc.passes import decompose
 from npuc.runtime.interpreter import functions
 
 
@@ -51,13 +49,13 @@ def finds_a_fault(pattern, tmp_path):
 def test_the_programs_notice_a_value_with_two_roundings(tmp_path, monkeypatch):
     monkeypatch.setattr("npuc.lowering._cached", lambda key, compile_it: compile_it())
     monkeypatch.setattr("npuc.passes.settle_values._round", lambda value: None)
-    begin = decompose._Ranking.__init__
+    reduce = tensors.reduce
 
-    def rounding_for_itself(ranking, source, axis):
-        begin(ranking, tensors.cast(source, tensors.dtype(source)), axis)
+    def rounding_for_itself(kind, source, *settings):
+        return reduce(kind, tensors.cast(source, tensors.dtype(source)), *settings)
 
-    monkeypatch.setattr(decompose._Ranking, "__init__", rounding_for_itself)
-    assert finds_a_fault(r"(?s)a0: [^\n]*f16.*t0 >= (npu\.)?topk\(t0", tmp_path)
+    monkeypatch.setattr(tensors, "reduce", rounding_for_itself)
+    assert finds_a_fault(r"(?s)a0: [^\n]*f16.*t0 == (npu\.)?(max|min)\(t0", tmp_path)
 
 
 def test_the_programs_notice_a_size_that_wraps(tmp_path, monkeypatch):

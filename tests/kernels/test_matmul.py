@@ -91,3 +91,17 @@ def test_one_row_reads_the_weight_once_through_every_column(target, shape):
     columns = {"npu1": 4, "npu2": 8}[target]
     assert len(profile.ddr_bytes_by_column) == columns
     assert min(profile.ddr_bytes_by_column) >= 0.9 * profile.ddr_bytes / columns
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_large_wide_operands_are_split_once_and_lose_nothing(dtype):
+    @npu.jit
+    def product(x, w):
+        return x @ w.T
+
+    x = np.random.default_rng(0).normal(size=(384, 385)).astype(dtype)
+    x[0, :3] = np.finfo(dtype).max, 1 - np.finfo(dtype).epsneg, -np.finfo(dtype).max
+    x[1, 5], w = np.inf, np.eye(390, 385, dtype=dtype)
+    assert "k = 385" not in product.explain(x, w).split("loops")[-1]
+    with npu.options(check=True), np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(product(x, w), x.astype(float) @ w.T, rtol=2.0**-23)

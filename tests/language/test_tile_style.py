@@ -163,6 +163,6 @@ def test_an_endless_loop_is_refused_at_once():
         return x
 
     for run in (count, count.reference):
-        with pytest.raises(npu.NpuError, match="2,000,000,000 iterations, and the limit is"):
+        with pytest.raises(npu.NpuError, match=r"2,?000,?000,?000 iterations, and the limit is"):
             run(np.zeros(4, np.int32), 2 * 10**9)
         assert run(np.zeros(4, np.int32), 3).tolist() == [3] * 4

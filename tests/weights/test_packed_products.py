@@ -122,3 +122,20 @@ def test_a_kernel_cannot_write_or_compute_on_packed_values():
 
 def doubled(w):
     return w * 2
+
+
+@pytest.mark.parametrize("format", ["q4_0", "q8_0", "bfloat8_b"])
+@pytest.mark.parametrize(("rows", "columns", "depth"), [(1, 333, 200), (4, 64, 72), (131, 97, 264)])
+def test_fast_products_decode_straight_to_blocks(format, rows, columns, depth):
+    @npu.jit(precision="fast", check=True)
+    def linear(x, w):
+        return npu.matmul(x, w.T, out_dtype=npu.f32)
+
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, depth)).astype(npu.bf16)
+    scales = 2.0 ** random.integers(-3, 3, (columns, 1))
+    w = npu.quantize((random.normal(size=(columns, depth)) * scales).astype(np.float32), format)
+    functions = linear.compile(x, w).configurations[0].functions
+    assert f"decode.{format}" in functions and f"gemv.{format}" not in functions
+    error = (linear(x, w) - linear.reference(x, w)) / scales.T
+    assert np.sqrt(np.mean(error**2) / depth) < 2.0**-6

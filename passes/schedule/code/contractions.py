@@ -95,6 +95,8 @@ class Contractions:
             return values.panels[operand]
         if (node, position) in self._hoisted:
             return self._hoisted[node, position]
+        if position and (function := node.function("decode")):
+            return packing.decoded(self._work, function, values.packed[operand])
         side, size = node.side_of(position), values.size(operand, BOTH)
         panels = products.from_tile(self._work, values.tile(operand), part, side, size)
         products.prepare(self._work, panels, node.function(f"arrange.{side}_"))

@@ -8,7 +8,7 @@ from npuc.dialect.isa import BLOCK, FEW_ROWS, VECTOR_BYTES
 from npuc.dialect.rounding import ceil_div
 from npuc.dialect.routine import Node
 from npuc.dialect.target import WORD
-from npuc.passes.schedule.code.products import Panels
+from npuc.passes.schedule.code.products import BF16_BYTES, Panels
 from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile
 from npuc.passes.schedule.tiling.nest import Nest
 
@@ -33,7 +33,17 @@ def gemv_of(nest: Nest, contraction: Node) -> str | None:
 
 
 def stays_packed(nest: Nest, load: Node) -> bool:
-    return all(gemv_of(nest, u) and u.operands[1] is load for u in nest.routine.users(load))
+    users = nest.routine.users(load)
+    return all((gemv_of(nest, u) or u.function("decode")) and u.operands[1] is load for u in users)
+
+
+def decoded(work: Workspace, function: str, source: MicroTiles) -> Panels:
+    """BFP16 panels, in a new block of the work area."""
+    groups, depth = ceil_div(source.rows, TILE), ceil_div(source.columns, BLOCK)
+    stride = groups * TILE * BLOCK * BF16_BYTES
+    at = work.allocate(depth * stride)
+    work.call(function, at, source.at, groups, depth, source.pitch)
+    return Panels(at, "bt", BF16_BYTES, source.rows, source.columns, stride)
 
 
 def moved_to_work_area(work: Workspace, source: MicroTiles) -> MicroTiles:

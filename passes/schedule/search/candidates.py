@@ -31,7 +31,7 @@ from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling, is_plain_copy
 from npuc.passes.schedule.waves.direct import ROWS_AT_ONCE, TILE_BYTES
 from npuc.passes.schedule.waves.rounds import Rounds, rounds_of
 
-ROW_TILES = (1, 2, 4, 8, 16, 32, 48, 64, 128)
+ROW_TILES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128)
 COLUMN_TILES = (32, 64, 96, 128, 256, 512, 1024, 2048)
 LONGEST_SLAB = 2048  # Of the sequential loop.
 BATCH_CHOICES = 2  # How many of the longest batch loops are tried on the array's axes.

@@ -190,7 +190,9 @@ def _core_cycles(tiling: Tiling, slabs: float) -> float:
         converting = sum(costs[f][0] for f in node.functions if f.startswith(("panels", "arrange")))
         for operand, loop in zip(node.operands, (rows, columns), strict=False):
             elements = 0 if operand.side else tiles[loop] * tiles[depth]
-            total += elements / LANES * converting / COST_VECTORS * slabs
+            decode = node.function("decode") if operand is node.operands[1] else None
+            each = costs[decode][0] if decode else converting
+            total += (elements / LANES * each / COST_VECTORS + call * bool(decode)) * slabs
     return total
 
 
