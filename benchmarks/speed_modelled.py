@@ -149,15 +149,6 @@ MODELS = [
         "its cache is BFP16, and its Q6_K head is finished on the host",
     ),
     Row(
-        "The same by BFP16",
-        "model-10",
-        "strix",
-        llama("decode", "q4_0", **FAST),
-        FAST,
-        1,
-        "tokens/s",
-    ),
-    Row(
         "Llama 3.2 1B prefill of 1,024, q4_0 by BFP16",
         "model-12",
         "strix",

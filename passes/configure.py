@@ -32,6 +32,8 @@ STAND_INS = {
     TRANSPOSE: "move.4",
     SHIFT: "move.4",
 }
+RARE = frozenset((TRANSPOSE, SHIFT, "binary.mul_bf16"))
+WIDENING_ROOM = 2048
 
 
 class Configure(Pass):
@@ -75,6 +77,8 @@ class Configure(Pass):
             groups[-1] |= needed
             placed |= dict.fromkeys(members, len(groups) - 1)
 
+        # Beside products, room for wide versions is worth more than the rare functions are.
+        groups = [each if self._is_roomy(each, target) else _fewest(each, RARE) for each in groups]
         groups = [each if self._holds(each, target) else _fewest(each) for each in groups]
 
         def assigned(routine: Routine) -> list[Routine]:
@@ -90,9 +94,13 @@ class Configure(Pass):
     def _holds(self, functions: Set[str], target: Target) -> bool:
         return any(fits(names, target, self._room) for names in (functions, smallest(functions)))
 
+    def _is_roomy(self, functions: Set[str], target: Target) -> bool:
+        multiplies = any(name.startswith("mma") for name in functions)
+        return not multiplies or fits(functions, target, self._room - WIDENING_ROOM)
 
-def _fewest(functions: Set[str]) -> set[str]:
-    return {function for function in functions if STAND_INS.get(function) not in functions}
+
+def _fewest(functions: Set[str], among: Set[str] = STAND_INS.keys()) -> set[str]:
+    return {name for name in functions if name not in among or STAND_INS[name] not in functions}
 
 
 def _calling(routine: Routine, available: Set[str]) -> Routine:

@@ -10,11 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from npuc.dialect.dtypes import DType, f32
+from npuc.dialect.dtypes import DType, bf16, f32
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import Node, Routine
 from npuc.dialect.routine_ir import rewrite_routines
-from npuc.passes.base import Pass
+from npuc.dialect.vector_unit import PRODUCT_SHAPES
+from npuc.passes.base import Pass, precision_of, target_of
 
 # A row with no finite score gives zeros: its maximum stays finite, and its sum is raised to a floor
 # that no other row's sum is below, since the largest score contributes 1.
@@ -28,14 +29,15 @@ class ExpandSoftmax(Pass):
     name = "npu-expand-softmax"
 
     def run(self, module: ir.Module) -> None:
-        rewrite_routines(module, lambda routine: [_expand(routine)])
+        fast = precision_of(module) == "fast" and "bfp16" in PRODUCT_SHAPES[target_of(module).name]
+        rewrite_routines(module, lambda routine: [_expand(routine, fast)])
 
 
 def apply(fn: str, *operands: Node, dtype: DType = f32) -> Node:
     return Node("map", dtype, operands[0].frame, operands, fn=fn)
 
 
-def _expand(routine: Routine) -> Routine:
+def _expand(routine: Routine, fast: bool) -> Routine:
     if not routine.of_kind("softmax"):
         return routine
 
@@ -43,7 +45,7 @@ def _expand(routine: Routine) -> Routine:
         if node.op == "softmax" and not routine.contracts:
             return _in_passes(node)
         if node.fn == "mul" and routine.users(old.operands[0]) == (old,):
-            return _scale_hoisted(node)
+            return _scale_hoisted(node, fast)
         if node.op == "contract" and _through_casts(node.operands[0]).op == "softmax":
             return _online(node)
         return node
@@ -51,15 +53,18 @@ def _expand(routine: Routine) -> Routine:
     return routine.rewritten(rewrite)
 
 
-def _scale_hoisted(node: Node) -> Node:
-    """A power of two scales the queries as exactly as the scores, and only once."""
+def _scale_hoisted(node: Node, fast: bool) -> Node:
+    """A power of two scales the queries as exactly as the scores, and only once.
+
+    So does any factor, if a fast product is about to round bf16 queries anyway.
+    """
     scores, scale = node.operands
-    exact = (
-        scale.op == "constant" and 2**-8 <= scale.value <= 1 and math.frexp(scale.value)[0] == 0.5
-    )
-    if not (exact and scores.op == "contract" and scores.local and scores.dtype == node.dtype):
+    modest = scale.op == "constant" and 2**-8 <= scale.value <= 1
+    if not (modest and scores.op == "contract" and scores.local and scores.dtype == node.dtype):
         return node
     queries, keys = scores.operands
+    if math.frexp(scale.value)[0] != 0.5 and not (fast and queries.dtype == keys.dtype == bf16):
+        return node
     if queries.dtype.kind != "float":
         return node
     scaled = apply("mul", queries, replace(scale, frame=queries.frame), dtype=queries.dtype)

@@ -65,7 +65,7 @@ class _Legalizer:
         self._inexact: set[Node] = set()  # Values that a rough function had a part in.
         self._panels: dict[tuple[Node, str], Node] = {}
         self._ends_narrow = narrow
-        self._rough = _rough_nodes(routine) if narrow else set()
+        self._rough = _rough_nodes(routine, self._fast) if narrow else set()
 
     def run(self) -> Routine:
         if any(node.functions for node in self._routine.nodes):
@@ -143,6 +143,7 @@ class _Legalizer:
             return cheaper
         elif fn == "mul":  # A lone product of bf16 type rounds as the interpreter's does.
             rough = rough and (node.dtype != bf16 or not self._inexact.isdisjoint(operands))
+            rough |= self._fast and self._ends_narrow and not _is_generated(old)
         elif fn == "exp" and rough and self._only_from(old, node) == "binary.sub_f32":
             fn, operands = "weight" if self._weighs(old) else "exp_sub", operands[0].operands
         elif fn == "where" and self._only_from(old, node) in MASKS and _is_masked(operands[2]):
@@ -272,14 +273,15 @@ class _Legalizer:
         # With few rows in every call, the functions for many are left out of the program.
         few = all(loop.argument is None for loop in self._routine.loops_with(node.frame[0]))
         only_gemv = bool(gemv) and few
+        if self._fast and any(loop.size > 1 for loop in self._routine.loops_with(node.frame[0])):
+            only_gemv = False  # The fast multiplier takes eight rows for the price of one.
         if all(dtype.kind in ("int", "bool") for dtype in types):
             kind, counts = "i8", [1, 1]
         else:
             operands = [self._as_float(v, t) for v, t in zip(operands, types, strict=True)]
             counts = [self._part_count(v, t, node) for v, t in zip(operands, types, strict=True)]
             counts[1] = 1 if only_gemv else counts[1]
-            kind = "bfp16" if self._fast and counts == [1, 1] else "bf16"
-        # The fast multiplier takes eight rows for the price of one, so it serves few rows too.
+            kind = "bfp16" if self._fast and counts == [1, 1] and not only_gemv else "bf16"
         decodes = kind == "bfp16" and self._takes_packed(old)
         if decodes:
             gemv, only_gemv = (f"decode.{types[1].name}",), False
@@ -381,14 +383,18 @@ def terms_of(counts: Sequence[int], packed: Sequence[bool]) -> tuple[tuple[str, 
     return (*((names[i], names[j]) for i, j in pairs), ("high", "high"))
 
 
-def _rough_nodes(routine: Routine) -> set[Node]:
-    """Where an error far below bf16's own does no harm: in bf16 values and their factors."""
+def _rough_nodes(routine: Routine, fast: bool) -> set[Node]:
+    """Where an error far below bf16's own does no harm: in bf16 values and their factors.
+
+    At fast precision their terms count too, though those may cancel.
+    """
+    passing = (*RELATIVE, "add", "sub") if fast else RELATIVE
     rough: set[Node] = set()
     final = {store.operands[0] for store in routine.stores if store.dtype == bf16}
     for node in reversed(routine.nodes):
         factor = all(
             user in rough
-            and (user.fn in RELATIVE or _is_positive(user) or (user in final and user.op == "cast"))
+            and (user.fn in passing or _is_positive(user) or (user in final and user.op == "cast"))
             for user in routine.users(node)
         )
         if node.op in ("map", "cast", "reduce") and (node.dtype == bf16 or factor):

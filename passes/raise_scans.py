@@ -67,8 +67,8 @@ class _Scan:
         except Unsuitable:
             scan.erase()
             raise
-        count, most = index(self._count), index(MAX_LOOP_ITERATIONS)
-        with before(scan):
+        with before(self._loop):
+            count, most = index(self._count), index(MAX_LOOP_ITERATIONS)
             within = arith.cmpi(arith.CmpIPredicate.sle, count, most)
             message = f"this loop has {{}} iterations, and the limit is {MAX_LOOP_ITERATIONS:,}"
             tensors.require(within, message, [count])

@@ -238,7 +238,11 @@ class StepSpace:
                 return "its user needs it along several orders of axes"
             if not self._has_room(op, len(requests)):
                 return "its user's step has all the operands or the code that it has room for"
-            if not _suits(op, zones, all(map(self._is_met_once, requests))):
+            once, often = (
+                all(map(self._is_met_once, requests)),
+                any(map(self._is_met_often, requests)),
+            )
+            if not _suits(op, zones, once, often):
                 return _FOR_PRODUCT
         if "packed" in zones and (not is_layout(op) or isinstance(op, ops.BroadcastOp)):
             return "an integer product or a window takes its operands from memory"
@@ -309,6 +313,12 @@ class StepSpace:
         rows = self._matrix[0]
         size, others = self.loops[rows].size, set(request.axes) - {rows, NO_LOOP}
         return isinstance(size, int) and size <= ONE_TILE_OF_ROWS and len(others) >= 2
+
+    def _is_met_often(self, request: Request) -> bool:
+        """Whether it is for the left operand of a product with more columns than a head has."""
+        if self._matrix is None or self._matrix[1] in request.axes:
+            return False
+        return not _is_short(self.loops[self._matrix[1]].size)
 
     def _missing(self, axes: tuple[int, ...]) -> list[int]:
         """Parallel loops along which a value would be computed again and again."""
@@ -390,12 +400,12 @@ class StepSpace:
         return axis == loop or (trivial and is_one(self.loops[loop].size))
 
 
-def _suits(op: ir.OpView, zones: set[Zone], met_once: bool) -> bool:
+def _suits(op: ir.OpView, zones: set[Zone], met_once: bool, met_often: bool) -> bool:
     """A product's operand is prepared again for each tile that it meets, so that must be cheap."""
     if not isinstance(op, ops.ElementwiseOp) or not zones & {"weights", "operand"}:
         return True
     full = [v for v in op.inputs if not isinstance(producer(v), (*SOURCES, ops.BroadcastOp))]
-    batched = len(shape(op.output)) > 2
+    batched = len(shape(op.output)) > 2 and not met_often
     return (batched or met_once) and op.fn.value in SCALINGS and len(full) <= 1
 
 

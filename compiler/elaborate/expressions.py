@@ -341,8 +341,9 @@ class _At:
         limits.check_unrolled(owner.steps, 0)
         self._inner = None
         if not isinstance(node, ast.Name):
+            file, line = owner.b.origin or (file, node.lineno)
             name = file.encode(errors="backslashreplace").decode()
-            self._inner = ir.Location.file(name, node.lineno, node.col_offset + 1)
+            self._inner = ir.Location.file(name, line, 1 if owner.b.origin else node.col_offset + 1)
 
     def __enter__(self) -> None:
         if self._inner is not None:

@@ -1,6 +1,5 @@
 """The backend of `torch.compile`, which torch finds by the name "npuc"."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,15 +7,12 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from npuc.dialect.errors import NpuError
-from npuc.runtime.options import validate
-from npuc.torch import reports
+from npuc.torch.graphs import CompiledGraph
 from npuc.torch.operators import MEANINGS
-from npuc.torch.partition import Part, partition
-from npuc.torch.products import restore_products
-from npuc.torch.weights import WEIGHTS
+from npuc.torch.settings import Settings
 
 
 def backend(
@@ -25,42 +21,26 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compiles a graph for inference. `options` are npuc's, and `strict` and `trust_versions`."""
+    """Compiles a graph for inference. `options` are npuc's, and those of `Settings`."""
     if mode not in (None, "default"):
         raise NpuError(f"the backend npuc has no mode {mode!r}; it takes options")
-    settings = dict(options or {})
-    strict, trust_versions = settings.pop("strict", False), settings.pop("trust_versions", False)
-    validate(settings)
+    settings = Settings.of(options or {})
     weights = {position for position, value in enumerate(example_inputs) if _is_weight(value)}
 
     def compile_aten(aten_module: GraphModule, _: Sequence[Any]) -> Any:
-        restore_products(aten_module.graph)
         arguments = aten_module.graph.find_nodes(op="placeholder")
-        origins = [getattr(node.meta.get("desc"), "idx", None) for node in arguments]
-        resident = {position for position, origin in enumerate(origins) if origin in weights}
-        split = partition(aten_module, resident, trust_versions, settings)
-        if split.in_torch:
-            text = "\n".join(["these calls stay in torch:", *reports.listed(split.in_torch)])
-            if strict:
-                raise NpuError(text)
-            warnings.warn(f"npuc: {text}", reports.FallbackWarning, stacklevel=1)
-
-        unsent = [n for n in resident if any(_is_part(aten_module, u) for u in arguments[n].users)]
-
-        def run(*args: Any) -> Any:
-            reports.record_run(split)
-            if unsent:
-                WEIGHTS.reserve([args[position] for position in unsent])
-                unsent.clear()
-            return aten_module(*args)
-
-        return make_boxed_func(run)
+        resident = {n for n in arguments if getattr(n.meta.get("desc"), "idx", None) in weights}
+        return make_boxed_func(CompiledGraph(aten_module, resident, settings))
 
     outputs = module.graph.output_node().args[0]
     examples = [getattr(node, "meta", {}).get("example_value") for node in outputs]
     tracked = [n for n, value in enumerate(examples) if getattr(value, "requires_grad", False)]
     with torch.no_grad():
-        compiler = aot_autograd(fw_compiler=compile_aten, decompositions=_decompositions())
+        compiler = aot_autograd(
+            fw_compiler=compile_aten,
+            decompositions=_decompositions(),
+            keep_inference_input_mutations=True,
+        )
         compiled: Callable[..., Any] = compiler(module, example_inputs)
 
     def call(*args: Any) -> Any:
@@ -87,10 +67,6 @@ class _Inference(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
         raise NpuError("the backend npuc is for inference, and computes no gradients")
-
-
-def _is_part(module: GraphModule, node: Node) -> bool:
-    return bool(node.op == "call_module") and isinstance(module.get_submodule(node.target), Part)
 
 
 def _is_weight(value: object) -> bool:

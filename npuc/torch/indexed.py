@@ -53,11 +53,16 @@ def index(x: Any, indices: list[Any]) -> Any:
     return x[_key(indices)]
 
 
-def index_put(x: Any, indices: list[Any], values: Any, accumulate: bool = False) -> Any:
+def index_put(
+    x: Any, indices: list[Any], values: Any, accumulate: bool = False, in_place: bool = False
+) -> Any:
     if len(indices) == 1 and indices[0].dtype == npu.bool and not values.ndim:
         mask = indices[0][(..., *[None] * (x.ndim - indices[0].ndim))]
-        return npu.where(mask, x + values if accumulate else values, x)
-    result, key = x.copy(), _key(indices)
+        chosen = npu.where(mask, x + values if accumulate else values, x)
+        if in_place:
+            x[...] = chosen
+        return chosen
+    result, key = x if in_place else x.copy(), _key(indices)
     if not accumulate:
         result[key] = values
         return result
@@ -65,10 +70,10 @@ def index_put(x: Any, indices: list[Any], values: Any, accumulate: bool = False)
     return npu.scatter_add(result, key[0], values)
 
 
-def index_copy(x: Any, dim: int, index: Any, source: Any) -> Any:
-    result = _with_axis(x).copy()
+def index_copy(x: Any, dim: int, index: Any, source: Any, in_place: bool = False) -> Any:
+    result = _with_axis(x) if in_place else _with_axis(x).copy()
     result[_at(result, dim, _from_zero(index, result.shape[dim]).reshape(-1))] = source
-    return result.reshape(x.shape)
+    return result if x.ndim else result[0]
 
 
 def index_add(x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:

@@ -9,14 +9,23 @@ _PADDING_MASK = 1  # The `mask_type` of a [batch, keys] mask. The others broadca
 
 
 def linear(x: Any, weight: Any, bias: Any) -> Any:
-    return (npu.matmul(x, weight.T, out_dtype=npu.f32) + bias).astype(x.dtype)
+    """A step keeps the product in f32. A cast would make it round."""
+    return x @ weight.T + bias
+
+
+def mean_of(x: Any, axes: list[int]) -> Any:
+    """`npu.mean` would divide, and a core has no room for code that it can do without."""
+    count = math.prod([x.shape[axis] for axis in axes])
+    if not isinstance(count, int) or not count:
+        return npu.mean(x, axes, keepdims=True)
+    return npu.sum(x, axes, keepdims=True) * (1 / count)
 
 
 def layer_norm(x: Any, shape: list[Any], weight: Any, bias: Any, eps: float) -> Any:
     wide, axes = x.astype(npu.f32), list(range(-len(shape), 0))
-    mean = npu.mean(wide, axes, keepdims=True)
+    mean = mean_of(wide, axes)
     centred = wide - mean
-    scale = npu.rsqrt(npu.mean(centred * centred, axes, keepdims=True) + eps)
+    scale = npu.rsqrt(mean_of(centred * centred, axes) + eps)
     return _affine(centred * scale, weight, bias).astype(x.dtype), mean, scale
 
 

@@ -211,6 +211,8 @@ def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
 
 @_means("aten.addmm.default")
 def _addmm(bias: Any, x: Any, y: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    if alpha == beta == 1:
+        return x @ y + bias
     product = npu.matmul(x, y, out_dtype=npu.f32)
     if alpha == 0:  # torch then reads neither factor, so a NaN in one is not passed on.
         product = npu.zeros(product.shape)

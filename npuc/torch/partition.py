@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,11 +12,16 @@ from torch.fx.passes.operator_support import create_op_support
 
 import npuc as npu
 from npuc.runtime.arguments.host_arrays import to_torch
+from npuc.torch.layouts import multiplications
+from npuc.torch.nodes import has_floats, place_of
 from npuc.torch.reports import Fallback, Split
-from npuc.torch.support import Support, has_floats
+from npuc.torch.support import Support
 from npuc.torch.translation import Translation
+from npuc.torch.updates import IN_PLACE
 from npuc.torch.values import example_of, expression_of
-from npuc.torch.weights import WEIGHTS
+from npuc.torch.weights import FORMAT, WEIGHTS
+
+WORTH_A_LOAD = 10**9  # Multiplications for which a CPU takes about as long as two loads.
 
 
 class OutOfRange(npu.NpuError, IndexError):
@@ -24,14 +29,12 @@ class OutOfRange(npu.NpuError, IndexError):
 
 
 class Part(torch.nn.Module):  # type: ignore[misc]
-    """Stands for a subgraph, and runs its kernel. `weights` are positions among the arguments."""
+    """Stands for a subgraph, and runs its kernel. `weights` are the positions of the arguments that
+    stay on the device, each with whether its version can be trusted.
+    """
 
     def __init__(
-        self,
-        graph: Graph,
-        weights: Collection[int],
-        trust_versions: bool,
-        options: Mapping[str, Any],
+        self, graph: Graph, weights: Mapping[int, bool], options: Mapping[str, Any]
     ) -> None:
         super().__init__()
         given = graph.find_nodes(op="placeholder")
@@ -44,7 +47,8 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         self._positions = [given.index(node) for node in translation.inputs]
         self._dtypes = [getattr(node.meta.get("val"), "dtype", None) for node in given]
         self._layouts = [_layout(node.meta["val"]) for node in outputs]
-        self._weights, self._trust_versions = weights, trust_versions
+        self._weights, self._formats = weights, [node.meta.get(FORMAT) for node in given]
+        self.updated = [given.index(node.args[0]) for node in graph.nodes if IN_PLACE in node.meta]
 
     def forward(self, *args: Any) -> Any:
         inputs = tuple(self._input(args[n], n) for n in self._positions)
@@ -60,43 +64,50 @@ class Part(torch.nn.Module):  # type: ignore[misc]
     def _input(self, value: Any, position: int) -> Any:
         """Some of torch's own kernels, such as batch_norm's, give another dtype than was traced."""
         if position in self._weights:
-            return WEIGHTS.on_device(value, self._trust_versions)
+            return WEIGHTS.on_device(value, self._weights[position], self._formats[position])
         is_tensor = isinstance(value, torch.Tensor)
         return value.to(self._dtypes[position]) if is_tensor else value
 
 
 def partition(
-    module: GraphModule, weights: Collection[int], trust_versions: bool, options: Mapping[str, Any]
+    module: GraphModule, support: Support, weights: Mapping[Node, bool], options: Mapping[str, Any]
 ) -> Split:
-    """Rewrites the module. `weights` are positions among its arguments."""
+    """Rewrites the module. Of `weights` it is given whether their versions can be trusted."""
     graph = module.graph
-    _read_sizes_from_arguments(graph)
-    _drop_empty_parts(graph)
-    support = Support(graph)
     in_torch = [_fallback(n, support.refused[n]) for n in graph.nodes if n in support.refused]
     is_taken = create_op_support(lambda _, node: node in support.taken)
     partitioner = CapabilityBasedPartitioner(module, is_taken, allows_single_node_partition=True)
     partitioner.partition_and_fuse()
-    arguments = graph.find_nodes(op="placeholder")
-    resident = {arguments[position] for position in weights}
+    calls = [node for node in graph.nodes if node.op == "call_module"]
+    graphs = {call: module.get_submodule(call.target).graph for call in calls}
+    work = {call: _work(inner) for call, inner in graphs.items()}
     kernels = []
-    for call in (node for node in graph.nodes if node.op == "call_module"):
-        inner = module.get_submodule(call.target).graph
+    for call, inner in graphs.items():
         computing = [node for node in _calls(inner) if node.target is not operator.getitem]
-        own = {position for position, node in enumerate(call.args) if node in resident}
+        own = {n: weights[node] for n, node in enumerate(call.args) if node in weights}
+        reason = ""
         if support.refused and not any(map(has_floats, inner.nodes)):
             reason = "indices and masks between torch's operators are not worth a load of the array"
-            in_torch += [_fallback(node, reason) for node in computing]
-            continue
-        try:
-            setattr(module, call.target, Part(inner, own, trust_versions, options))
-        except npu.NpuError as error:
-            reason = f"its part of the graph does not compile: {error.message}"
-            in_torch += [_fallback(node, reason) for node in computing]
+        elif work[call][0] < WORTH_A_LOAD and call is not max(calls, key=work.__getitem__):
+            reason = "its part of the graph is too small to be worth a load of the array"
         else:
-            kernels.append(tuple(str(node.target) for node in computing))
+            try:
+                setattr(module, call.target, Part(inner, own, options))
+                kernels.append(tuple(str(node.target) for node in computing))
+            except npu.NpuError as error:
+                reason = f"its part of the graph does not compile: {error.message}"
+        in_torch += [_fallback(node, reason) for node in computing if reason]
     module.recompile()
     return Split(tuple(kernels), tuple(in_torch))
+
+
+def _work(graph: Graph) -> tuple[int, int]:
+    return sum(map(multiplications, graph.nodes)), sum(map(has_floats, _calls(graph)))
+
+
+def simplify(graph: Graph) -> None:
+    _read_sizes_from_arguments(graph)
+    _drop_empty_parts(graph)
 
 
 def _read_sizes_from_arguments(graph: Graph) -> None:
@@ -137,6 +148,4 @@ def _laid_out(result: Any, dtype: torch.dtype, order: list[int]) -> Any:
 
 
 def _fallback(node: Node, reason: str) -> Fallback:
-    frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
-    return Fallback(str(node.target), reason, ":".join(own[-1]) if own else "")
+    return Fallback(str(node.target), reason, ":".join(map(str, place_of(node) or ())))

@@ -1,8 +1,7 @@
 """Decides which nodes of an ATen graph npuc takes, and why it leaves the others in torch."""
 
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
@@ -10,6 +9,8 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from npuc.dialect.errors import NpuError
+from npuc.torch.integer_ranges import IntegerRanges
+from npuc.torch.nodes import has_floats, is_view, name_of, tensors_of
 from npuc.torch.translation import Translation, meaning_of
 from npuc.torch.values import kernel_dtype
 
@@ -32,31 +33,37 @@ class Support:
     The rest cost nothing where they are: sizes, scalars, checks, and views that torch hands on.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(
+        self, graph: Graph, verdicts: dict[str, str | None], only: Collection[Node] | None = None
+    ) -> None:
+        """`verdicts` keeps what has been tried. With `only`, no other nodes are judged."""
         self.taken: set[Node] = set()
         self.refused: dict[Node, str] = {}
-        self._verdicts: dict[str, str | None] = {}
+        self._verdicts, self._ranges = verdicts, IntegerRanges(graph.find_nodes(op="placeholder"))
         self._large: set[Node] = set()  # int64 values that torch computes, and i32 may not hold.
         reasons = {}
-        for node in graph.nodes:
+        for node in (each for each in graph.nodes if only is None or each in only):
             if (
                 node.op == "call_function"
                 and node.target is not operator.getitem
-                and _tensors(node)
+                and tensors_of(node)
+                and not _writes(node)
             ):
                 reasons[node] = self._objection([node, *_items(node)])
-                if _may_be_large(node, reasons[node] is not None, self._large):
+                if _may_be_large(
+                    node, reasons[node] is not None, self._large
+                ) and not self._ranges.fits(node):
                     self._large.update([node, *_items(node)])
             elif node.op == "get_attr" and _is_large_constant(node):
                 self._large.add(node)
         for node, reason in reversed(reasons.items()):
             group = [node, *_items(node)]
             users = {user for each in group for user in each.users} - {*group}
-            if _is_view(node) and not users <= self.taken:
+            if is_view(node) and not users <= self.taken:
                 continue
             if reason is None:
                 self.taken.update(group)
-            elif not (_is_view(node) or _is_scalar(node)):
+            elif not (is_view(node) or _is_scalar(node)):
                 self.refused[node] = reason
 
     def _objection(self, group: list[Node]) -> str | None:
@@ -67,7 +74,7 @@ class Support:
         try:
             for each in (*node.all_input_nodes, node):
                 _check_value(each)
-            _check_range(node, self._large)
+            _check_range(node, self._large, self._ranges)
             translation = Translation(node.all_input_nodes, group, group[1:] or group)
         except NpuError as error:
             return error.message
@@ -94,17 +101,17 @@ def _check_value(node: Node) -> None:
             raise NpuError("npuc takes only integers as scalars that change between calls")
 
 
-def _check_range(node: Node, large: set[Node]) -> None:
-    name = _name(node)
+def _check_range(node: Node, large: set[Node], ranges: IntegerRanges) -> None:
+    name = name_of(node)
     values = node.all_input_nodes[:1] if name in _LOOK_UPS else node.all_input_nodes
     if not large.isdisjoint(values):
         raise NpuError("it takes int64 values from torch, which i32 may not hold")
-    if _has(node, torch.int64):
+    if _has(node, torch.int64) and not ranges.fits(node):
         from_float = name in _CONVERSIONS and any(map(has_floats, node.all_input_nodes))
         # These leave the range only at its very end, and then a look-up fails as it does in torch.
-        is_index = name in ("neg", "abs") and all(_name(user) in _LOOK_UPS for user in node.users)
+        is_index = name in ("neg", "abs") and all(name_of(user) in _LOOK_UPS for user in node.users)
         if (name in _GROWING and not is_index) or from_float:
-            raise NpuError("the array has no int64 arithmetic; use int32")
+            raise NpuError("the array has no int64, and this may leave the range of int32")
     is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
     for limits in map(torch.iinfo, (torch.int8, torch.uint8)):
         dtype = getattr(torch, limits.dtype)
@@ -116,8 +123,8 @@ def _check_range(node: Node, large: set[Node]) -> None:
 def _may_be_large(node: Node, in_torch: bool, large: set[Node]) -> bool:
     if not in_torch or not _has(node, torch.int64):
         return False
-    modest = _name(node) in _MODEST and all(abs(number) < _LARGE for number in _integers(node))
-    return not (modest or _is_view(node)) or not large.isdisjoint(node.all_input_nodes)
+    modest = name_of(node) in _MODEST and all(abs(number) < _LARGE for number in _integers(node))
+    return not (modest or is_view(node)) or not large.isdisjoint(node.all_input_nodes)
 
 
 def _is_large_constant(node: Node) -> bool:
@@ -128,34 +135,23 @@ def _is_large_constant(node: Node) -> bool:
         return bool(value.min() <= -_LARGE or value.max() >= _LARGE)
 
 
-def _name(node: Node) -> str:
-    return str(getattr(getattr(node.target, "overloadpacket", None), "__name__", ""))
-
-
 def _integers(node: Node) -> list[int]:
     return [each for each in tree_leaves((node.args, node.kwargs)) if isinstance(each, int)]
 
 
 def _has(node: Node, dtype: torch.dtype) -> bool:
-    return any(each.dtype is dtype for each in _tensors(node))
-
-
-def has_floats(node: Node) -> bool:
-    return any(each.is_floating_point() for each in _tensors(node))
-
-
-def _tensors(node: Node) -> list[Any]:
-    return [each for each in tree_leaves(node.meta.get("val")) if isinstance(each, torch.Tensor)]
+    return any(each.dtype is dtype for each in tensors_of(node))
 
 
 def _items(node: Node) -> Iterator[Node]:
     return (user for user in node.users if user.target is operator.getitem)
 
 
-def _is_view(node: Node) -> bool:
-    return bool(getattr(node.target, "is_view", False))
-
-
 def _is_scalar(node: Node) -> bool:
     """torch turns a Python float that may change into an f64 tensor without axes."""
-    return not any(each.ndim for n in (node, *node.all_input_nodes) for each in _tensors(n))
+    return not any(each.ndim for n in (node, *node.all_input_nodes) for each in tensors_of(n))
+
+
+def _writes(node: Node) -> bool:
+    """Such calls end a graph, and put results into its arguments."""
+    return name_of(node) in ("copy_", "index_copy_", "index_put_")

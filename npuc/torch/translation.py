@@ -12,10 +12,17 @@ from torch.fx import Node
 from torch.utils._sympy.functions import FloorDiv, Max, Min
 
 import npuc as npu
+from npuc.compiler.language.origins import written_at
 from npuc.dialect.arguments import TensorSpec
+from npuc.dialect.evaluation.views import allocate
+from npuc.runtime.devices import resolve
+from npuc.runtime.options import current_options
 from npuc.torch.custom_ops import inlined_kernel
+from npuc.torch.nodes import place_of
 from npuc.torch.operators import MEANINGS, TAKE_DTYPE, Meaning
+from npuc.torch.updates import IN_PLACE
 from npuc.torch.values import example_of, expression_of, kernel_dtype
+from npuc.torch.weights import FORMAT
 
 _SIZE_FUNCTIONS: dict[type, Meaning] = {
     sympy.Add: lambda a, b: a + b,
@@ -33,6 +40,7 @@ class _Value(int):
         return f"%{int(self)}"
 
 
+_Place: TypeAlias = tuple[str, int] | None
 _Call: TypeAlias = tuple[Meaning, tuple[Any, ...], tuple[tuple[str, Any], ...], Any]
 
 
@@ -61,18 +69,20 @@ class Translation:
         }
         self.inputs = [*tensors, *(each for each in sizes if not self._is_known(_size(each)))]
         self._calls: list[_Call] = []
+        self._places: dict[int, _Place] = {}
         self._values: dict[Node, Any] = {node: _Value(n) for n, node in enumerate(self.inputs)}
         self._values |= {n: self._compute(_size(n)) for n in sizes if n not in self._values}
         for node in nodes:
             self._values[node] = self._translate(node)
-        annotations = tuple(_annotation(node.meta["val"]) for node in self.inputs)
+        annotations = tuple(map(_annotation, self.inputs))
         results = tuple(self._values[node] for node in outputs)
-        self.kernel = _kernel(tuple(self._calls), annotations, results)
+        places = map(self._places.get, range(len(self._calls)))
+        self.kernel = _kernel(tuple(zip(self._calls, places, strict=True)), annotations, results)
         self.key = repr((annotations, self._calls, results))  # Equal for equal kernels.
 
     def examples(self) -> tuple[Any, ...]:
         """Arguments to compile the kernel for."""
-        return tuple(_example(node.meta["val"]) for node in self.inputs)
+        return tuple(map(_example, self.inputs))
 
     def _translate(self, node: Node) -> _Value:
         meaning, result = meaning_of(node), node.meta["val"]
@@ -81,6 +91,9 @@ class Translation:
         keywords = {name: self._argument(value) for name, value in node.kwargs.items()}
         if str(node.target).rpartition(".")[0] in TAKE_DTYPE:
             keywords["dtype"] = dtype
+        if IN_PLACE in node.meta:
+            keywords["in_place"] = True
+        self._places[len(self._calls)] = place_of(node)
         return self._append((meaning, self._argument(node.args), tuple(keywords.items()), dtype))
 
     def _argument(self, value: Any) -> Any:
@@ -116,28 +129,38 @@ def _size(node: Node) -> Any:
     return expression_of(node.meta["val"])
 
 
-def _annotation(value: Any) -> Any:
+def _annotation(node: Node) -> Any:
+    value = node.meta["val"]
     if not isinstance(value, torch.Tensor):
         return npu.Index
     sizes = map(expression_of, value.shape)
     dims = tuple(size if isinstance(size, int) else npu.Dim(str(size)) for size in sizes)
-    return TensorSpec(dims, kernel_dtype(value.dtype))
+    return TensorSpec(dims, node.meta.get(FORMAT) or kernel_dtype(value.dtype))
 
 
-def _example(value: Any) -> Any:
+def _example(node: Node) -> Any:
+    value = node.meta["val"]
     if not isinstance(value, torch.Tensor):
         return example_of(value)
+    if (format_ := node.meta.get(FORMAT)) is not None:
+        zeros = np.zeros(allocate(value.shape, format_).storage.size, np.uint8)
+        return npu.DeviceTensor.from_bytes(
+            zeros, value.shape, format_, resolve(current_options())[0]
+        )
     return np.broadcast_to(
         np.zeros((), kernel_dtype(value.dtype).numpy), tuple(map(example_of, value.shape))
     )
 
 
 def _kernel(
-    calls: tuple[_Call, ...], annotations: tuple[Any, ...], results: tuple[_Value, ...]
+    calls: tuple[tuple[_Call, _Place], ...],
+    annotations: tuple[Any, ...],
+    results: tuple[_Value, ...],
 ) -> npu.Kernel:
     def torch_graph(inputs: Any) -> Any:
         values = list(inputs)
-        for meaning, args, keywords, dtype in calls:
+        for (meaning, args, keywords, dtype), place in calls:
+            written_at(place)
             named = {name: _resolved(value, values) for name, value in keywords}
             result = meaning(*_resolved(args, values), **named)
             assert result is not None, "npuc does not compute one of the results that are used"

@@ -2,9 +2,9 @@
 
 The plain one keeps a piece of the accumulator in registers while k runs. `x2` keeps two pieces
 side by side: four independent products for each left block hide the multiplier's latency, and no
-work is wasted on a single row of blocks. `x4` spells out four steps of k, and on npu1 also eight,
-so that the accumulator's loads and stores go alongside the products. All add in the same order, and
-so give the same bits.
+work is wasted on a single row of blocks. `x4` spells out eight and four steps of k, and npu2's
+`x2` four, so that the accumulator's loads and stores go alongside the products. All add in the same
+order, and so give the same bits.
 """
 
 from collections.abc import Sequence
@@ -24,10 +24,10 @@ def mma(variant: str, k: Index, width: int = 1, **parameters: Index) -> None:
     older = code.target.architecture == AIE2
     multiplier = (_BlockFloatMultiplier if variant == "bfp16" else _Multiplier)(variant, code)
     product = _Product(multiplier, **parameters)
-    if width < WIDEST or not (older or variant != "bf16"):
+    if width == 1 or (width < WIDEST if older else variant == "bf16"):
         product.add(k, pieces=min(width, 2))
         return
-    depths, pieces = (2 * WIDEST, WIDEST), 1 if older else 2
+    depths, pieces = (2 * WIDEST, WIDEST)[width < WIDEST :], 1 if older else 2
     for depth in depths:
         whole = k & -depth
         for first in whole.each(step=depth):

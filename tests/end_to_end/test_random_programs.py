@@ -10,6 +10,7 @@ from random_programs import KINDS, generate, judge
 from random_programs.estimates import NUMPY
 from random_programs.judge import compare
 
+from npuc.dialect import tensors
 from npuc.runtime.interpreter import functions
 
 

@@ -1,0 +1,12 @@
+"""For kernels that translate another program. This is no part of the language."""
+
+from typing import Any
+
+from npuc.compiler.elaborate.builder import Builder
+from npuc.compiler.language.registry import Builtin
+
+
+@Builtin
+def written_at(b: Builder, place: Any) -> None:
+    """Gives the ops that follow this file and line, or with None their own."""
+    b.origin = place
