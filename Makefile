@@ -17,8 +17,9 @@ run: $(RUNTIME)
 
 test: lit pytest
 
+# With -P, transformers does not take the folder kernels/ for its own package of that name.
 pytest: $(DEVELOPMENT)
-	PATH="$(BIN):$$PATH" $(BIN)/python -m pytest -q -n $(JOBS)
+	PATH="$(BIN):$$PATH" $(BIN)/python -P -m pytest -q -n $(JOBS)
 
 lit: $(DEVELOPMENT)
 	$(BIN)/lit --succinct --verbose -j $(JOBS) lit_tests

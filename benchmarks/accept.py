@@ -54,7 +54,7 @@ def programs() -> Iterator[tuple[str, Callable[[], object]]]:
     yield from ((f"language.{name}", case) for name, case in LANGUAGE.items())
     for seed in range(RANDOM_PROGRAMS):
         yield f"random.{seed}", partial(fuzz.run_once, seed)
-    for path in sorted(EXAMPLES.rglob("*.py")):
+    for path in sorted({*EXAMPLES.rglob("*.py")} - {*EXAMPLES.glob("torch_models/*")}):
         yield path.name, partial(_run_script, path)
     for path in sorted(EXAMPLES.rglob("*.npu")):
         for kernel in vars(npu.load(path)):

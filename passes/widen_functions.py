@@ -33,7 +33,7 @@ PIECES = 8  # What the loop over the pieces of a split reduction counts as.
 SLAB, SHORT_ROWS = 128, 16  # The usual keys and queries of an online softmax's tile.
 LARGEST_BYTES = PROGRAM_BYTES // 3
 MERGED_CYCLES, LOOP_BYTES = 50, 160  # What sharing its loops adds for a vector, and saves.
-PRODUCT_GAIN = 1
+PRODUCT_GAINS = {2: 1.0, WIDEST: 0.006}
 MOST_REFUSALS = 6  # After so many, too little room is left to be worth the search.
 LEAST_GAIN = 0.9  # A wider version that takes more of the time than this is not worth its room.
 
@@ -75,7 +75,7 @@ class WidenFunctions(Pass):
         ]
         own = {function: function for function in alone}
         offers += [
-            (uses[f] * MERGED_CYCLES / LOOP_BYTES, f, 1) for f in functions if f not in alone
+            (uses[f] * _merged_cycles(f) / LOOP_BYTES, f, 1) for f in functions if f not in alone
         ]
         self._take(sorted(offers, reverse=True), own, functions, target)
         return _with_the_rest_merged(own, functions)
@@ -109,13 +109,18 @@ class WidenFunctions(Pass):
         return not refused
 
 
+def _merged_cycles(function: str) -> int:
+    """`across` makes its choice in each of its steps."""
+    return MERGED_CYCLES * (LANES.bit_length() - 1 if family_of(function).name == "across" else 1)
+
+
 def _gain(function: str, width: int, target: Target) -> float:
     """The cycles that a version saves for a vector, for each byte that it adds to the one before.
 
     A product's version is too large to fit what the others would leave, so it counts for more.
     """
     if family_of(function).name == "mma":
-        return PRODUCT_GAIN / width
+        return PRODUCT_GAINS[width]
     narrow, wide = widened(function, width // 2), widened(function, width)
     saved = (costs(narrow, target)[0] - costs(wide, target)[0]) / COST_VECTORS
     return saved / max(own_bytes(wide, target) - own_bytes(narrow, target), LOOP_BYTES)

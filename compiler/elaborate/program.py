@@ -92,8 +92,9 @@ def elaborate(
             bound = inspect.BoundArguments(parameters, values)
             outputs: list[ir.Value] = []
             returned = elaborator.run(function, bound.args, bound.kwargs)
-            results = map_leaves(lambda leaf: _result(b, leaf, outputs), returned)
-            func.ReturnOp(outputs)
+            with elaborator.at(function.node):
+                results = map_leaves(lambda leaf: _result(b, leaf, outputs), returned)
+                func.ReturnOp(outputs)
         type_ = ir.FunctionType.get(op.type.inputs, [output.type for output in outputs])
         op.attributes["function_type"] = ir.TypeAttr.get(type_)
         for storage, read in zip(storages, entry_reads, strict=True):

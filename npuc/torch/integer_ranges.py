@@ -61,15 +61,19 @@ class IntegerRanges:
         return self._known[value]
 
     def _of_node(self, node: Node) -> Range:
-        value, name = node.meta.get("val"), name_of(node)
+        value = node.meta.get("val")
         if not isinstance(value, torch.Tensor):
             return self._of(value) if isinstance(value, torch.SymInt | int) else Range()
         if value.dtype is torch.bool:
             return Range(0, 1)
         if value.is_floating_point() or value.is_complex():
             return Range()
-        if value.dtype is not torch.int64:
-            return Range(torch.iinfo(value.dtype).min, torch.iinfo(value.dtype).max)
+        found, limits = self._computed(node), torch.iinfo(value.dtype)
+        wraps = found.low < limits.min or found.high > limits.max
+        return Range(limits.min, limits.max) if wraps else found
+
+    def _computed(self, node: Node) -> Range:
+        name = name_of(node)
         if is_view(node) or name in _PICKING:
             return self._of([node.args[n] for n in _PICKING.get(name, (0,))])
         if name == "arange":

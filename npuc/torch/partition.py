@@ -15,7 +15,7 @@ from npuc.runtime.arguments.host_arrays import to_torch
 from npuc.torch.layouts import multiplications
 from npuc.torch.nodes import has_floats, place_of
 from npuc.torch.reports import Fallback, Split
-from npuc.torch.support import Support
+from npuc.torch.support import NOT_WORTH_IT, Support
 from npuc.torch.translation import Translation
 from npuc.torch.updates import IN_PLACE
 from npuc.torch.values import example_of, expression_of
@@ -48,7 +48,9 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         self._dtypes = [getattr(node.meta.get("val"), "dtype", None) for node in given]
         self._layouts = [_layout(node.meta["val"]) for node in outputs]
         self._weights, self._formats = weights, [node.meta.get(FORMAT) for node in given]
-        self.updated = [given.index(node.args[0]) for node in graph.nodes if IN_PLACE in node.meta]
+        self.updated = [
+            given.index(node.args[0]) for node in _calls(graph) if IN_PLACE in node.meta
+        ]
 
     def forward(self, *args: Any) -> Any:
         inputs = tuple(self._input(args[n], n) for n in self._positions)
@@ -81,14 +83,14 @@ def partition(
     calls = [node for node in graph.nodes if node.op == "call_module"]
     graphs = {call: module.get_submodule(call.target).graph for call in calls}
     work = {call: _work(inner) for call, inner in graphs.items()}
-    kernels = []
+    kernels, largest = [], max(calls, key=work.__getitem__, default=None)
     for call, inner in graphs.items():
         computing = [node for node in _calls(inner) if node.target is not operator.getitem]
         own = {n: weights[node] for n, node in enumerate(call.args) if node in weights}
         reason = ""
         if support.refused and not any(map(has_floats, inner.nodes)):
-            reason = "indices and masks between torch's operators are not worth a load of the array"
-        elif work[call][0] < WORTH_A_LOAD and call is not max(calls, key=work.__getitem__):
+            reason = NOT_WORTH_IT
+        elif support.refused and work[call][0] < WORTH_A_LOAD and call is not largest:
             reason = "its part of the graph is too small to be worth a load of the array"
         else:
             try:

@@ -25,6 +25,7 @@ _CONVERSIONS = {"_to_copy", "convert_element_type", "copy"}
 _MODEST = {"add", "sub", "neg", "abs", "argsort", "sort", "nonzero", "argmax", "argmin", "topk"}
 _LOOK_UPS = {"embedding", "index", "index_select"}  # A large index is an error in torch too.
 _LARGE = 2**30
+NOT_WORTH_IT = "indices and masks between torch's operators are not worth a load of the array"
 
 
 class Support:
@@ -56,12 +57,19 @@ class Support:
                     self._large.update([node, *_items(node)])
             elif node.op == "get_attr" and _is_large_constant(node):
                 self._large.add(node)
+        indices: set[Node] = set()  # No float has a part in these.
+        for node in graph.nodes:
+            indices.update(
+                [node] * (not has_floats(node) and indices.issuperset(node.all_input_nodes))
+            )
         for node, reason in reversed(reasons.items()):
             group = [node, *_items(node)]
             users = {user for each in group for user in each.users} - {*group}
             if is_view(node) and not users <= self.taken:
                 continue
-            if reason is None:
+            if reason is None and node in indices and not users.isdisjoint(self.refused):
+                self.refused[node] = NOT_WORTH_IT  # A kernel would have to end here.
+            elif reason is None:
                 self.taken.update(group)
             elif not (is_view(node) or _is_scalar(node)):
                 self.refused[node] = reason

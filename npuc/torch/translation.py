@@ -147,9 +147,7 @@ def _example(node: Node) -> Any:
         return npu.DeviceTensor.from_bytes(
             zeros, value.shape, format_, resolve(current_options())[0]
         )
-    return np.broadcast_to(
-        np.zeros((), kernel_dtype(value.dtype).numpy), tuple(map(example_of, value.shape))
-    )
+    return np.zeros(tuple(map(example_of, value.shape)), kernel_dtype(value.dtype).numpy)
 
 
 def _kernel(

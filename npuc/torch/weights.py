@@ -50,6 +50,11 @@ class Weights:
     @contextmanager
     def updating(self, tensors: Sequence[Any], trust_versions: bool) -> Iterator[None]:
         """Inside, these and their copies on the device get the same writes, unless that fails."""
+        with self._lock:  # torch has counted the write already.
+            for tensor in tensors:
+                (*layout, version, checksum), copy = self._copies.get(tensor, ((None, None), None))
+                if version is not None:
+                    self._copies[tensor] = (*layout, version + 1, checksum), copy
         try:
             yield
         except BaseException:

@@ -158,17 +158,26 @@ def test_what_stays_in_torch_is_reported_with_its_reason(interpreted):
     args = torch.randn(4, 6), torch.tensor([1, 2])
     with pytest.warns(FallbackWarning, match="aten.logcumsumexp"), report() as split:
         torch.testing.assert_close(compiled(mixed)(*args), mixed(*args))
-    reasons = {each.operator: each.reason for each in split.in_torch}
+    reasons = {each.operator: each.reason for each in reversed(split.in_torch)}
     assert reasons["aten.logcumsumexp.default"] == "npuc has no such operator"
     assert "int64" in reasons["aten.mul.Tensor"] and "float64" in reasons["aten.sin.default"]
     assert "rounds" in reasons["aten.div.Tensor_mode"]
     assert split.in_torch[0].place == f"{__file__}:{mixed.__code__.co_firstlineno + 1}"
-    assert len(split.kernels) == 2 and "aten.logcumsumexp.default at" in str(split)
+    assert (
+        len(split.kernels) == 1
+        and "too small" in str(split)
+        and "aten.logcumsumexp.default at" in str(split)
+    )
 
 
 def test_a_mask_for_torch_is_not_worth_a_kernel(interpreted):
     with pytest.warns(FallbackWarning, match="not worth a load"), report() as split:
-        assert compiled(lambda ids: (ids > 1).cumsum(0))(torch.arange(4)).tolist() == [0, 0, 1, 2]
+        assert compiled(lambda ids: (ids > 1).cummax(0)[1])(torch.arange(4)).tolist() == [
+            0,
+            1,
+            2,
+            3,
+        ]
     assert split.kernels == []
 
 
