@@ -8,7 +8,7 @@ import argparse
 import logging
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import torch
 from torch_interop.opinfo import DTYPES, KNOWN, judge, operators
+
+APART = r"^(linalg|fft|special)\."  # Random operators have no samples that count.
 
 
 def outcomes_of(options, name):
@@ -47,11 +49,14 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     options = parser.parse_args()
     names, places, samples, wrong = options.names or list(operators()), Counter(), 0, []
+    general = defaultdict(list)
     with ProcessPoolExecutor(options.jobs) as pool:
         outcomes = zip(names, pool.map(partial(outcomes_of, options), names), strict=True)
         for number, (name, (place, count, faults)) in enumerate(outcomes, 1):
             places[place] += 1
             samples += count
+            if not re.search(APART, name) and place != "nowhere":
+                general[place].append(name)
             faults = [fault for fault in faults if not re.match(KNOWN.get(name, "$^"), fault)]
             wrong += [name] * bool(faults)
             for fault in faults[:4]:
@@ -64,6 +69,9 @@ def main():
         f"Of the {computing} that compute in f32, {places['npu']} run wholly on the NPU "
         f"({places['npu'] / max(computing, 1):.0%}) and {places['partly']} partly."
     )
+    own, total = len(general["npu"]), sum(map(len, general.values()))
+    print(f"Without linalg, fft and special: {own} of {total} ({own / max(total, 1):.0%}).")
+    print("Partly in torch:", *general["partly"], "\nWholly in torch:", *general["torch"])
     return int(bool(wrong))
 
 

@@ -40,7 +40,11 @@ def update_in_place(graph: Graph) -> set[Node]:
         ):
             continue
         new.meta[IN_PLACE] = True
-        copy.replace_all_uses_with(call_before(copy, _WRITES[new.target], *new.args))
+        # A view that torch used would stay there, and cut the kernel in two.
+        rows = new.args[3 if new.target is _aten.index_copy.default else 2]
+        own = call_before(copy, _aten.clone.default, rows)
+        given = [own if each is rows else each for each in new.args]
+        copy.replace_all_uses_with(call_before(copy, _WRITES[new.target], *given))
         graph.erase_node(copy)
         kept.add(buffer)
     return kept
