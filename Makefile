@@ -3,19 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
 # With EXTRAS=dev, torch is not installed and its tests are skipped.
-EXTRAS ?= dev,torch
+EXTRAS ?= dev,dev-torch
+CONSTRAINTS ?= constraints/tested.txt
 
 BIN := $(abspath $(VENV))/bin
 RUNTIME := $(VENV)/.installed
 DEVELOPMENT := $(VENV)/.installed-dev
 TYPED := build/typed
 
-.PHONY: run test pytest lit lint accept operators fuzz bench clean
+.PHONY: run test test-lowest pytest lit lint accept operators fuzz bench clean
 
 run: $(RUNTIME)
 	$(BIN)/python examples/mlp.py
 
 test: lit pytest
+
+test-lowest:
+	$(MAKE) test VENV=build/lowest EXTRAS=dev CONSTRAINTS=constraints/lowest.txt
 
 # With -P, transformers does not take the folder kernels/ for its own package of that name.
 pytest: $(DEVELOPMENT)
@@ -53,10 +57,10 @@ $(BIN)/python:
 		|| { echo "npuc needs Python 3.11 or later: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
-$(RUNTIME): pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+$(RUNTIME): pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable .
 	touch $@
 
-$(DEVELOPMENT): pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+$(DEVELOPMENT): pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable '.[$(EXTRAS)]'
 	touch $@ $(RUNTIME)

@@ -17,7 +17,6 @@ from npuc.runtime.devices import resolve
 from npuc.runtime.devices.xrt.npu import locked_memory_limit, open_npu
 from npuc.runtime.options import DEVICES, Options
 from npuc.runtime.toolchain import find_toolchain
-from npuc.self_test import ladder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +75,8 @@ def _build_functions() -> None:
 
 
 def _self_test(device: str) -> None:
+    from npuc.self_test import ladder
+
     resolve(Options(device=device))  # Says what is missing once, and not for each test.
     print(f"\nSelf-tests on {'the NPU' if device == 'xrt' else 'the simulator'}:")
     failed = []

@@ -66,3 +66,15 @@ def test_a_checkout_imports_whole_without_an_editable_install() -> None:
     program = "import npuc.dialect.errors as errors; print(errors.__file__)"
     found = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=ROOT, text=True)
     assert Path(found.strip()).samefile(ROOT / "dialect" / "errors.py")
+
+
+def test_the_lowest_constraints_are_the_lower_bounds() -> None:
+    bounds = [each for each in PROJECT["project"]["dependencies"] if "torch-mlir" not in each]
+    lowest = (ROOT / "constraints" / "lowest.txt").read_text(encoding="utf-8").splitlines()[1:]
+    assert [each.replace("==", ">=") for each in lowest] == bounds
+
+
+def test_help_loads_neither_mlir_nor_llvm() -> None:
+    line = [sys.executable, "-X", "importtime", "-m", "npuc", "--help"]
+    imports = subprocess.run(line, capture_output=True, text=True, check=True).stderr
+    assert "npuc.cli" in imports and "torch_mlir" not in imports and "llvmlite" not in imports
