@@ -100,6 +100,17 @@ class BlockFormat(DType):
                 self._store(*self.encode(padded), tiles)
         return data
 
+    def pack_blocks(self, codes: Array, scales: Array) -> Array:
+        """The bytes of a matrix with these codes and scales, as `encode` gives them."""
+        rows, blocks, size = codes.shape
+        data = np.empty(self.tiled_shape((rows, blocks * size)), np.uint8)
+        step = max(1, _CHUNK // (blocks * size * TILE))
+        for first in range(0, len(data), step):
+            parts = (each[first * TILE : (first + step) * TILE] for each in (codes, scales))
+            whole = (np.pad(each, [(0, -len(each) % TILE), (0, 0), (0, 0)]) for each in parts)
+            self._store(next(whole), next(whole), data[first : first + step])
+        return data
+
     def unpack(self, data: Array, shape: Sequence[int]) -> Array:
         """The f32 values, in this shape, that the bytes from `pack` stand for."""
         *batch, strips, across, _ = data.shape

@@ -6,6 +6,7 @@ divided by a power of two before it is stored. A softmax does not notice that al
 the queries undo the keys' division, and the mixed values are scaled and moved back.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +32,12 @@ class Balance:
 
 
 def balance_of(
-    config: Config, weight: Array, bias: Array | None, norm: Array, positions: int
+    config: Config,
+    weight: Array,
+    bias: Array | None,
+    norm: Array,
+    positions: int,
+    head_norms: Sequence[Array] = (),
 ) -> Balance | None:
     """For the joined projections of a layer. None if it has no outliers."""
     size, group = config.head_size, config.heads // config.kv_heads
@@ -43,8 +49,15 @@ def balance_of(
         [part.reshape(-1, 2, size // 2) for part in np.split(whole, cuts)]
         for whole in (sizes, np.zeros_like(sizes) if bias is None else bias)
     )
+    if head_norms:  # After those, their own weights say how large a channel is.
+        q, k = (
+            np.broadcast_to(np.abs(w).reshape(2, -1), x.shape)
+            for w, x in zip(head_norms, (q, k), strict=True)
+        )
+    if head_norms or config.score_cap is not None:  # A cap would notice keys that have moved.
+        q_bias, k_bias = np.zeros_like(q), np.zeros_like(k)
     # A pair of channels turns as one complex number.
-    angles = frequencies(config.rope, size)
+    angles = frequencies(config.rope, size, positions)
     mean_turn = np.exp(0.5j * angles * (positions - 1)) * np.sinc(angles * positions / (2 * np.pi))
     pair = k_bias[:, 0] + 1j * k_bias[:, 1]
     k_centre = np.stack([(pair * mean_turn).real, (pair * mean_turn).imag], 1)

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from safetensors import SafetensorError, safe_open
 
 from npuc.dialect.dtypes import Array, bf16
 from npuc.dialect.errors import NpuError
-from npuc.models.config import Config, read_config
+from npuc.dialect.formats import BlockFormat
+from npuc.models.config import Config, config_of, read_config, read_end_tokens
 from npuc.models.hub import INDEX_FILE, SINGLE_FILE, Files, Source
+from npuc.models.settings import Settings
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
@@ -26,17 +28,28 @@ Shape = tuple[int, ...]
 class Checkpoint:
     """Opening one checks its `config.json` and the headers of its weight files.
 
-    With a `seed`, the tensors are drawn, and weight files need not be there.
+    With a `seed`, the tensors are drawn, and weight files need not be there. The source may then
+    be the contents of `config.json` alone, and there is no `folder`.
     """
 
-    def __init__(self, source: Source, seed: int | None = None) -> None:
+    def __init__(self, source: Source | Mapping[str, Any], seed: int | None = None) -> None:
         if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
             raise NpuError(f"seed must be an integer from 0 up, not {seed!r}")
-        files = Files(source)
-        self.folder, self.config = files.folder, read_config(files.folder)
-        self.shapes = dict(_tensor_shapes(self.config))
         self.seed = seed
         self._files: dict[str, Path] = {}
+        if isinstance(source, Mapping):
+            if seed is None:
+                raise NpuError("a configuration alone has no weights; give a seed to draw them")
+            keys = Settings(dict(source), "the configuration")
+            self.config, self.end_tokens = config_of(keys), frozenset(keys.integers("eos_token_id"))
+            self.shapes = dict(tensor_shapes(self.config))
+            return
+        files = Files(source)
+        self.folder, self.config = files.folder, read_config(files.folder)
+        self.shapes, self.end_tokens = (
+            dict(tensor_shapes(self.config)),
+            read_end_tokens(self.folder),
+        )
         paths = files.weights(download=seed is None)
         if not paths and seed is None:
             raise NpuError(
@@ -53,8 +66,16 @@ class Checkpoint:
         if name not in self.shapes:
             raise NpuError(f"the model has no tensor {name}")
         if self.seed is not None:
-            return _drawn(name, self.shapes[name], self.seed)
+            return _drawn(name, self.shapes[name], self.seed, self.config.block.norm_offset)
         return self._stored(name if name in self._files else HEAD)
+
+    def format_of(self, name: str) -> BlockFormat | None:
+        """The format that a matrix is stored in, if it has `blocks`."""
+        return None
+
+    def blocks(self, name: str) -> tuple[Array, Array]:
+        """Its codes [rows, blocks, block] and scales [rows, blocks, 1]."""
+        raise NpuError(f"the tensor {name} is not quantised")
 
     def _stored(self, name: str) -> Array:
         with _mapped(self._files[name]) as file:
@@ -98,41 +119,47 @@ class Checkpoint:
             )
 
 
-def _tensor_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
-    hidden, mlp = config.hidden, config.mlp
+def expert_names(name: str, config: Config) -> list[str]:
+    """One for each expert, or the name alone if it is of no single expert."""
+    return [name.format(number) for number in range(config.experts if "{}" in name else 1)]
+
+
+def tensor_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
+    hidden, mlp, block = config.hidden, config.mlp, config.block
     queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
-    linear: dict[str, tuple[Shape, bool]] = {
-        "self_attn.q_proj": ((queries, hidden), config.qkv_bias),
-        "self_attn.k_proj": ((keys, hidden), config.qkv_bias),
-        "self_attn.v_proj": ((keys, hidden), config.qkv_bias),
-        "self_attn.o_proj": ((hidden, queries), config.output_bias),
+    # Each group's names, the rows of its parts, their columns, and whether they have a bias.
+    groups = [
+        (block.qkv, [queries, keys, keys], hidden, config.qkv_bias),
+        ((block.output,), [hidden], queries, config.output_bias),
+        *[((block.router or "",), [config.experts], hidden, False)] * bool(config.experts),
+        (block.gate_up, [mlp, mlp], hidden, config.mlp_bias),
+        ((block.down,), [hidden], mlp, config.mlp_bias),
+    ]
+    own = {f"{name}.weight": (hidden,) for name in (*block.norms_before, *block.norms_after)}
+    shapes: dict[str, Shape] = {
+        **own,
+        **{f"{n}.weight": (config.head_size,) for n in block.head_norms},
     }
-    if config.experts:
-        linear["block_sparse_moe.router.layer"] = (config.experts, hidden), False
-        linear["block_sparse_moe.input_linear"] = (config.experts, 2 * mlp, hidden), False
-        linear["block_sparse_moe.output_linear"] = (config.experts, hidden, mlp), False
-    else:
-        linear["mlp.gate_proj"] = linear["mlp.up_proj"] = (mlp, hidden), config.mlp_bias
-        linear["mlp.down_proj"] = (hidden, mlp), config.mlp_bias
+    for names, parts, columns, has_bias in groups:
+        for name, rows in zip(names, parts if names[1:] else [sum(parts)], strict=True):
+            stacked = config.experts and "{}" not in name and name in (*block.gate_up, block.down)
+            for each in expert_names(name, config):
+                shapes[f"{each}.weight"] = (*[config.experts] * bool(stacked), rows, columns)
+                shapes |= {f"{each}.bias": (rows,)} if has_bias else {}
     yield EMBEDDING, (config.vocabulary, hidden)
     for layer in range(config.layers):
-        for name in ("input_layernorm", "post_attention_layernorm"):
-            yield f"model.layers.{layer}.{name}.weight", (hidden,)
-        for name, (shape, has_bias) in linear.items():
-            yield f"model.layers.{layer}.{name}.weight", shape
-            if has_bias:
-                yield f"model.layers.{layer}.{name}.bias", shape[:1]
+        yield from ((f"model.layers.{layer}.{name}", shape) for name, shape in shapes.items())
     yield "model.norm.weight", (hidden,)
     if not config.tied:
         yield HEAD, (config.vocabulary, hidden)
 
 
-def _drawn(name: str, shape: Shape, seed: int) -> Array:
+def _drawn(name: str, shape: Shape, seed: int, norm_offset: float) -> Array:
     """Uniform values that keep activations near 1. Each tensor has a stream of its own."""
     if len(shape) > 1:
         middle, width = 0.0, (12 / shape[-1]) ** 0.5
     else:
-        middle, width = float(name.endswith("norm.weight")), 1.0
+        middle, width = name.endswith("norm.weight") * (1 - norm_offset), 1.0
     generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
     tensor = np.empty(shape, bf16.numpy)
     for start in range(0, tensor.size, _DRAWN_AT_ONCE):

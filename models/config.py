@@ -1,25 +1,26 @@
 """What a checkpoint's `config.json` says about the mathematics of its decoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from npuc.dialect.errors import NpuError
+from npuc.models.families import FAMILIES, Block, Family, rotates
+from npuc.models.rotary import Rope, read_rope
 from npuc.models.settings import Settings
 
-ARCHITECTURES = {
-    "llama": "LlamaForCausalLM",
-    "mistral": "MistralForCausalLM",
-    "ministral": "MinistralForCausalLM",
-    "qwen2": "Qwen2ForCausalLM",
-    "granite": "GraniteForCausalLM",
-    "granitemoe": "GraniteMoeForCausalLM",
-}
-MAX_LAYERS = 256
+ARCHITECTURES = {name: family.architecture for name, family in FAMILIES.items()}
+MAX_LAYERS, MAX_EXPERTS = 256, 1024
 
-# Keys that change the mathematics in a way that the decoder lacks, and their harmless values.
+# Keys that change the mathematics, and their harmless values. Others are refused, unless the family
+# reads the key.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "hidden_act": ("silu", "swish"),
+    "attention_multiplier": (),
+    **dict.fromkeys(("embedding_multiplier", "residual_multiplier", "logits_scaling"), (1,)),
+    "query_pre_attn_scalar": (),
+    "use_bidirectional_attention": (False,),
+    "decoder_sparse_step": (1,),
+    "mlp_only_layers": ([],),
     "partial_rotary_factor": (1,),
     "rope_interleaved": (False,),
     "rope_traditional": (False,),
@@ -39,20 +40,8 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "quantization_config": (),
 }
 _LAYER_TYPES = ("full_attention", "sliding_attention")
-_MULTIPLIERS = ("embedding_multiplier", "residual_multiplier", "logits_scaling")
-
-
-@dataclass(frozen=True)
-class Rope:
-    """Wavelengths above `long_waves` are stretched by `factor`, and those below `short_waves` not.
-
-    That is Llama 3's scaling. Linear scaling stretches them all.
-    """
-
-    base: float
-    factor: float = 1.0
-    short_waves: float = 0.0
-    long_waves: float = 0.0
+_ACTIVATIONS = {"silu": ("silu", "swish"), "gelu_tanh": ("gelu_pytorch_tanh", "gelu_new")}
+_NULL_MEANS_NONE = ("sliding_window", "attn_logit_softcapping", "final_logit_softcapping")
 
 
 @dataclass(frozen=True)
@@ -79,6 +68,19 @@ class Config:
     embedding_scale: float
     residual_scale: float
     logit_scale: float
+    block: Block = field(default_factory=Block)
+    layer_ropes: tuple[Rope, ...] = ()  # If they differ. `rope` is then the first layer's.
+    score_cap: float | None = None
+    logit_cap: float | None = None
+    gates_sum_to_one: bool = True  # Those of the chosen experts, and not those of all.
+
+    @property
+    def ropes(self) -> tuple[Rope, ...]:
+        return self.layer_ropes or (self.rope,) * self.layers
+
+    @property
+    def distinct_ropes(self) -> tuple[Rope, ...]:
+        return tuple(dict.fromkeys(self.ropes))
 
     @property
     def windows(self) -> tuple[int | None, ...]:
@@ -86,16 +88,26 @@ class Config:
 
 
 def read_config(folder: Path) -> Config:
+    return config_of(Settings.read(folder / "config.json"))
+
+
+def config_of(given: Settings) -> Config:
     """Keys that are absent or null have the defaults that transformers gives them."""
-    keys = Settings.read(folder / "config.json")
-    family = _family(keys)
-    granite = family.startswith("granite")
-    for name, harmless in _UNSUPPORTED.items():
-        keys.refuse_unless(name, harmless)
-    if not granite:
-        keys.refuse_unless("attention_multiplier", ())
-        for name in _MULTIPLIERS:
-            keys.refuse_unless(name, (1,))
+    family = FAMILIES[_family(given)]
+    own = {k: v for k, v in given.values.items() if v is not None or k in _NULL_MEANS_NONE}
+    keys = Settings({**family.defaults, **own}, given.source)
+    for name in (name for name in _UNSUPPORTED if name not in family.reads):
+        keys.refuse_unless(name, _UNSUPPORTED[name])
+    activation = family.block.activation
+    keys.refuse_unless(
+        "hidden_act" if activation == "silu" else "hidden_activation", _ACTIVATIONS[activation]
+    )
+
+    def flag(name: str) -> bool:
+        return name in family.reads and keys.flag(name, False)
+
+    def cap(name: str) -> float | None:
+        return None if keys.get(name) is None else keys.positive(name)
 
     if keys.count("num_hidden_layers") > MAX_LAYERS:
         raise keys.error("num_hidden_layers", f"can be at most {MAX_LAYERS}")
@@ -107,10 +119,12 @@ def read_config(folder: Path) -> Config:
     if head_size % 2 or not head_size:
         raise keys.error("head_dim", f"must be even and positive for RoPE, not {head_size}")
     experts, experts_per_token = _experts(keys, family)
-    may_have_biases = family not in ("mistral", "ministral", "qwen2")
-    attention_bias = may_have_biases and keys.flag("attention_bias", False)
-    embedding, residual, logits = (keys.positive(name, 1.0) for name in _MULTIPLIERS)
     windows = _windows(keys, family)
+    ropes = _ropes(keys, family, head_size, windows)
+    width = (
+        "moe_intermediate_size" if "moe_intermediate_size" in family.reads else "intermediate_size"
+    )
+    query_scale = keys.positive("query_pre_attn_scalar", head_size) ** -0.5
     return Config(
         vocabulary=keys.count("vocab_size"),
         hidden=hidden,
@@ -118,20 +132,26 @@ def read_config(folder: Path) -> Config:
         heads=heads,
         kv_heads=kv_heads,
         head_size=head_size,
-        mlp=keys.count("intermediate_size"),
+        mlp=keys.count(width),
         experts=experts,
         experts_per_token=experts_per_token,
         eps=keys.positive("rms_norm_eps", 1e-6),
-        rope=_rope(keys),
+        rope=ropes[0],
         window=windows[0] if len(set(windows)) == 1 else windows,
         tied=keys.flag("tie_word_embeddings", False),
-        qkv_bias=attention_bias or family == "qwen2",
-        output_bias=attention_bias,
-        mlp_bias=may_have_biases and not experts and keys.flag("mlp_bias", False),
-        attention_scale=keys.positive("attention_multiplier", 1.0 if granite else head_size**-0.5),
-        embedding_scale=embedding,
-        residual_scale=residual,
-        logit_scale=1 / logits,
+        qkv_bias=flag("attention_bias") or family.qkv_bias,
+        output_bias=flag("attention_bias"),
+        mlp_bias=flag("mlp_bias"),
+        attention_scale=keys.positive("attention_multiplier", query_scale),
+        embedding_scale=keys.positive("embedding_multiplier", 1.0)
+        * (hidden**0.5 if family.scales_embedding else 1),
+        residual_scale=keys.positive("residual_multiplier", 1.0),
+        logit_scale=1 / keys.positive("logits_scaling", 1.0),
+        block=family.block,
+        layer_ropes=ropes if len(set(ropes)) > 1 else (),
+        score_cap=cap("attn_logit_softcapping"),
+        logit_cap=cap("final_logit_softcapping"),
+        gates_sum_to_one=flag("norm_topk_prob") or "norm_topk_prob" not in family.reads,
     )
 
 
@@ -164,34 +184,37 @@ def _family(keys: Settings) -> str:
     return family
 
 
-def _experts(keys: Settings, family: str) -> tuple[int, int]:
-    if family != "granitemoe":
+def _experts(keys: Settings, family: Family) -> tuple[int, int]:
+    if family.block.router is None:
         keys.refuse_unless("num_local_experts", (0,))
         return 0, 0
-    experts, chosen = keys.count("num_local_experts", 8), keys.count("num_experts_per_tok", 2)
+    experts, chosen = (
+        keys.count("num_local_experts", keys.count("num_experts", 8)),
+        keys.count("num_experts_per_tok", 2),
+    )
+    if experts > MAX_EXPERTS:
+        raise keys.error("num_local_experts", f"can be at most {MAX_EXPERTS}")
     if chosen > experts:
         raise keys.error("num_experts_per_tok", f"is {chosen}, but there are {experts} experts")
     return experts, chosen
 
 
-def _windows(keys: Settings, family: str) -> tuple[int | None, ...]:
+def _windows(keys: Settings, family: Family) -> tuple[int | None, ...]:
     """For each layer, how many keys a query sees, if that is limited."""
     layers, full = keys.count("num_hidden_layers"), _LAYER_TYPES[0]
-    if family not in ("mistral", "ministral", "qwen2"):
+    if family.slides is None:
         keys.refuse_unless("use_sliding_window", (False,))
         keys.refuse_unless("sliding_window", ())
         keys.refuse_unless("layer_types", ([full] * layers,))
         return (None,) * layers
-    unlimited = "sliding_window" in keys and keys.get("sliding_window") is None
-    first = 0
-    if family == "qwen2":  # It names a window even when it uses none.
-        unlimited = unlimited or not keys.flag("use_sliding_window", False)
-        if not unlimited and keys.get("max_window_layers") != 0:
-            first = keys.count("max_window_layers", 28)
-    window = None if unlimited else keys.count("sliding_window", 4096)
+    # Some families name a window even when they use none.
+    unused = "use_sliding_window" in family.reads and not keys.flag("use_sliding_window", False)
+    window = None if unused or keys.get("sliding_window") is None else keys.count("sliding_window")
     types = keys.get("layer_types")
     if types is None:
-        return tuple(window if layer >= first else None for layer in range(layers))
+        return tuple(
+            window if window and family.slides(keys, layer) else None for layer in range(layers)
+        )
     if (
         not isinstance(types, list)
         or len(types) != layers
@@ -203,31 +226,26 @@ def _windows(keys: Settings, family: str) -> tuple[int | None, ...]:
     return tuple(None if kind == full else window for kind in types)
 
 
-def _rope(keys: Settings) -> Rope:
-    """transformers 5 writes `rope_parameters`, where 4 wrote `rope_theta` and `rope_scaling`."""
-    scaling = keys.section("rope_scaling" if keys.get("rope_scaling") else "rope_parameters")
-    base = keys.section("rope_parameters").positive("rope_theta", keys.positive("rope_theta", 1e4))
-    if keys.section("rope_parameters").get("rope_theta") and not scaling.get("rope_theta"):
-        # Some versions of transformers then read that one, and some the outer one.
-        keys.section("rope_parameters").refuse_unless(
-            "rope_theta", (keys.positive("rope_theta", 1e4),)
+def _ropes(
+    keys: Settings, family: Family, head_size: int, windows: tuple[int | None, ...]
+) -> tuple[Rope, ...]:
+    partial = "partial_rotary_factor" in family.reads
+    if "rope_local_base_freq" not in family.reads:
+        rope, skips = read_rope(keys, head_size, partial), "no_rope_layers" in family.reads
+        none = replace(rope, share=0.0)
+        return tuple(none if skips and not rotates(keys, n) else rope for n in range(len(windows)))
+    if keys.get("sliding_window") is None:
+        raise keys.error("sliding_window", "must be a positive integer, not null")
+    by_type = keys.section("rope_parameters")
+    local = {"rope_theta": keys.positive("rope_local_base_freq", 1e4), "rope_scaling": None}
+    full, sliding = (
+        read_rope(
+            Settings({**keys.values, **changes, "rope_parameters": by_type.get(kind)}, keys.source),
+            head_size,
+            partial,
         )
-    base = scaling.positive("rope_theta", base)
-    for by_layer in _LAYER_TYPES:
-        scaling.refuse_unless(by_layer, ())
-    scaling.refuse_unless("partial_rotary_factor", (1,))
-    key = "rope_type" if scaling.get("rope_type") else "type"
-    scaling.refuse_unless(key, ("default", "linear", "llama3"))
-    if scaling.get(key) == "linear":
-        return Rope(base, scaling.positive("factor"))
-    if scaling.get(key) == "llama3":
-        # transformers lets the one outside the section win.
-        name = "original_max_position_embeddings"
-        trained = keys.count(name, scaling.count(name, keys.count("max_position_embeddings", 2048)))
-        low, high = scaling.positive("low_freq_factor"), scaling.positive("high_freq_factor")
-        if high < low:
-            raise scaling.error("high_freq_factor", f"is {high}, below low_freq_factor")
-        return Rope(base, scaling.positive("factor"), trained / high, trained / low)
-    if scaling.get(key) is None:
-        scaling.refuse_unless("factor", (1,))
-    return Rope(base)
+        for kind, changes in zip(_LAYER_TYPES, ({}, local), strict=True)
+    )
+    for name in by_type.values.keys() - {*_LAYER_TYPES}:
+        by_type.refuse_unless(name, ())
+    return tuple(full if window is None else sliding for window in windows)

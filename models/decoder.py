@@ -62,22 +62,34 @@ def prompt_key_counts(capacity: int) -> list[int]:
 def body(
     config: Config, weights: Weights, caches: list[Cache], x: Any, position: Any, seen: Any
 ) -> Any:
-    table = weights.rotations
-    rotations = npu.view(table, [x.shape[0], *table.shape[1:]], [position, 0, 0, 0, 0])
+    tables = [
+        npu.view(table, [x.shape[0], *table.shape[1:]], [position, 0, 0, 0, 0])
+        for table in (weights.rotations, *weights.other_rotations)
+    ]
     x = scaled(x.astype(npu.f32), config.embedding_scale)
-    for layer, cache, window in zip(weights.layers, caches, config.windows, strict=True):
-        h = normed(config, x, layer.attention_norm)
+    for layer, cache, window, rope in zip(
+        weights.layers, caches, config.windows, config.ropes, strict=True
+    ):
+        h, rotations = (
+            normed(config, x, layer.attention_norm),
+            tables[config.distinct_ropes.index(rope)],
+        )
         mixed = self_attention(config, layer, cache, h, rotations, position, seen, window)
-        x = x + scaled(linear(mixed, layer.output), config.residual_scale)
+        x = added(config, x, linear(mixed, layer.output), *layer.norms_after[:1])
         h = normed(config, x, layer.mlp_norm)
-        x = x + scaled(feed_forward(config, layer.mlp, h), config.residual_scale)
+        x = added(config, x, feed_forward(config, layer.mlp, h), *layer.norms_after[1:])
     return x
+
+
+def added(config: Config, x: Any, result: Any, norm: Any = None) -> Any:
+    result = result if norm is None else normed(config, result.astype(npu.f32), norm)
+    return x + scaled(result, config.residual_scale)
 
 
 def head(config: Config, weights: Weights, x: Any) -> Any:
     table = weights.embedding if weights.head is None else weights.head
     logits = npu.matmul(normed(config, x, weights.norm), table.T, out_dtype=npu.f32)
-    logits = scaled(logits, config.logit_scale)
+    logits = capped(scaled(logits, config.logit_scale), config.logit_cap)
     return logits, npu.argmax(logits, axis=-1)
 
 
@@ -95,6 +107,14 @@ def self_attention(
     qkv = linear(h, layer.qkv)
     q = qkv[:, : heads * size].reshape(count, 1, heads, size)
     kv = qkv[:, heads * size :].reshape(count, 2, config.kv_heads, size)
+    if layer.head_norms:
+        q = q * inverse_size(config, q.astype(npu.f32)) * layer.head_norms[0]
+        is_key = npu.arange(2)[:, None, None] == 0
+        kv = (
+            kv
+            * npu.where(is_key, inverse_size(config, kv.astype(npu.f32)), 1.0)
+            * layer.head_norms[1]
+        )
     balance = layer.balance if isinstance(layer, BalancedLayer) else None
     of_q, of_kv = ([balance.query_gain], [balance.gain, balance.offset]) if balance else ([], [])
     q = rotated(q, rotations[:, :1], config.attention_scale, *of_q)[:, 0]
@@ -103,7 +123,7 @@ def self_attention(
     k, v = (npu.repeat(cached(cache, i, seen), heads // config.kv_heads, axis=0) for i in (0, 1))
     scores = npu.matmul(q.swapaxes(0, 1), k.swapaxes(1, 2), out_dtype=npu.f32)
     key, query = npu.arange(k.shape[1]), npu.arange(count)[:, None] + position
-    scores = npu.where(key <= query, scores, -math.inf)
+    scores = npu.where(key <= query, capped(scores, config.score_cap), -math.inf)
     if window is not None:
         scores = npu.where(key > query - window, scores, -math.inf)
     mixed = npu.softmax(scores).astype(npu.bf16) @ v
@@ -114,8 +134,10 @@ def self_attention(
 
 def feed_forward(config: Config, mlp: Mlp | Experts, h: Any) -> Any:
     if isinstance(mlp, Experts):
-        return mixture(mlp, h, config.experts_per_token)
-    gated = npu.silu(linear(h, mlp.gate)) * linear(h, mlp.up)
+        return mixture(mlp, h, config.experts_per_token, config.gates_sum_to_one)
+    gate = linear(h, mlp.gate)
+    gate = npu.silu(gate) if config.block.activation == "silu" else npu.gelu(gate, "tanh")
+    gated = gate * linear(h, mlp.up)
     return linear(gated.astype(npu.bf16), mlp.down)
 
 
@@ -154,9 +176,16 @@ def linear(x: Any, layer: Linear) -> Any:
 
 
 def normed(config: Config, x: Any, weight: Any) -> Any:
-    """RMSNorm. `npu.mean` would divide, and a core has no room for code that it can do without."""
-    mean = npu.sum(x * x, axis=-1, keepdims=True) * (1 / config.hidden)
-    return (x * npu.rsqrt(mean + config.eps) * weight).astype(npu.bf16)
+    return (x * inverse_size(config, x) * weight).astype(npu.bf16)
+
+
+def inverse_size(config: Config, x: Any) -> Any:
+    """Of RMSNorm. `npu.mean` would divide, and a core has no room for code that it can spare."""
+    return npu.rsqrt(npu.sum(x * x, axis=-1, keepdims=True) * (1 / x.shape[-1]) + config.eps)
+
+
+def capped(x: Any, cap: float | None) -> Any:
+    return x if cap is None else npu.tanh(x * (1 / cap)) * cap
 
 
 def scaled(x: Any, factor: float) -> Any:

@@ -8,8 +8,8 @@ from npuc.kernels import grouped_matmul
 from npuc.models.weights import Experts
 
 
-def mixture(experts: Experts, h: Any, per_token: int) -> Any:
-    """Each token's best experts, weighted by a softmax over their scores.
+def mixture(experts: Experts, h: Any, per_token: int, gates_sum_to_one: bool = True) -> Any:
+    """Each token's best experts, weighted by a softmax over their scores, or over all.
 
     The host needs only `counts`, to send the chosen experts' weights, so a layer ends one dispatch.
     Tokens are sorted by expert, and put back, by products with a matrix that the device builds.
@@ -19,7 +19,10 @@ def mixture(experts: Experts, h: Any, per_token: int) -> Any:
     uses = npu.where(_rank(scores) < per_token, 1, 0)
     # In bf16 the softmax shares its code with attention's. Near 0, that rounds the scores least.
     gaps = (scores - npu.max(scores, axis=-1, keepdims=True)).astype(npu.bf16)
-    gates = npu.softmax(npu.where(uses == 1, gaps, -math.inf))
+    if gates_sum_to_one:
+        gates = npu.softmax(npu.where(uses == 1, gaps, -math.inf))
+    else:
+        gates = npu.where(uses == 1, npu.softmax(gaps), 0.0)
 
     counts = npu.sum(uses, axis=0)
     place = _sum_before(counts[:, None])[:, 0] + _sum_before(uses)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from npuc.dialect.errors import NpuError
+from npuc.models.gguf_file import parts_of
 from npuc.models.settings import Settings
 
 SINGLE_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
@@ -36,7 +37,9 @@ class Files:
         if os.path.isdir(self.folder):
             return
         if os.path.isfile(self.folder):
-            raise NpuError(f"{source} is a file; give the folder that holds config.json")
+            raise NpuError(
+                f"{source} is a file; give the folder that holds config.json, or a .gguf"
+            )
         if not isinstance(source, str) or source.count("/") > 1 or source[0] in "./~":
             raise NpuError(f"there is no folder {source}")
         self._repository = source
@@ -66,6 +69,20 @@ class Files:
             if not on_hub and not os.path.isfile(self.folder / shard):
                 raise shards.error(tensor, f"is in {shard}, which is missing")
         return sorted(set(shards.values.values()))
+
+
+def gguf_path(source: object) -> Path | None:
+    """The file, if the source is one of GGUF: a path, or `owner/repository:file.gguf`."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    path = Path(os.path.expanduser(name))
+    if not name.lower().endswith(".gguf") or os.path.isdir(path):
+        return None
+    repository, _, file = name.partition(":")
+    if os.path.exists(path) or repository.count("/") != 1 or not file:
+        return path
+    with _hub(f"downloading {file} of {repository} failed") as hub:
+        parts = [hub.hf_hub_download(repository, each) for each in parts_of(file)]
+    return Path(parts[0])
 
 
 @contextmanager

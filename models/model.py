@@ -15,8 +15,9 @@ from npuc.dialect.locks import Lock
 from npuc.models import decoder
 from npuc.models.cache import CACHE_FORMATS, cache_tensors, empty_cache
 from npuc.models.checkpoint import Checkpoint
-from npuc.models.config import Config, read_end_tokens
-from npuc.models.hub import Source
+from npuc.models.config import Config
+from npuc.models.gguf_checkpoint import GgufCheckpoint
+from npuc.models.hub import Source, gguf_path
 from npuc.models.sampling import Sampler
 from npuc.models.weights import WEIGHT_FORMATS, Packer, Progress, Weights
 
@@ -41,7 +42,7 @@ class Setup:
 
 
 def load(
-    name_or_folder: Source,
+    name_or_folder: Source | Mapping[str, Any],
     weights: str = "bf16",
     max_seq_len: int = 2048,
     prefill_chunk: int = 256,
@@ -51,22 +52,30 @@ def load(
     progress: Progress | None = None,
     **options: Any,
 ) -> "Model":
-    """A decoder from a folder or a Hugging Face name, with its weights on the device.
+    """A decoder from a folder, a GGUF file or a Hugging Face name, with its weights on the device.
 
-    With a `seed`, only `config.json` is needed, and the weights are drawn.
+    With a `seed`, only `config.json` is needed, or its contents as a dict, and the weights are
+    drawn.
     """
     _check_choice("weights", weights, WEIGHT_FORMATS)
     _check_choice("kv_cache", kv_cache, CACHE_FORMATS)
     _check_count("max_seq_len", max_seq_len, 1, MAX_POSITIONS)
     _check_count("prefill_chunk", prefill_chunk, 1, MAX_POSITIONS)
     with npu.options(**options):
-        checkpoint = Checkpoint(name_or_folder, seed)
-        end_tokens = read_end_tokens(checkpoint.folder)
+        checkpoint = _checkpoint(name_or_folder, seed)
         caches = cache_tensors(checkpoint.config, max_seq_len, kv_cache) * checkpoint.config.layers
         balanced = kv_cache == "int8" or options.get("precision") == "fast"
         packed = Packer(checkpoint, weights, progress).pack(max_seq_len, caches, balanced)
-    setup = Setup(int(max_seq_len), int(prefill_chunk), kv_cache, end_tokens, options)
+    setup = Setup(int(max_seq_len), int(prefill_chunk), kv_cache, checkpoint.end_tokens, options)
     return Model(checkpoint.config, packed, setup)
+
+
+def _checkpoint(source: Source | Mapping[str, Any], seed: int | None) -> Checkpoint:
+    if (path := gguf_path(source)) is None:
+        return Checkpoint(source, seed)
+    if seed is not None:
+        raise NpuError("a GGUF file brings its weights; leave out the seed")
+    return GgufCheckpoint(path)
 
 
 class Model:

@@ -11,7 +11,7 @@ from npuc.dialect.errors import NpuError
 class Settings:
     """A JSON object. A key whose value is null counts as absent."""
 
-    def __init__(self, values: dict[str, Any], source: Path, prefix: str = "") -> None:
+    def __init__(self, values: dict[str, Any], source: Path | str, prefix: str = "") -> None:
         self.values, self.source, self._prefix = values, source, prefix
 
     @staticmethod
@@ -54,6 +54,14 @@ class Settings:
             raise self._unexpected(key, "a positive number")
         return float(value)
 
+    def positives(self, key: str, count: int) -> tuple[float, ...]:
+        values = self._value(key, None)
+        if not isinstance(values, list) or len(values) != count:
+            raise self._unexpected(key, f"a list of {count} numbers")
+        return tuple(
+            Settings({key: each}, self.source, self._prefix).positive(key) for each in values
+        )
+
     def count(self, key: str, default: int | None = None) -> int:
         value = self._value(key, default)
         if type(value) not in (int, float) or not 0 < value < 2**31 or value != int(value):
@@ -86,5 +94,5 @@ class Settings:
 
 
 def _shown(value: Any) -> str:
-    text = json.dumps(value)
+    text = json.dumps(value, default=repr)
     return text if len(text) <= 60 else f"{text[:57]}..."

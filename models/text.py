@@ -14,37 +14,26 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.text_files import read_text
-from npuc.models.hub import Files, Source
+from npuc.models.gguf_file import GgufFile
+from npuc.models.gguf_tokenizer import read_gguf_tokenizer
+from npuc.models.hub import Files, Source, gguf_path
 from npuc.models.settings import Settings
 
 
 class Tokenizer:
-    """The `tokenizer.json` and chat template of a model's folder or Hugging Face name."""
+    """The tokenizer and chat template of a model's folder, GGUF file or Hugging Face name."""
 
     def __init__(self, source: Source) -> None:
-        folder = Files(source).folder
-        path = folder / "tokenizer.json"
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(read_text(path))
-        except Exception as error:  # tokenizers raises the base class itself.
-            raise NpuError(f"cannot read the tokenizer {path}: {error}") from None
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        settings: dict[str, Any] = {}
-        for name in ("tokenizer_config.json", "special_tokens_map.json"):
-            # As in transformers, the second wins only over a first of the older kind.
-            if (folder / name).exists():
-                values = Settings.read(folder / name).values
-                given = {key: value for key, value in values.items() if value is not None}
-                settings = (
-                    given | settings if "added_tokens_decoder" in settings else settings | given
-                )
+        if (path := gguf_path(source)) is None:
+            self._tokenizer, settings = _read(Files(source).folder)
+        else:
+            self._tokenizer, settings = read_gguf_tokenizer(GgufFile(path).keys)
         self._special = {
             key: value.get("content") if isinstance(value, dict) else value
             for key, value in settings.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
-        self.chat_template = _chat_template(folder, settings.get("chat_template"))
+        self.chat_template = _chat_template(settings.get("chat_template"))
 
     @property
     def end_token(self) -> int | None:
@@ -106,6 +95,26 @@ class Tokenizer:
             yield rest
 
 
+def _read(folder: Path) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
+    path = folder / "tokenizer.json"
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(read_text(path))
+    except Exception as error:  # tokenizers raises the base class itself.
+        raise NpuError(f"cannot read the tokenizer {path}: {error}") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    settings: dict[str, Any] = {}
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        # As in transformers, the second wins only over a first of the older kind.
+        if (folder / name).exists():
+            values = Settings.read(folder / name).values
+            given = {key: value for key, value in values.items() if value is not None}
+            settings = given | settings if "added_tokens_decoder" in settings else settings | given
+    if (path := folder / "chat_template.jinja").exists():
+        settings["chat_template"] = read_text(path)
+    return tokenizer, settings
+
+
 class _Generation(Extension):
     """`{% generation %}` marks the assistant's words for training, and changes no text."""
 
@@ -127,9 +136,7 @@ def _check_messages(messages: object) -> None:
             raise NpuError(f"a message has a role and a content, unlike {message!r:.60}")
 
 
-def _chat_template(folder: Path, configured: Any) -> str | None:
-    if (path := folder / "chat_template.jinja").exists():
-        return read_text(path)
+def _chat_template(configured: Any) -> str | None:
     if isinstance(configured, list):
         named = (each for each in configured if isinstance(each, dict))
         configured = next((e.get("template") for e in named if e.get("name") == "default"), None)

@@ -1,18 +1,20 @@
 """A decoder's weights on the device, packed once from a checkpoint."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 import npuc as npu
+from npuc.device_tensors import from_blocks
 from npuc.dialect.dtypes import Array
-from npuc.dialect.formats import FORMATS
+from npuc.dialect.formats import FORMATS, BlockFormat
 from npuc.models.balance import Balance, balance_of
-from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint, Shape
-from npuc.models.rotary import rotations
+from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint, Shape, expert_names
+from npuc.models.rotary import head_order, rotations
 
 WEIGHT_FORMATS = ("bf16", *FORMATS)
+_ALL = slice(None)
 
 # Told how many of the checkpoint's tensors are packed, and how many it has.
 Progress = Callable[[int, int], None]
@@ -45,6 +47,10 @@ class Layer:
     output: Linear
     mlp_norm: npu.Tensor
     mlp: Mlp | Experts
+    norms_after: tuple[npu.Tensor, ...]  # Of the results of attention and of the MLP, or none.
+    head_norms: tuple[
+        npu.Tensor, ...
+    ]  # [d] for the queries and [2, 1, d] for keys and values, or none.
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class Weights:
     rotations: npu.Tensor
     layers: tuple[Layer, ...]
     norm: npu.Tensor
+    other_rotations: tuple[npu.Tensor, ...] = ()  # For each further kind of RoPE.
 
 
 class Packer:
@@ -81,77 +88,142 @@ class Packer:
         Keys and values that will share a scale have to be `balanced`.
         """
         config = self._config
-        shared = config.tied and self._format == "bf16"
-        table = rotations(config.rope, config.head_size, positions)
-        paths = [f"model.layers.{n}" for n in range(config.layers)]
-        npu.reserve([*self._sizes(shared), (table.shape, npu.f32), *besides])
+        shared = config.tied and self._format == "bf16" and not self._stored_format([EMBEDDING])
+        tables = [rotations(rope, config.head_size, positions) for rope in config.distinct_ropes]
+        npu.reserve([*self._sizes(shared), *((table.shape, npu.f32) for table in tables), *besides])
         return Weights(
             embedding=npu.to_device(self._joined([EMBEDDING], npu.bf16)),
-            head=None if shared else self._matrix(EMBEDDING if config.tied else HEAD),
-            rotations=npu.to_device(table),
-            layers=tuple(self._layer(path, positions if balanced else None) for path in paths),
-            norm=self._vector("model.norm.weight"),
+            head=None if shared else self._matrix([EMBEDDING if config.tied else HEAD]),
+            rotations=npu.to_device(tables[0]),
+            other_rotations=tuple(map(npu.to_device, tables[1:])),
+            layers=tuple(
+                self._layer(n, positions if balanced else None) for n in range(config.layers)
+            ),
+            norm=npu.to_device(self._norm("model.norm")),
         )
 
     def _sizes(self, shared: bool) -> Iterator[tuple[Shape, str | npu.DType]]:
         for name, shape in self._checkpoint.shapes.items():
-            plain = name == EMBEDDING or ".router." in name
-            yield shape, npu.f32 if len(shape) == 1 else npu.bf16 if plain else self._format
+            plain = name == EMBEDDING or name.endswith(f".{self._config.block.router}.weight")
+            yield (
+                shape,
+                npu.f32 if len(shape) == 1 else npu.bf16 if plain else self._format_of(name),
+            )
         if self._config.tied and not shared:
-            yield self._checkpoint.shapes[EMBEDDING], self._format
+            yield self._checkpoint.shapes[EMBEDDING], self._format_of(EMBEDDING)
 
-    def _layer(self, path: str, balanced_for: int | None) -> Layer:
-        layer = self._plain_layer(path)
+    def _format_of(self, name: str) -> str | BlockFormat:
+        return self._checkpoint.format_of(name) or self._format
+
+    def _layer(self, number: int, balanced_for: int | None) -> Layer:
+        config, block, path = self._config, self._config.block, f"model.layers.{number}"
+        qkv = [f"{path}.{name}" for name in block.qkv]
+        rope, rows = (
+            config.ropes[number],
+            np.arange((config.heads + 2 * config.kv_heads) * config.head_size),
+        )
+        order, turned = head_order(rope, config.head_size), config.heads + config.kv_heads
+        heads = rows.reshape(-1, config.head_size)
+        heads[:turned] = heads[:turned, order]
+        picked = slice(None) if 0 in (rope.share, 1 - rope.share) else rows
+        before, after, of_heads = (
+            [self._norm(f"{path}.{name}") for name in names]
+            for names in (block.norms_before, block.norms_after, block.head_norms)
+        )
+        of_heads = [each[order] for each in of_heads]
+        gains = [*of_heads[:1], *(np.stack([k, np.ones_like(k)])[:, None] for k in of_heads[1:])]
+        layer = Layer(
+            attention_norm=npu.to_device(before[0]),
+            qkv=self._linear(qkv, picked),
+            output=self._linear([f"{path}.{block.output}"]),
+            mlp_norm=npu.to_device(before[1]),
+            mlp=self._experts(path) if config.experts else self._mlp(path),
+            norms_after=tuple(map(npu.to_device, after)),
+            head_norms=tuple(map(npu.to_device, gains)),
+        )
         if balanced_for is None:
             return layer
-        weight = self._joined([f"{path}.self_attn.{part}_proj.weight" for part in "qkv"], npu.bf16)
+        weight = self._joined([f"{name}.weight" for name in qkv], npu.bf16)[picked]
         bias = None if layer.qkv.bias is None else np.asarray(layer.qkv.bias)
-        norm = np.asarray(layer.attention_norm)
-        balance = balance_of(self._config, weight, bias, norm, balanced_for)
+        balance = balance_of(
+            replace(config, rope=rope), weight, bias, before[0], balanced_for, of_heads
+        )
         return layer if balance is None else BalancedLayer(**vars(layer), balance=balance)
 
-    def _plain_layer(self, path: str) -> Layer:
-        return Layer(
-            attention_norm=self._vector(f"{path}.input_layernorm.weight"),
-            qkv=self._linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv")),
-            output=self._linear(f"{path}.self_attn.o_proj"),
-            mlp_norm=self._vector(f"{path}.post_attention_layernorm.weight"),
-            mlp=self._experts(f"{path}.block_sparse_moe")
-            if self._config.experts
-            else Mlp(*(self._linear(f"{path}.mlp.{part}_proj") for part in ("gate", "up", "down"))),
-        )
+    def _mlp(self, path: str) -> Mlp:
+        block, size = self._config.block, self._config.mlp
+        names = [f"{path}.{name}" for name in block.gate_up]
+        halves = [slice(None)] * 2 if names[1:] else [slice(size), slice(size, None)]
+        gate, up = (self._linear([names[n]], halves[n]) for n in (0, -1))
+        return Mlp(gate, up, self._linear([f"{path}.{block.down}"]))
 
     def _experts(self, path: str) -> Experts:
+        config = self._config
+
+        def stacked(*names: str) -> npu.DeviceTensor:
+            by_expert = zip(*(expert_names(name, config) for name in names), strict=True)
+            listed = [f"{path}.{name}.weight" for each in by_expert for name in each]
+            return self._matrix(listed, batch=(config.experts,))
+
+        router = self._joined([f"{path}.{config.block.router}.weight"], npu.bf16)
         return Experts(
-            router=npu.to_device(self._joined([f"{path}.router.layer.weight"], npu.bf16)),
-            gate_up=self._matrix(f"{path}.input_linear.weight"),
-            down=self._matrix(f"{path}.output_linear.weight"),
+            npu.to_device(router), stacked(*config.block.gate_up), stacked(config.block.down)
         )
 
-    def _linear(self, *paths: str) -> Linear:
-        weight = self._matrix(*(f"{path}.weight" for path in paths))
+    def _linear(self, paths: list[str], rows: slice | Array = _ALL) -> Linear:
+        weight = self._matrix([f"{path}.weight" for path in paths], rows)
         biases = [f"{path}.bias" for path in paths]
         has_bias = biases[0] in self._checkpoint.shapes
-        return Linear(weight, self._vector(*biases) if has_bias else None)
+        return Linear(
+            weight, npu.to_device(self._joined(biases, npu.f32)[rows]) if has_bias else None
+        )
 
-    def _matrix(self, *names: str) -> npu.DeviceTensor:
+    def _matrix(
+        self, names: list[str], rows: slice | Array = _ALL, batch: Shape = ()
+    ) -> npu.DeviceTensor:
+        if (stored := self._stored_format(names)) is not None:
+            return self._as_stored(names, stored, rows, batch)
+        values = self._joined(names, npu.bf16 if self._format == "bf16" else None)[rows]
+        values = values.reshape(*batch, -1, values.shape[-1])
         if self._format == "bf16":
-            return npu.to_device(self._joined(list(names), npu.bf16))
-        values, from_files = self._joined(list(names), None), self._checkpoint.seed is None
+            return npu.to_device(values)
         try:
-            return npu.quantize(values, self._format, cache=from_files)
+            return npu.quantize(values, self._format, cache=self._checkpoint.seed is None)
         except npu.NpuError as error:
-            raise npu.NpuError(f"{', '.join(names)}: {error.message}") from None
+            raise npu.NpuError(f"{', '.join(names[:3])}: {error.message}") from None
 
-    def _vector(self, *names: str) -> npu.DeviceTensor:
-        return npu.to_device(self._joined(list(names), npu.f32))
+    def _stored_format(self, names: list[str]) -> BlockFormat | None:
+        """Of matrices that are all quantised, the widest. It holds the others' codes too."""
+        formats = [each for each in map(self._checkpoint.format_of, names) if each is not None]
+        return max(formats, key=lambda each: each.bits) if len(formats) == len(names) else None
+
+    def _as_stored(
+        self, names: list[str], format: BlockFormat, rows: slice | Array, batch: Shape
+    ) -> npu.DeviceTensor:
+        if self._format != "bf16":
+            raise npu.NpuError(
+                f"{names[0]} is quantised already; leave out weights={self._format!r}"
+            )
+        parts = zip(*map(self._checkpoint.blocks, names), strict=True)
+        codes, scales = (np.concatenate(each)[rows] for each in parts)
+        self._count(names)
+        shape = (*batch, -1, *codes.shape[1:2])
+        return from_blocks(codes.reshape(*shape, format.block), scales.reshape(*shape, 1), format)
+
+    def _norm(self, path: str) -> Array:
+        return self._joined([f"{path}.weight"], npu.f32) + np.float32(
+            self._config.block.norm_offset
+        )
 
     def _joined(self, names: list[str], dtype: npu.DType | None) -> Array:
         """Without a `dtype`, one tensor stays as it is stored, and several become f32."""
         if dtype is None and names[1:]:
             dtype = npu.f32
         parts = [np.asarray(self._checkpoint.tensor(name), dtype) for name in names]
+        self._count(names)
+        return np.concatenate(parts) if parts[1:] else parts[0]
+
+    def _count(self, names: list[str]) -> None:
         self._done.update(names)
         if self._progress is not None:
             self._progress(len(self._done), len(self._checkpoint.shapes))
-        return np.concatenate(parts) if parts[1:] else parts[0]

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from npuc.dialect.dtypes import DTYPES, DType
+from npuc.dialect.dtypes import DTYPES, Array, DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.evaluation.views import allocate
-from npuc.dialect.formats import weight_format
+from npuc.dialect.formats import BlockFormat, weight_format
 from npuc.dialect.rounding import round_up
 from npuc.runtime.arguments import host_arrays
 from npuc.runtime.devices import resolve
@@ -60,3 +60,11 @@ def quantize(
     device, _ = resolve(current_options())
     data = pack_weights(values, dtype, weight_cache(cache))
     return DeviceTensor.from_bytes(data, values.shape, dtype, device)
+
+
+def from_blocks(codes: Array, scales: Array, format: BlockFormat) -> DeviceTensor:
+    """Weights that are quantised already: codes [..., rows, blocks, block], and their scales."""
+    *batch, rows, blocks, size = codes.shape
+    data = np.stack([format.pack_blocks(codes[n], scales[n]) for n in np.ndindex(*batch)])
+    shape, (device, _) = (*batch, rows, blocks * size), resolve(current_options())
+    return DeviceTensor.from_bytes(data.ravel(), shape, format, device)

@@ -1,0 +1,99 @@
+"""A GGUF file, whole or split: its metadata, and its tensors as they are stored."""
+
+import math
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from npuc.dialect.dtypes import Array, bf16
+from npuc.dialect.errors import NpuError
+from npuc.dialect.formats import CODE_BIAS, BlockFormat, q4_0, q8_0
+from npuc.models.settings import Settings
+
+MAX_TENSORS, MAX_KEYS, MAX_ITEMS, MAX_PARTS = 2**16, 2**12, 2**21, 256
+FORMATS = {"Q4_0": q4_0, "Q8_0": q8_0}
+_FLOATS = ("F32", "F16", "BF16")
+_PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
+_SCALE_BYTES = 2
+
+
+def parts_of(name: str) -> list[str]:
+    """The names of all the files of the model that this one belongs to."""
+    if (match := _PART.fullmatch(name)) is None:
+        return [name]
+    if not 0 < int(match[3]) <= MAX_PARTS:
+        raise NpuError(f"{name}: a model has 1 to {MAX_PARTS} parts")
+    return [f"{match[1]}-{n + 1:05}-of-{match[3]}.gguf" for n in range(int(match[3]))]
+
+
+class _Reader(gguf.GGUFReader):
+    """It reads a list item by item, so a damaged length has to be refused first."""
+
+    def _get_field_parts(self, offset: int, kind: int) -> Any:
+        if kind == gguf.GGUFValueType.ARRAY:
+            (length,) = self._get(offset + 4, np.uint64)
+            if length > MAX_ITEMS:
+                raise ValueError(f"a list has {length:,} items, and the limit is {MAX_ITEMS:,}")
+        return super()._get_field_parts(offset, kind)
+
+
+class GgufFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        readers = [_read(path.with_name(name)) for name in parts_of(path.name)]
+        try:
+            values = {name: field.contents() for name, field in readers[0].fields.items()}
+        except ValueError as error:
+            raise NpuError(f"{path} is damaged: {error}") from None
+        if values.get("split.count", 1) not in (0, len(readers)):
+            raise NpuError(f"{path} is one of {values['split.count']} parts, but is not named so")
+        self.keys = Settings(values, path)
+        self._tensors = {tensor.name: tensor for reader in readers for tensor in reader.tensors}
+        self.shapes = {name: tuple(map(int, x.shape[::-1])) for name, x in self._tensors.items()}
+
+    def check_types(self) -> None:
+        for name, tensor in self._tensors.items():
+            if tensor.tensor_type.name not in (known := (*FORMATS, *_FLOATS)):
+                raise NpuError(
+                    f"{self.path}: the tensor {name} is {tensor.tensor_type.name}, which is not "
+                    f"supported; npuc reads {', '.join(known)}"
+                )
+
+    def format_of(self, name: str) -> BlockFormat | None:
+        return FORMATS.get(self._tensors[name].tensor_type.name)
+
+    def values(self, name: str, index: tuple[int, ...] = ()) -> Array:
+        tensor = self._tensors[name]
+        if tensor.tensor_type.name == "BF16":
+            return np.array(tensor.data[index]).view(bf16.numpy)
+        return np.array(gguf.dequantize(tensor.data[index], tensor.tensor_type))
+
+    def blocks(self, name: str, index: tuple[int, ...] = ()) -> tuple[Array, Array]:
+        """A quantised matrix's i8 codes [rows, blocks, 32] and f16 scales [rows, blocks, 1]."""
+        tensor = self._tensors[name]
+        data, size = tensor.data[index], gguf.GGML_QUANT_SIZES[tensor.tensor_type][1]
+        blocks = data.reshape(math.prod(data.shape[:-1]), -1, size)
+        scales, codes = blocks[..., :_SCALE_BYTES].copy(), blocks[..., _SCALE_BYTES:]
+        if self.format_of(name) == q4_0:
+            codes = np.concatenate([codes & 0xF, codes >> 4], -1) - np.uint8(CODE_BIAS)
+        return codes.view(np.int8), scales.view(np.float16)
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            magic, _, tensors, keys = struct.unpack("<4sIQQ", file.read(24))
+        if magic != b"GGUF":
+            raise ValueError("it does not start with GGUF")
+        for count, most, what in ((tensors, MAX_TENSORS, "tensors"), (keys, MAX_KEYS, "keys")):
+            if count > most:
+                raise ValueError(f"it has {count:,} {what}, and the limit is {most:,}")
+        return _Reader(path)
+    except OSError as error:
+        raise NpuError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, LookupError, OverflowError, RecursionError, struct.error) as error:
+        raise NpuError(f"{path} is truncated or damaged: {error!s:.200}") from None
