@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from npuc.dialect.locks import Lock
 from npuc.torch.nodes import is_view, tensors_of
+from npuc.torch.support import LARGE
 from npuc.torch.weights import FORMAT, state_of
 
 LARGEST_TABLE = 2**22  # Elements. A larger result is kept only if no larger than its operands.
@@ -75,7 +76,7 @@ class Folded:
             with graph.inserting_before(first):
                 self.nodes.append(graph.placeholder(f"folded_{node.name}"))
             self.nodes[-1].meta = {
-                key: node.meta[key] for key in ("val", FORMAT) if key in node.meta
+                key: node.meta[key] for key in ("val", FORMAT, LARGE) if key in node.meta
             }
         for node, new in zip(ends, self.nodes, strict=True):
             node.replace_all_uses_with(new)

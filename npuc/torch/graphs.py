@@ -1,9 +1,11 @@
 """One ATen graph, from its rewriting to its calls."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from torch.fx import GraphModule, Node
+from tqdm import tqdm
 
 from npuc.dialect.errors import HintWarning, NpuError
 from npuc.torch import layouts, reports
@@ -23,6 +25,18 @@ class CompiledGraph:
     """`resident` are the arguments that stay from call to call: parameters and buffers."""
 
     def __init__(self, module: GraphModule, resident: set[Node], settings: Settings) -> None:
+        # Only a terminal shows it, and only once compiling has taken a while.
+        stages = tqdm(desc="npuc: compiling", total=3, delay=2, disable=None, leave=False)
+        with stages:
+            self._compile(module, resident, settings, stages.update)
+
+    def _compile(
+        self,
+        module: GraphModule,
+        resident: set[Node],
+        settings: Settings,
+        advance: Callable[[], object],
+    ) -> None:
         graph = module.graph
         weights = resident - written_arguments(graph)
         simplify(graph)
@@ -41,7 +55,11 @@ class CompiledGraph:
         # The host reads indices, so integers stay with it.
         kept = {node: settings.trust_versions for node in resident if has_floats(node)}
         kept |= {node: True for node in self._folded.nodes if has_floats(node)}
-        self._split = partition(module, Support(graph, verdicts), kept, settings.options)
+        advance()
+        support = Support(graph, verdicts)
+        advance()
+        self._split = partition(module, support, kept, settings.options)
+        advance()
         self._module, self._settings = module, settings
         self._unsent: list[tuple[int, Any]] = []
         self._updated: list[int] = []

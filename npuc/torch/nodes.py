@@ -27,6 +27,11 @@ def is_view(node: Node) -> bool:
     return bool(getattr(node.target, "is_view", False))
 
 
+def writes(node: Node) -> bool:
+    """Such calls end a graph, and put results into its arguments."""
+    return name_of(node) in ("copy_", "index_copy_", "index_put_")
+
+
 def place_of(node: Node) -> tuple[str, int] | None:
     """The file and the line of the model that makes the call."""
     frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")

@@ -13,7 +13,7 @@ from torch.fx.passes.operator_support import create_op_support
 import npuc as npu
 from npuc.runtime.arguments.host_arrays import to_torch
 from npuc.torch.layouts import multiplications
-from npuc.torch.nodes import has_floats, place_of
+from npuc.torch.nodes import has_floats, place_of, writes
 from npuc.torch.reports import Fallback, Split
 from npuc.torch.support import NOT_WORTH_IT, Support
 from npuc.torch.translation import Translation
@@ -79,7 +79,12 @@ def partition(
     in_torch = [_fallback(n, support.refused[n]) for n in graph.nodes if n in support.refused]
     is_taken = create_op_support(lambda _, node: node in support.taken)
     partitioner = CapabilityBasedPartitioner(module, is_taken, allows_single_node_partition=True)
+    last = list(filter(writes, graph.nodes))
     partitioner.partition_and_fuse()
+    for (
+        node
+    ) in last:  # Fusing orders calls by their operands alone, so a read could follow a write.
+        graph.output_node().prepend(node)
     calls = [node for node in graph.nodes if node.op == "call_module"]
     graphs = {call: module.get_submodule(call.target).graph for call in calls}
     work = {call: _work(inner) for call, inner in graphs.items()}

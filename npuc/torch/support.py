@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from npuc.dialect.errors import NpuError
 from npuc.torch.integer_ranges import IntegerRanges
-from npuc.torch.nodes import has_floats, is_view, name_of, tensors_of
+from npuc.torch.nodes import has_floats, is_view, name_of, tensors_of, writes
 from npuc.torch.translation import Translation, meaning_of
 from npuc.torch.values import kernel_dtype
 
@@ -25,6 +25,7 @@ _CONVERSIONS = {"_to_copy", "convert_element_type", "copy"}
 _MODEST = {"add", "sub", "neg", "abs", "argsort", "sort", "nonzero", "argmax", "argmin", "topk"}
 _LOOK_UPS = {"embedding", "index", "index_select"}  # A large index is an error in torch too.
 _LARGE = 2**30
+LARGE = "npuc.large"  # In a node's `meta`, where it outlasts folding.
 NOT_WORTH_IT = "indices and masks between torch's operators are not worth a load of the array"
 
 
@@ -41,14 +42,15 @@ class Support:
         self.taken: set[Node] = set()
         self.refused: dict[Node, str] = {}
         self._verdicts, self._ranges = verdicts, IntegerRanges(graph.find_nodes(op="placeholder"))
-        self._large: set[Node] = set()  # int64 values that torch computes, and i32 may not hold.
+        # int64 values that torch computes, and i32 may not hold.
+        self._large = {node for node in graph.nodes if node.meta.get(LARGE)}
         reasons = {}
         for node in (each for each in graph.nodes if only is None or each in only):
             if (
                 node.op == "call_function"
                 and node.target is not operator.getitem
                 and tensors_of(node)
-                and not _writes(node)
+                and not writes(node)
             ):
                 reasons[node] = self._objection([node, *_items(node)])
                 if _may_be_large(
@@ -57,6 +59,8 @@ class Support:
                     self._large.update([node, *_items(node)])
             elif node.op == "get_attr" and _is_large_constant(node):
                 self._large.add(node)
+        for node in self._large:
+            node.meta[LARGE] = True
         indices: set[Node] = set()  # No float has a part in these.
         for node in graph.nodes:
             indices.update(
@@ -158,8 +162,3 @@ def _items(node: Node) -> Iterator[Node]:
 def _is_scalar(node: Node) -> bool:
     """torch turns a Python float that may change into an f64 tensor without axes."""
     return not any(each.ndim for n in (node, *node.all_input_nodes) for each in tensors_of(n))
-
-
-def _writes(node: Node) -> bool:
-    """Such calls end a graph, and put results into its arguments."""
-    return name_of(node) in ("copy_", "index_copy_", "index_put_")

@@ -142,3 +142,12 @@ def test_a_size_of_zero_gives_an_empty_result() -> None:
     rows, total = python_kernel("x: npu.Tensor[[B, 2, 3]]", body).reference(ramp(0, 2, 3))
     assert rows.shape == (0, 6)
     assert total.tolist() == [[0] * 3] * 2
+
+
+@pytest.mark.parametrize("bounds", [(9, 0, -2), (0, 9, -1), (3, -4, -3), (0, 7, 2)])
+def test_arange_with_a_run_time_step_of_either_sign(bounds):
+    @npu.jit
+    def counted(start: npu.Index, stop: npu.Index, step: npu.Index):
+        return npu.arange(start, stop, step)
+
+    assert counted.reference(*bounds).tolist() == list(range(*bounds))

@@ -144,3 +144,25 @@ def test_int64_runs_on_the_array_where_its_range_is_known(interpreted):
     large = torch.compile(lambda x, m: x + (m > 0).long() * 2**30 * 4, backend="npuc")
     with pytest.warns(UserWarning, match="int32"):
         torch.testing.assert_close(large(*given), given[0] + given[1] * 2.0**32)
+
+
+def test_a_folded_int64_beyond_i32_stays_in_torch(interpreted):
+    def chosen(x):
+        return torch.where(torch.arange(3) * 2**40 > x.long(), x, -x)
+
+    with pytest.warns(UserWarning, match="int64"):
+        assert torch.compile(chosen, backend="npuc")(torch.ones(3)).tolist() == [-1, 1, 1]
+
+
+def test_an_argument_is_written_only_after_the_kernel_has_read_it(interpreted):
+    def shifted(x, y):
+        result = x + torch.erfinv(torch.erfinv(y * 0.5))
+        x.copy_(y)
+        return result
+
+    ours, theirs, y = torch.ones(4), torch.ones(4), torch.full((4,), 0.3)
+    with pytest.warns(UserWarning, match="erfinv"):
+        torch.testing.assert_close(
+            torch.compile(shifted, backend="npuc")(ours, y), shifted(theirs, y)
+        )
+    assert torch.equal(ours, y)
