@@ -214,7 +214,7 @@ class _Legalizer:
     def _as_float(self, value: Node, source: DType) -> Node:
         if source.kind in ("float", "block"):
             return value
-        result = self._call("i32_to_f32", "i32", f32, value)
+        result = self._call("byte_to_f32" if source.size == 1 else "i32_to_f32", "i32", f32, value)
         self._exact[result] = frozenset((bf16, f16) if source.size == 1 else ())
         return result
 

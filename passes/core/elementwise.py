@@ -43,6 +43,7 @@ UNARY: dict[str, LaneFunction] = {
     "wrap_i8": conversions.wrap_i8,
     "wrap_u8": conversions.wrap_u8,
     "i32_to_f32": conversions.i32_to_f32,
+    "byte_to_f32": conversions.small_to_float,
     "gelu_rough": rough.gelu,
     "gelu_tanh_rough": rough.gelu_tanh,
     "tanh_rough": rough.tanh,
