@@ -16,7 +16,8 @@ TYPED := build/typed
 run: $(RUNTIME)
 	$(BIN)/python examples/mlp.py
 
-test: lit pytest
+test: lit
+	$(MAKE) pytest
 
 test-lowest:
 	$(MAKE) test VENV=build/lowest EXTRAS=dev CONSTRAINTS=constraints/lowest.txt

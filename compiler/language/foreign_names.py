@@ -7,8 +7,8 @@ import numpy as np
 
 # Functions of torch, beyond NumPy's, whose names are close to those of other mathematics.
 _OF_TORCH = """
-    asinh celu elu erfc erfinv glu hardsigmoid hardtanh log_sigmoid log_softmax logit logsigmoid
-    mish mode rand randn relu6 renorm selu sgn softmin softplus softsign swish tanhshrink
+    asinh celu cummax cummin elu erfc erfinv glu hardsigmoid hardtanh log_sigmoid log_softmax logit
+    logsigmoid mish mode rand randn relu6 renorm selu sgn softmin softplus softsign swish tanhshrink
 """
 
 FOR_FUNCTIONS = {

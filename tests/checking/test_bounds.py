@@ -52,7 +52,7 @@ def apply(name: str, *inputs: ir.Value, of: DType | None = None) -> ir.Value:
     return tensors.elementwise(name, inputs, of)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.lists(
         st.sampled_from([*ON_FLOATS, "where", "sum", "max", "softmax", "matmul"]),

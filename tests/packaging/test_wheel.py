@@ -26,7 +26,7 @@ def built(tmp_path_factory: pytest.TempPathFactory) -> Path:
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, copy / "source")
     build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
-    subprocess.run([sys.executable, "-c", build], cwd=copy / "source", check=True)
+    subprocess.run([sys.executable, "-P", "-c", build], cwd=copy / "source", check=True)
     (wheel,) = copy.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(copy / "installed")

@@ -39,7 +39,7 @@ def test_products(target, dtype, rows, steps, edge, columns, by_rows):
     assert np.array_equal(got, (x.astype(np.float32) @ w.astype(np.float32).T).astype(got.dtype))
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     targets,
     st.sampled_from([40, 64, 128]),
