@@ -27,6 +27,13 @@ from npuc.runtime.stream.encoder import stream_bytes
 
 DATA = 128  # The first address that is free for operands.
 _STEPS = ("dst_stride", "a_stride", "b_stride", "c_stride", "src_stride")
+_INDEXED = ("gather", "scatter", "select")
+_OWN_PARAMETERS = {
+    "transpose": {"rows": 2, "columns": 1},
+    "shift": {"src": 16390},
+    "window": {"a_tap": 4},
+    **{name: {"first": 1} for name in ("gather", "scatter")},
+}
 _CALL = 16  # The word that holds the function's number. Its parameters follow.
 
 
@@ -128,6 +135,14 @@ def run_function(target: str, name: str, memory: Array, **parameters: int) -> Ar
     return _bench(target).call(name, memory, **parameters)
 
 
+def _with_ramp(memory: Array, parameters: dict[str, int]) -> Array:
+    """Small numbers, where a function takes indices."""
+    words = memory.view(np.int32).copy()
+    start = parameters.get("indices", parameters.get("ramp", 0)) // WORD
+    words[start : start + 1024] = np.arange(1024) % (128 if "ramp" in parameters else 11)
+    return words
+
+
 def call_each(bench: Bench) -> None:
     """Every function and variant, on random bits and on ordinary numbers, shallow and deep."""
     random = np.random.default_rng(0)
@@ -140,7 +155,9 @@ def call_each(bench: Bench) -> None:
         parameters = dict.fromkeys(family.fields, 512) | dict.fromkeys(_STEPS, 64)
         parameters |= {pointer: 1024 + 15360 * n for n, pointer in enumerate(family.pointers)}
         parameters |= dict.fromkeys(COUNTS, 8) | {"m": 2, "n": 2, "groups": 2, "c_stride": 1024}
+        parameters |= _OWN_PARAMETERS.get(family.name, {})
         for variant in range(len(members(name))):
             for memory, k in ((bits, 3), (numbers, 8), (halves, 12)):
                 k = 4 * -(-k // 4) if family.name == "gemv" else k
+                memory = _with_ramp(memory, parameters) if family.name in _INDEXED else memory
                 bench.call(name, memory.view(np.uint8), **parameters | {"k": k, "variant": variant})
