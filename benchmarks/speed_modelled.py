@@ -166,12 +166,15 @@ def published_figure(row):
     seconds = {"us": 1e-6, "ms": 1e-3, "s": 1}.get(theirs["unit"])
     value = float(theirs["value"])
     source = theirs["source"] if "arXiv" in theirs["source"] else theirs["source"].split()[0]
-    figure = shown(row, value * seconds) if seconds else f"{value:.3g}"
+    figure = shown(row, value * seconds) if seconds else rounded(value)
     return f"{figure} ({'; '.join(filter(None, [row.published, source, row.differences]))})"
 
 
 def shown(row, seconds):
-    figure = row.work / seconds if row.work else seconds * 1e3
+    return rounded(row.work / seconds if row.work else seconds * 1e3)
+
+
+def rounded(figure):
     return f"{figure:,.0f}" if figure >= 1000 else f"{figure:.3g}"
 
 

@@ -172,7 +172,8 @@ def _gelu(coefficients: Sequence[float]) -> OnGroups:
         results: list[Lanes] = []
         for x, less in zip(group, lost.vectors, strict=True):
             kept = x.bits.maximum(0)
-            near = (kept.floats - less).bits
+            # LLVM would join this half's extraction and the sum's padding into one odd shuffle.
+            near = (kept.floats - less.opaque()).bits
             far = (x.magnitude < INFINITY).choose(kept, (x.bits < 0).choose(NAN, x))
             results.append((x.magnitude < bits_of(_GELU_LIMIT)).choose(near, far) | x.sign)
         return results
