@@ -62,6 +62,7 @@ RULES = (
         r"vshuffle|vsel32|vmax\.lt32|vmin\.ge32",
         f"{_PATTERNS} VSHUFFLE, VSEL, VMAX_LT, VMIN_GE",
     ),
+    Rule(_ANY, "select 16xi32", f"{_PATTERNS} VSEL_32, by a scalar condition"),
     Rule(_ANY, r"vshift\.I512\.I512", f"{_PATTERNS} VSHIFT, with a step of 0"),
     Rule(_ANY, r"acc32\.v(16|32)\.I256\.ups|acc64\.v16\.I512\.ups", f"{_SELECTOR} VUPS"),
     Rule(_ANY, r"I512\.v16\.acc64\.srs", f"{_SELECTOR} VSRS"),
