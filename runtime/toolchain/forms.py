@@ -113,6 +113,8 @@ def form_of(instruction: Instruction, target: Target) -> str:
         return f"{_shuffle_kind(instruction)} {_short(operands[0].type)}"
     if opcode in ("trunc", "zext", "sext", "bitcast"):
         return f"{opcode} {_short(operands[0].type)}>{_short(instruction.type)}"
+    if opcode == "select" and operands[0].type != "i1":
+        return f"select by lanes {_short(instruction.type)}"
     by_result = opcode in ("load", "select") or not operands
     return f"{opcode} {_short(instruction.type if by_result else operands[0].type)}"
 
