@@ -41,7 +41,7 @@ def test_the_ladder_stops_if_a_copy_fails(
     plug_in: Callable, machine: Callable, monkeypatch: pytest.MonkeyPatch, capsys: Capture
 ) -> None:
     rungs = list(self_test.ladder())
-    monkeypatch.setattr("npuc.commands.doctor.ladder", lambda: [*islice(rungs, 2), rungs[-1]])
+    monkeypatch.setattr("npuc.self_test.ladder", lambda: [*islice(rungs, 2), rungs[-1]])
     hardware = plug_in(NPU1)
     machine()
     assert main(["doctor", "--test"]) == 0
