@@ -1,157 +1,28 @@
-"""Block formats for weights: how each is made, what it means, and how it lies in memory.
+"""The block formats for weights, and how each chooses its codes and scales. A format is one entry.
 
-Each `block` of values along the last axis is small integer *codes* times one *scale*. A format says
-how to choose those and how they are stored. The host's packing and the cores' vector unpacking both
-follow from that, so a new format is one entry here.
-
-A matrix is stored as *micro-tiles* of 32 rows by 32 columns, padded with zeros, those of the same
-rows one after the other. Within one, the 32 rows always lie side by side, as a vector's lanes do:
-
-    8-bit codes   [32 columns][32 rows] bytes, in two's complement
-    4-bit codes   [8][2][32 rows] bytes, plus 8: byte [g][j] has column 4 g + j in its low half and
-                  column 4 g + j + 2 in its high half
-    scales        after the codes, [blocks][32 rows]: an f16, or the exponent byte of a power of two
+`blocks` says what the fields mean. The names that start with q are those of GGUF.
 """
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from npuc.dialect.blocks import EXPONENT_SHIFT, BlockFormat
 from npuc.dialect.dtypes import DTYPES, Array, DType, bf16, f32
 from npuc.dialect.errors import NpuError
 
-LAYOUT_VERSION = 1  # Of the bytes. Whatever keeps packed weights includes it in its key.
-TILE = 32
-SCALE_BYTES = 64  # Of a micro-tile.
-CODE_BIAS = 8  # Of 4-bit codes.
-
-_EXPONENT_SHIFT = 23
-_CHUNK = 1 << 18  # Values that are packed at once, which keeps the temporaries in cache.
-
-
-@dataclass(frozen=True, repr=False)
-class BlockFormat(DType):
-    """An element type whose values share scales. To the host they are f32, which holds them all.
-
-    `choose` takes f32 blocks, along the last axis, and gives their codes and their scales.
-    """
-
-    block: int
-    bits: Literal[4, 8]
-    scale: Literal["f16", "exponent"]
-    choose: Callable[[Array], tuple[Array, Array]]
-
-    __hash__ = DType.__hash__
-
-    @property
-    def code_bytes(self) -> int:
-        return TILE * TILE * self.bits // 8
-
-    @property
-    def tile_bytes(self) -> int:
-        return self.code_bytes + SCALE_BYTES
-
-    @property
-    def size(self) -> int:
-        """Bytes for each column of a micro-tile: the stride of the last axis."""
-        return self.tile_bytes // TILE
-
-    def tiled_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """The shape of a tensor's bytes. A vector counts as a matrix of one row."""
-        *batch, rows, columns = shape if len(shape) > 1 else (1, *shape)
-        return (*batch, -(-rows // TILE), -(-columns // TILE), self.tile_bytes)
-
-    def encode(self, values: Array) -> tuple[Array, Array]:
-        """The i8 codes [..., blocks, block] and the f32 scales [..., blocks, 1] of whole blocks."""
-        with np.errstate(all="ignore"):
-            blocks = values.astype(np.float32, copy=False).reshape(
-                *values.shape[:-1], -1, self.block
-            )
-            if not np.isfinite(blocks).all():
-                found = blocks[~np.isfinite(blocks)][0]
-                raise NpuError(f"{self} cannot hold non-finite weights, and one is {found} in f32")
-            codes, scales = self.choose(blocks)
-            if self.scale == "f16":
-                scales = scales.astype(np.float16).astype(np.float32)
-            if not np.isfinite(scales).all():
-                raise NpuError(
-                    f"a weight of magnitude {np.abs(blocks).max():g} is too large for {self}: its "
-                    "scale is not finite in f16"
-                )
-            return codes.astype(np.int8), scales
-
-    def pack(self, values: Array) -> Array:
-        """The bytes of a tensor, in the shape `tiled_shape` gives."""
-        data = np.empty(self.tiled_shape(values.shape), np.uint8)
-        if not data.size:
-            return data
-        matrices, (*batch, strips, across, _) = np.atleast_2d(values), data.shape
-        step = max(1, _CHUNK // (across * TILE * TILE))
-        for index in np.ndindex(*batch):
-            for first in range(0, strips, step):
-                tiles = data[index][first : first + step]
-                part = matrices[index][first * TILE : (first + step) * TILE]
-                padded = np.zeros((len(tiles) * TILE, across * TILE), np.float32)
-                with np.errstate(over="ignore"):
-                    padded[: part.shape[0], : part.shape[1]] = part
-                self._store(*self.encode(padded), tiles)
-        return data
-
-    def pack_blocks(self, codes: Array, scales: Array) -> Array:
-        """The bytes of a matrix with these codes and scales, as `encode` gives them."""
-        rows, blocks, size = codes.shape
-        data = np.empty(self.tiled_shape((rows, blocks * size)), np.uint8)
-        step = max(1, _CHUNK // (blocks * size * TILE))
-        for first in range(0, len(data), step):
-            parts = (each[first * TILE : (first + step) * TILE] for each in (codes, scales))
-            whole = (np.pad(each, [(0, -len(each) % TILE), (0, 0), (0, 0)]) for each in parts)
-            self._store(next(whole), next(whole), data[first : first + step])
-        return data
-
-    def unpack(self, data: Array, shape: Sequence[int]) -> Array:
-        """The f32 values, in this shape, that the bytes from `pack` stand for."""
-        *batch, strips, across, _ = data.shape
-        codes, stored = data[..., : self.code_bytes], data[..., self.code_bytes :]
-        if self.bits == 4:
-            pairs = codes.reshape(*batch, strips, across, TILE // 4, 2 * TILE)
-            codes = np.concatenate([pairs & 0xF, pairs >> 4], -1) - np.uint8(CODE_BIAS)
-        if self.scale == "f16":
-            scales = stored.view(np.float16).astype(np.float32)
-        else:
-            scales = (stored.astype(np.uint32) << _EXPONENT_SHIFT).view(np.float32)
-        blocks = (*batch, strips, across, TILE // self.block)
-        tiles = codes.view(np.int8).reshape(*blocks, self.block, TILE)
-        columns = (tiles * scales.reshape(*blocks, 1, TILE)).reshape(
-            *batch, strips, across * TILE, TILE
-        )
-        matrices = columns.swapaxes(-1, -2).reshape(*batch, strips * TILE, across * TILE)
-        rows = math.prod(shape[-2:-1])
-        return np.ascontiguousarray(matrices[..., :rows, : shape[-1]]).reshape(shape)
-
-    def _store(self, codes: Array, scales: Array, tiles: Array) -> None:
-        strips, across, _ = tiles.shape
-
-        def rows_last(matrix: Array) -> Array:
-            parts = matrix.reshape(strips, TILE, across, -1).transpose(0, 2, 3, 1)
-            return np.ascontiguousarray(parts).reshape(strips, across, -1).view(np.uint8)
-
-        codes = rows_last(codes)
-        if self.bits == 4:
-            halves = (codes + np.uint8(CODE_BIAS)).reshape(strips, across, TILE // 4, 2, 2 * TILE)
-            codes = (halves[..., 0, :] | halves[..., 1, :] << 4).reshape(strips, across, -1)
-        if self.scale == "f16":
-            scales = scales.astype(np.float16)
-        else:
-            scales = (scales.view(np.uint32) >> _EXPONENT_SHIFT).astype(np.uint8)
-        tiles[..., : self.code_bytes], tiles[..., self.code_bytes :] = codes, rows_last(scales)
+RUN = 256  # Columns that share the f16 numbers of a format of two levels.
 
 
 def _reciprocal(scales: Array) -> Array:
     """0 where there is none in f32. Such a scale is 0 in f16 anyway."""
     return np.nan_to_num(1 / scales, posinf=0, neginf=0)
+
+
+def _peaks(x: Array, axis: int = -1) -> Array:
+    """The first value of the largest magnitude."""
+    return np.take_along_axis(x, np.abs(x).argmax(axis, keepdims=True), axis)
 
 
 def _choose_q8_0(blocks: Array) -> tuple[Array, Array]:
@@ -161,12 +32,43 @@ def _choose_q8_0(blocks: Array) -> tuple[Array, Array]:
     return np.trunc(2 * scaled) - np.trunc(scaled), scales
 
 
-def _choose_q4_0(blocks: Array) -> tuple[Array, Array]:
-    """The first value of the largest magnitude becomes -8. Ties round up, and 7 is the most."""
-    peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(-1, keepdims=True), -1)
-    scales = peaks / np.float32(-8)
-    biased = np.trunc(blocks * _reciprocal(scales) + np.float32(CODE_BIAS + 0.5))
-    return np.minimum(biased, 15) - CODE_BIAS, scales
+def _choose_signed(bits: int, blocks: Array) -> tuple[Array, Array]:
+    """The peak becomes the lowest code. Ties round up."""
+    half = 1 << bits - 1
+    scales = _peaks(blocks) / np.float32(-half)
+    biased = np.trunc(blocks * _reciprocal(scales) + np.float32(half + 0.5))
+    return np.minimum(biased, 2 * half - 1) - half, scales
+
+
+def _choose_from_minimum(bits: int, blocks: Array) -> tuple[Array, Array]:
+    """The codes span the block's range. Ties round up."""
+    low, most = blocks.min(-1, keepdims=True), 2**bits - 1
+    scales = (blocks.max(-1, keepdims=True) - low) / np.float32(most)
+    codes = np.trunc((blocks - low) * _reciprocal(scales) + np.float32(0.5))
+    return np.clip(codes, 0, most), np.concatenate([scales, low], -1)
+
+
+def _choose_k(bits: int, fine_bits: int, signed: bool, blocks: Array) -> tuple[Array, ...]:
+    """Rounds the blocks' scales as if they were values, and then the values by what came of that.
+
+    llama.cpp searches for better scales, so its own files are closer to their weights.
+    """
+    (*outer, count, size), low = blocks.shape, np.minimum(blocks.min(-1, keepdims=True), 0)
+    codes, fine = (
+        (-(2 ** (n - 1)), 2 ** (n - 1) - 1) if signed else (0, 2**n - 1) for n in (bits, fine_bits)
+    )
+    if signed:
+        wanted = _peaks(blocks) / codes[0]
+    else:
+        wanted = np.concatenate([(blocks.max(-1, keepdims=True) - low) / codes[1], low], -1)
+    run = RUN // size
+    padded = np.pad(wanted, [*[(0, 0)] * len(outer), (0, -count % run), (0, 0)])
+    coarse = _peaks(padded.reshape(*outer, -1, run, wanted.shape[-1]), -2) / max(fine, key=abs)
+    scales = coarse[..., 0, :].astype(np.float16).astype(np.float32).repeat(run, -2)[..., :count, :]
+    steps = np.clip(np.rint(wanted * _reciprocal(scales)), *fine)
+    factors = scales * steps
+    above = blocks if signed else blocks - factors[..., 1:]
+    return np.clip(np.rint(above * _reciprocal(factors[..., :1])), *codes), scales, steps
 
 
 def _choose_bfloat8_b(blocks: Array) -> tuple[Array, Array]:
@@ -174,8 +76,8 @@ def _choose_bfloat8_b(blocks: Array) -> tuple[Array, Array]:
 
     A scale is never subnormal, since the cores would take that for zero.
     """
-    exponents = np.abs(blocks).max(-1, keepdims=True).view(np.int32) >> _EXPONENT_SHIFT
-    scales = (np.maximum(exponents - 6, 1) << _EXPONENT_SHIFT).view(np.float32)
+    exponents = np.abs(blocks).max(-1, keepdims=True).view(np.int32) >> EXPONENT_SHIFT
+    scales = (np.maximum(exponents - 6, 1) << EXPONENT_SHIFT).view(np.float32)
     return np.clip(np.rint(blocks / scales), -127, 127), scales
 
 
@@ -183,11 +85,29 @@ def _element_type(name: str) -> tuple[str, str, np.dtype[np.float32], Literal["b
     return name, f'!npu.block<"{name}">', f32.numpy, "block"
 
 
-bfloat8_b = BlockFormat(*_element_type("bfloat8_b"), 16, 8, "exponent", _choose_bfloat8_b)
-q8_0 = BlockFormat(*_element_type("q8_0"), 32, 8, "f16", _choose_q8_0)
-q4_0 = BlockFormat(*_element_type("q4_0"), 32, 4, "f16", _choose_q4_0)
+def _one_level(name: str, bits: int, has_minimum: bool = False) -> BlockFormat:
+    choose = partial(_choose_from_minimum if has_minimum else _choose_signed, bits)
+    return BlockFormat(*_element_type(name), 32, bits, "f16", choose, has_minimum)
 
-FORMATS = {each.name: each for each in (bfloat8_b, q8_0, q4_0)}
+
+def _two_levels(bits: int, block: int, fine_bits: int, has_minimum: bool) -> BlockFormat:
+    choose = partial(_choose_k, bits, fine_bits, not has_minimum)
+    return BlockFormat(*_element_type(f"q{bits}_k"), block, bits, "f16", choose, has_minimum, True)
+
+
+bfloat8_b = BlockFormat(*_element_type("bfloat8_b"), 16, 8, "exponent", _choose_bfloat8_b)
+bfp16 = BlockFormat(*_element_type("bfp16"), 8, 8, "exponent", _choose_bfloat8_b)
+q8_0 = BlockFormat(*_element_type("q8_0"), 32, 8, "f16", _choose_q8_0)
+q4_0, q4_1 = _one_level("q4_0", 4), _one_level("q4_1", 4, has_minimum=True)
+q5_0, q5_1 = _one_level("q5_0", 5), _one_level("q5_1", 5, has_minimum=True)
+q2_k = _two_levels(2, block=16, fine_bits=4, has_minimum=True)
+q3_k = _two_levels(3, block=16, fine_bits=6, has_minimum=False)
+q4_k = _two_levels(4, block=32, fine_bits=6, has_minimum=True)
+q5_k = _two_levels(5, block=32, fine_bits=6, has_minimum=True)
+q6_k = _two_levels(6, block=16, fine_bits=8, has_minimum=False)
+
+_OF_GGUF = (q8_0, q4_0, q4_1, q5_0, q5_1, q2_k, q3_k, q4_k, q5_k, q6_k)
+FORMATS = {each.name: each for each in (bfloat8_b, bfp16, *_OF_GGUF)}
 ELEMENT_TYPES: dict[str, DType] = {**DTYPES, **FORMATS}
 
 

@@ -32,6 +32,7 @@ TRANSPOSE, SHIFT = (
     "transpose.word",
     "shift.bytes",
 )  # Where a configuration lacks one, `move` serves.
+EXPAND, EXPANDED_GEMV, EXPAND_SCRATCH = "expand.f16", "gemv.f32", 8 * VECTOR_BYTES
 SHORT_RUN = 32  # Elements. `move` is quick enough for a run of no more.
 
 
@@ -152,15 +153,25 @@ FAMILIES = {
         _family("unblock", "dst", "count"),
         # Widens `groups` * 32 rows by `depth` * 8 columns of a block format, whose micro-tiles for
         # each 32 rows lie `src_group` apart, into their transpose: a dense work tile of `depth` * 8
-        # rows. Variants: the formats.
+        # rows. Variants: the simple formats.
         _family("unpack", "dst src", "groups depth src_group"),
         # Turns the same into arranged BFP16 panels, as `mma.bfp16` takes an operand stored as
-        # [n, k]. Variants: the formats.
+        # [n, k]. Variants: the simple formats.
         _family("decode", "dst src", "groups depth src_group"),
         # c += a @ b.T for m rows, at most 8. `a` is one row of k blocks, as `mma` takes them, `b`
         # has n * 32 rows of a block format, and `c` is a work tile with row = 64. Variants: the
-        # formats.
+        # simple formats, and `f32` for what `expand` gives.
         _family("gemv", "c a b", "m n k c_stride a_k b_n"),
+        # As `unpack`, for any format with f16 scales, but `depth` counts micro-tiles, each of
+        # `src_tile` bytes. The codes' planes have `low` and `high` bits, and a block so many
+        # `panels`. There are 2 `factors` with a minimum, and the fine ones have `fine` bits.
+        # `start` is the bf16 that is added to both planes, each raised by 128, to give a code.
+        # `scratch` has EXPAND_SCRATCH bytes. Variant: `f16`.
+        _family(
+            "expand",
+            "dst src scratch",
+            "groups depth src_group src_tile low high panels factors fine start",
+        ),
     )
 }
 
@@ -199,6 +210,8 @@ COUNTS = (
     "n",
     "k",
     "taps",
+    "panels",
+    "factors",
 )
 
 

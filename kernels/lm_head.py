@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 
 import npuc as npu
-from npuc.dialect.formats import TILE, weight_format
+from npuc.dialect.blocks import TILE
+from npuc.dialect.formats import weight_format
 
 ACTIVATIONS = ("bf16", "bfloat8_b")
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import Array, bf16
 from npuc.dialect.errors import NpuError
-from npuc.dialect.formats import BlockFormat
 from npuc.models.config import Config, config_of, read_config, read_end_tokens
 from npuc.models.hub import INDEX_FILE, SINGLE_FILE, Files, Source
 from npuc.models.settings import Settings
@@ -70,11 +70,11 @@ class Checkpoint:
         return self._stored(name if name in self._files else HEAD)
 
     def format_of(self, name: str) -> BlockFormat | None:
-        """The format that a matrix is stored in, if it has `blocks`."""
+        """The format that a matrix is stored in, if it is quantised."""
         return None
 
-    def blocks(self, name: str) -> tuple[Array, Array]:
-        """Its codes [rows, blocks, block] and scales [rows, blocks, 1]."""
+    def stored_rows(self, name: str) -> Array:
+        """Those of a quantised matrix, as GGUF's bytes."""
         raise NpuError(f"the tensor {name} is not quantised")
 
     def _stored(self, name: str) -> Array:

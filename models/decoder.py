@@ -171,7 +171,8 @@ def cached(cache: Cache, kind: int, count: Any) -> Any:
 
 
 def linear(x: Any, layer: Linear) -> Any:
-    y = x @ layer.weight.T
+    parts = [x @ weight.T for weight in (layer.weight, *layer.more)]
+    y = npu.concatenate(parts, axis=-1) if layer.more else parts[0]
     return y if layer.bias is None else y + layer.bias
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
-from npuc.dialect.formats import BlockFormat
 from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint, tensor_shapes
 from npuc.models.gguf_config import ROPE_TENSORS, read_gguf_config
 from npuc.models.gguf_file import GgufFile
@@ -52,9 +52,8 @@ class GgufCheckpoint(Checkpoint):
     def format_of(self, name: str) -> BlockFormat | None:
         return self._file.format_of(_stored(name)[0])
 
-    def blocks(self, name: str) -> tuple[Array, Array]:
-        codes, scales = self._file.blocks(*_stored(name))
-        return self._in_halves(name, codes), self._in_halves(name, scales)
+    def stored_rows(self, name: str) -> Array:
+        return self._in_halves(name, self._file.stored(*_stored(name)))
 
     def _in_halves(self, name: str, rows: Array) -> Array:
         if not self._in_pairs or name.split(".")[-2] not in self.config.block.qkv[:2]:

@@ -1,6 +1,5 @@
 """A GGUF file, whole or split: its metadata, and its tensors as they are stored."""
 
-import math
 import re
 import struct
 from pathlib import Path
@@ -9,16 +8,17 @@ from typing import Any
 import gguf
 import numpy as np
 
+from npuc.dialect import formats
+from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import Array, bf16
 from npuc.dialect.errors import NpuError
-from npuc.dialect.formats import CODE_BIAS, BlockFormat, q4_0, q8_0
+from npuc.models.gguf_blocks import READERS
 from npuc.models.settings import Settings
 
 MAX_TENSORS, MAX_KEYS, MAX_ITEMS, MAX_PARTS = 2**16, 2**12, 2**21, 256
-FORMATS = {"Q4_0": q4_0, "Q8_0": q8_0}
+FORMATS = {name.upper(): formats.FORMATS[name] for name in READERS}
 _FLOATS = ("F32", "F16", "BF16")
 _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
-_SCALE_BYTES = 2
 
 
 def parts_of(name: str) -> list[str]:
@@ -44,7 +44,8 @@ class _Reader(gguf.GGUFReader):
 class GgufFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        readers = [_read(path.with_name(name)) for name in parts_of(path.name)]
+        paths = [path.with_name(name) for name in parts_of(path.name)]
+        readers = list(map(_read, paths))
         try:
             values = {name: field.contents() for name, field in readers[0].fields.items()}
         except ValueError as error:
@@ -53,6 +54,9 @@ class GgufFile:
             raise NpuError(f"{path} is one of {values['split.count']} parts, but is not named so")
         self.keys = Settings(values, path)
         self._tensors = {tensor.name: tensor for reader in readers for tensor in reader.tensors}
+        self._paths = {
+            x.name: p for p, each in zip(paths, readers, strict=True) for x in each.tensors
+        }
         self.shapes = {name: tuple(map(int, x.shape[::-1])) for name, x in self._tensors.items()}
 
     def check_types(self) -> None:
@@ -67,20 +71,17 @@ class GgufFile:
         return FORMATS.get(self._tensors[name].tensor_type.name)
 
     def values(self, name: str, index: tuple[int, ...] = ()) -> Array:
-        tensor = self._tensors[name]
-        if tensor.tensor_type.name == "BF16":
-            return np.array(tensor.data[index]).view(bf16.numpy)
-        return np.array(gguf.dequantize(tensor.data[index], tensor.tensor_type))
+        kind, data = self._tensors[name].tensor_type, self.stored(name, index)
+        return data.view(bf16.numpy) if kind.name == "BF16" else gguf.dequantize(data, kind)
 
-    def blocks(self, name: str, index: tuple[int, ...] = ()) -> tuple[Array, Array]:
-        """A quantised matrix's i8 codes [rows, blocks, 32] and f16 scales [rows, blocks, 1]."""
+    def stored(self, name: str, index: tuple[int, ...] = ()) -> Array:
+        """A quantised tensor's rows are bytes. They are read, since mapped pages would stay."""
         tensor = self._tensors[name]
-        data, size = tensor.data[index], gguf.GGML_QUANT_SIZES[tensor.tensor_type][1]
-        blocks = data.reshape(math.prod(data.shape[:-1]), -1, size)
-        scales, codes = blocks[..., :_SCALE_BYTES].copy(), blocks[..., _SCALE_BYTES:]
-        if self.format_of(name) == q4_0:
-            codes = np.concatenate([codes & 0xF, codes >> 4], -1) - np.uint8(CODE_BIAS)
-        return codes.view(np.int8), scales.view(np.float16)
+        like, skipped = tensor.data[index], sum(index)
+        start = tensor.data_offset + skipped * like.nbytes
+        return np.fromfile(self._paths[name], like.dtype, like.size, offset=start).reshape(
+            like.shape
+        )
 
 
 def _read(path: Path) -> Any:

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 import npuc as npu
-from npuc.device_tensors import from_blocks
+from npuc.device_tensors import from_rows
+from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import Array
-from npuc.dialect.formats import FORMATS, BlockFormat
+from npuc.dialect.formats import FORMATS
 from npuc.models.balance import Balance, balance_of
 from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint, Shape, expert_names
+from npuc.models.gguf_blocks import blocks_of
 from npuc.models.rotary import head_order, rotations
 
 WEIGHT_FORMATS = ("bf16", *FORMATS)
@@ -24,6 +28,7 @@ Progress = Callable[[int, int], None]
 class Linear:
     weight: npu.Tensor  # [outputs, inputs]
     bias: npu.Tensor | None
+    more: tuple[npu.Tensor, ...] = ()  # Further outputs' weights, where a file's formats differ.
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class Packer:
     """Takes a tensor at a time from the checkpoint, so that the host holds little besides.
 
     Matrices get the format. The embedding and the routers stay bf16, since a token reads little of
-    them, and vectors are f32.
+    them, and vectors are f32. What a file holds quantised keeps its codes and scales.
     """
 
     def __init__(self, checkpoint: Checkpoint, format: str, progress: Progress | None) -> None:
@@ -88,11 +93,14 @@ class Packer:
         Keys and values that will share a scale have to be `balanced`.
         """
         config = self._config
-        shared = config.tied and self._format == "bf16" and not self._stored_format([EMBEDDING])
+        stored = self._checkpoint.format_of(EMBEDDING)
+        shared = config.tied and self._format == "bf16"
         tables = [rotations(rope, config.head_size, positions) for rope in config.distinct_ropes]
         npu.reserve([*self._sizes(shared), *((table.shape, npu.f32) for table in tables), *besides])
         return Weights(
-            embedding=npu.to_device(self._joined([EMBEDDING], npu.bf16)),
+            embedding=self._matrix([EMBEDDING])
+            if stored
+            else npu.to_device(self._joined([EMBEDDING], npu.bf16)),
             head=None if shared else self._matrix([EMBEDDING if config.tied else HEAD]),
             rotations=npu.to_device(tables[0]),
             other_rotations=tuple(map(npu.to_device, tables[1:])),
@@ -104,7 +112,9 @@ class Packer:
 
     def _sizes(self, shared: bool) -> Iterator[tuple[Shape, str | npu.DType]]:
         for name, shape in self._checkpoint.shapes.items():
-            plain = name == EMBEDDING or name.endswith(f".{self._config.block.router}.weight")
+            plain = (name == EMBEDDING and not self._checkpoint.format_of(name)) or name.endswith(
+                f".{self._config.block.router}.weight"
+            )
             yield (
                 shape,
                 npu.f32 if len(shape) == 1 else npu.bf16 if plain else self._format_of(name),
@@ -171,44 +181,47 @@ class Packer:
         )
 
     def _linear(self, paths: list[str], rows: slice | Array = _ALL) -> Linear:
-        weight = self._matrix([f"{path}.weight" for path in paths], rows)
+        weights, first = [], 0
+        for _, run in groupby((f"{path}.weight" for path in paths), self._checkpoint.format_of):
+            names = list(run)
+            count = sum(self._checkpoint.shapes[name][0] for name in names)
+            own = rows if isinstance(rows, slice) else rows[first : first + count] - first
+            weights.append(self._matrix(names, own))
+            first += count
         biases = [f"{path}.bias" for path in paths]
         has_bias = biases[0] in self._checkpoint.shapes
-        return Linear(
-            weight, npu.to_device(self._joined(biases, npu.f32)[rows]) if has_bias else None
-        )
+        bias = npu.to_device(self._joined(biases, npu.f32)[rows]) if has_bias else None
+        return Linear(weights[0], bias, tuple(weights[1:]))
 
     def _matrix(
         self, names: list[str], rows: slice | Array = _ALL, batch: Shape = ()
     ) -> npu.DeviceTensor:
-        if (stored := self._stored_format(names)) is not None:
-            return self._as_stored(names, stored, rows, batch)
+        try:
+            if any(map(self._checkpoint.format_of, names)):
+                return self._as_stored(names, rows, batch)
+            return self._from_values(names, rows, batch)
+        except npu.NpuError as error:
+            raise npu.NpuError(f"{', '.join(names[:3])}: {error.message}") from None
+
+    def _from_values(self, names: list[str], rows: slice | Array, batch: Shape) -> npu.DeviceTensor:
         values = self._joined(names, npu.bf16 if self._format == "bf16" else None)[rows]
         values = values.reshape(*batch, -1, values.shape[-1])
         if self._format == "bf16":
             return npu.to_device(values)
-        try:
-            return npu.quantize(values, self._format, cache=self._checkpoint.seed is None)
-        except npu.NpuError as error:
-            raise npu.NpuError(f"{', '.join(names[:3])}: {error.message}") from None
+        return npu.quantize(values, self._format, cache=self._checkpoint.seed is None)
 
-    def _stored_format(self, names: list[str]) -> BlockFormat | None:
-        """Of matrices that are all quantised, the widest. It holds the others' codes too."""
-        formats = [each for each in map(self._checkpoint.format_of, names) if each is not None]
-        return max(formats, key=lambda each: each.bits) if len(formats) == len(names) else None
-
-    def _as_stored(
-        self, names: list[str], format: BlockFormat, rows: slice | Array, batch: Shape
-    ) -> npu.DeviceTensor:
+    def _as_stored(self, names: list[str], rows: slice | Array, batch: Shape) -> npu.DeviceTensor:
+        format, *others = set(map(self._checkpoint.format_of, names))
+        if format is None or others:
+            raise npu.NpuError("these are multiplied as one matrix, but their types differ")
         if self._format != "bf16":
-            raise npu.NpuError(
-                f"{names[0]} is quantised already; leave out weights={self._format!r}"
-            )
-        parts = zip(*map(self._checkpoint.blocks, names), strict=True)
-        codes, scales = (np.concatenate(each)[rows] for each in parts)
+            raise npu.NpuError(f"it is quantised already; leave out weights={self._format!r}")
+        parts = list(map(self._checkpoint.stored_rows, names))
+        data = (np.concatenate(parts) if parts[1:] else parts[0])[rows]
+        data = data.reshape(*batch, -1, data.shape[-1])
         self._count(names)
-        shape = (*batch, -1, *codes.shape[1:2])
-        return from_blocks(codes.reshape(*shape, format.block), scales.reshape(*shape, 1), format)
+        shape = (*data.shape[:-1], self._checkpoint.shapes[names[0]][-1])
+        return from_rows(data, shape, format, partial(blocks_of, format))
 
     def _norm(self, path: str) -> Array:
         return self._joined([f"{path}.weight"], npu.f32) + np.float32(

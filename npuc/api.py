@@ -59,7 +59,20 @@ from npuc.dialect.arguments import DYNAMIC, STATIC, Dim, Index, Tensor
 from npuc.dialect.dtypes import DType, bf16, f16, f32, i8, i32, u8
 from npuc.dialect.dtypes import bool_ as bool
 from npuc.dialect.errors import HintWarning, NpuError
-from npuc.dialect.formats import bfloat8_b, q4_0, q8_0
+from npuc.dialect.formats import (
+    bfloat8_b,
+    bfp16,
+    q2_k,
+    q3_k,
+    q4_0,
+    q4_1,
+    q4_k,
+    q5_0,
+    q5_1,
+    q5_k,
+    q6_k,
+    q8_0,
+)
 from npuc.executable import Executable
 from npuc.kernel import Kernel, jit
 from npuc.kernel_file import load
@@ -111,6 +124,7 @@ __all__ = [
     "avg_pool3d",
     "bf16",
     "bfloat8_b",
+    "bfp16",
     "bool",
     "broadcast_to",
     "ceil",
@@ -158,7 +172,15 @@ __all__ = [
     "options",
     "pad",
     "profile",
+    "q2_k",
+    "q3_k",
     "q4_0",
+    "q4_1",
+    "q4_k",
+    "q5_0",
+    "q5_1",
+    "q5_k",
+    "q6_k",
     "q8_0",
     "quantize",
     "repeat",

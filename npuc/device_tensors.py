@@ -1,22 +1,23 @@
 """Putting tensors on the device."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from npuc.dialect.blocks import BlockFormat, Blocks
 from npuc.dialect.dtypes import DTYPES, Array, DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.evaluation.views import allocate
-from npuc.dialect.formats import BlockFormat, weight_format
+from npuc.dialect.formats import weight_format
 from npuc.dialect.rounding import round_up
 from npuc.runtime.arguments import host_arrays
 from npuc.runtime.devices import resolve
 from npuc.runtime.options import current_options
 from npuc.runtime.storage.arena import ALIGNMENT
 from npuc.runtime.storage.memory import memory_of
-from npuc.runtime.storage.packed_weights import pack_weights, weight_cache
+from npuc.runtime.storage.packed_weights import pack_weights, repack_weights, weight_cache
 from npuc.runtime.storage.tensor import DeviceTensor
 
 
@@ -51,7 +52,8 @@ def reserve(tensors: Iterable[tuple[Sequence[int], str | DType]]) -> None:
 def quantize(
     array: Any, format: str | DType, cache: str | os.PathLike[str] | bool = False
 ) -> DeviceTensor:
-    """Weights on the device in "bfloat8_b", "q8_0" or "q4_0", or rounded to plain "bf16".
+    """Weights on the device in a block format, such as "q8_0" or "q4_k", or rounded to plain
+    "bf16".
 
     Blocks run along the last axis, so `x @ w.T` is the fast way round. `.numpy()` gives the values
     that the result stands for. `cache` is a folder that keeps the packed bytes, or True for npuc's.
@@ -62,9 +64,9 @@ def quantize(
     return DeviceTensor.from_bytes(data, values.shape, dtype, device)
 
 
-def from_blocks(codes: Array, scales: Array, format: BlockFormat) -> DeviceTensor:
-    """Weights that are quantised already: codes [..., rows, blocks, block], and their scales."""
-    *batch, rows, blocks, size = codes.shape
-    data = np.stack([format.pack_blocks(codes[n], scales[n]) for n in np.ndindex(*batch)])
-    shape, (device, _) = (*batch, rows, blocks * size), resolve(current_options())
-    return DeviceTensor.from_bytes(data.ravel(), shape, format, device)
+def from_rows(
+    rows: Array, shape: Sequence[int], format: BlockFormat, blocks_of: Callable[[Array], Blocks]
+) -> DeviceTensor:
+    """Weights that are quantised already, in a form that `blocks_of` reads."""
+    data = repack_weights(rows, shape, format, blocks_of, weight_cache(True))
+    return DeviceTensor.from_bytes(data, tuple(shape), format, resolve(current_options())[0])

@@ -12,9 +12,9 @@ from itertools import product
 
 import numpy as np
 
+from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32, u8
-from npuc.dialect.formats import BlockFormat
-from npuc.dialect.isa import FEW_ROWS, TRANSPOSE
+from npuc.dialect.isa import EXPAND, EXPANDED_GEMV, FEW_ROWS, TRANSPOSE
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, Node, Routine, ancestry
 from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_ops
@@ -41,9 +41,17 @@ class LegalizeTypes(Pass):
         target, precision = target_of(module), precision_of(module)
         routines = [read_routine(op) for op in routine_ops(module)]
         narrow = {name for r in routines if _ends_narrow(r) for name in (r.name, *r.split)}
+        shared = _expanded_formats(routines)
         rewrite_routines(
-            module, lambda r: [_Legalizer(r, target, precision, r.name in narrow).run()]
+            module, lambda r: [_Legalizer(r, target, precision, r.name in narrow, shared).run()]
         )
+
+
+def _expanded_formats(routines: Sequence[Routine]) -> set[DType]:
+    """Where one format needs `expand`, all that can use it do, since that takes the least room."""
+    types = {node.dtype for routine in routines for node in routine.of_kind("load")}
+    formats = [each for each in types if isinstance(each, BlockFormat) and each.scale == "f16"]
+    return set() if all(each.is_simple for each in formats) else set(formats)
 
 
 def _kind(dtype: DType) -> str:
@@ -57,9 +65,14 @@ def _storage(dtype: DType, family: str) -> str:
 
 class _Legalizer:
     def __init__(
-        self, routine: Routine, target: Target, precision: Precision, narrow: bool
+        self,
+        routine: Routine,
+        target: Target,
+        precision: Precision,
+        narrow: bool,
+        expanded: set[DType],
     ) -> None:
-        self._routine, self._target = routine, target
+        self._routine, self._target, self._expanded = routine, target, expanded
         self._fast = precision == "fast" and "bfp16" in PRODUCT_SHAPES[target.name]
         self._exact: dict[Node, frozenset[DType]] = {}  # The narrow types that hold a value.
         self._inexact: set[Node] = set()  # Values that a rough function had a part in.
@@ -84,7 +97,8 @@ class _Legalizer:
     def _load(self, old: Node, node: Node) -> Node:
         if isinstance(node.dtype, BlockFormat):
             exact = [bf16] if node.dtype.scale == "exponent" else []
-            node = replace(node, functions=(f"unpack.{node.dtype.name}",))
+            function = EXPAND if node.dtype in self._expanded else f"unpack.{node.dtype.name}"
+            node = replace(node, functions=(function,))
             self._exact[node] = frozenset(exact)
             return node
         node = replace(
@@ -282,7 +296,7 @@ class _Legalizer:
             counts = [self._part_count(v, t, node) for v, t in zip(operands, types, strict=True)]
             counts[1] = 1 if only_gemv else counts[1]
             kind = "bfp16" if self._fast and counts == [1, 1] and not only_gemv else "bf16"
-        decodes = kind == "bfp16" and self._takes_packed(old)
+        decodes = kind == "bfp16" and self._takes_packed(old) and types[1] not in self._expanded
         if decodes:
             gemv, only_gemv = (f"decode.{types[1].name}",), False
         terms = terms_of(counts, [dtype.kind == "block" for dtype in types])
@@ -318,7 +332,10 @@ class _Legalizer:
         """The function that takes the right operand packed, if the call may have few rows."""
         rows = self._routine.loops_with(node.frame[0])
         many = any(loop.argument is None and loop.size > FEW_ROWS for loop in rows)
-        return (f"gemv.{node.operands[1].dtype.name}",) * (self._takes_packed(node) and not many)
+        dtype = node.operands[1].dtype
+        if many or not self._takes_packed(node):
+            return ()
+        return (EXPANDED_GEMV, EXPAND) if dtype in self._expanded else (f"gemv.{dtype}",)
 
     def _part_count(self, value: Node, dtype: DType, product: Node) -> int:
         if dtype == bf16 or self._holds(value, bf16):

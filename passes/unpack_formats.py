@@ -5,8 +5,8 @@ For any other use, the micro-tiles around it are first cast to f32, which holds 
 """
 
 from npuc.dialect import ops, tensors
+from npuc.dialect.blocks import TILE, BlockFormat
 from npuc.dialect.dtypes import f32
-from npuc.dialect.formats import TILE, BlockFormat
 from npuc.dialect.mlir import arith, ir
 from npuc.dialect.ops.base import is_tensor
 from npuc.dialect.tensors import Size, constant_of, index, is_one, producer, shape

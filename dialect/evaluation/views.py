@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from npuc.dialect.blocks import TILE, BlockFormat
 from npuc.dialect.dtypes import DType, i8
-from npuc.dialect.formats import TILE, BlockFormat
 from npuc.dialect.machines import DDR_BURST_BYTES
 from npuc.dialect.plans import Fold, Level, unfolded
 from npuc.dialect.rounding import round_up

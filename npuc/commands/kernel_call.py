@@ -14,9 +14,9 @@ from npuc.commands.tensor_files import read_tensor
 from npuc.compiler.source_file import SourceFile
 from npuc.device_tensors import quantize
 from npuc.dialect.arguments import DYNAMIC, UNNAMED, Dim, Index, Tensor, TensorSpec
+from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import Array, DType, bf16, f32
 from npuc.dialect.errors import NpuError
-from npuc.dialect.formats import BlockFormat
 from npuc.kernel import Kernel
 
 DEFAULT_SIZE = 32

@@ -14,6 +14,7 @@ from npuc.passes.core.emitter import Code, integer, vector_of
 from npuc.passes.core.lanes import Lanes
 from npuc.passes.core.memory import Index
 
+UNIT_BELOW = 6  # The binades from an exponent down to its mantissas' unit.
 _ELEMENTS = BLOCK * BLOCK
 
 

@@ -109,6 +109,13 @@ def from_f16(x: Ints) -> Floats:
     return (bits | (x & SIGN)).floats
 
 
+def from_finite_f16(x: Ints) -> Floats:
+    """With a leading one that it does not have, a subnormal is half way to the least normal."""
+    normal = (((x & (_F16_SIGN - 1)) << _F16_SHIFT) + _F16_REBIAS).floats
+    subnormal = normal + (normal - _F16_MIN_NORMAL)
+    return (normal.bits.minimum(subnormal.bits) | (x & SIGN)).floats
+
+
 def to_f16(x: Floats) -> Ints:
     """The bits of the nearest f16, in the low half of each lane."""
     magnitude = x.magnitude

@@ -52,12 +52,16 @@ _PROBES = {
     "arrange": ("inner", 16),
     "unblock": ("count", 32),
     **dict.fromkeys(("unpack", "decode"), ("depth", 64)),
+    "expand": ("depth", 256),
     "gemv": ("k", 64),
 }
 _PIECES = 8  # In each direction, of the product that gives a piece's cost.
 _SOURCES = (
     *MODEL_SOURCES,
-    *(f"dialect/{name}.py" for name in ("formats", "isa", "skeleton", "target", "vector_unit")),
+    *(
+        f"dialect/{name}.py"
+        for name in ("blocks", "formats", "isa", "skeleton", "target", "vector_unit")
+    ),
     "passes/core",
 )
 _Value = TypeVar("_Value")
@@ -113,7 +117,13 @@ def _costs(name: str, target: Target, variant: int) -> tuple[int, ...]:
     family, functions = family_of(name), _with_subroutines(name, target)
 
     def cycles(**counts: int) -> int:
-        numbers = {"vectors": 4 if family.name == "window" else 1, "variant": variant} | counts
+        numbers = {
+            "vectors": 4 if family.name == "window" else 1,
+            "variant": variant,
+            "panels": 4,
+            "factors": 2,
+        }
+        numbers |= counts
         return call_cycles(name, [0, *(numbers.get(p, 1) for p in parameters_of(name))], functions)
 
     if family.name == "mma":

@@ -175,6 +175,10 @@ class Ints(Lanes):
         """Divides by a power of two and rounds to nearest even, unlike Python's shift."""
         return self._shift(0, count)
 
+    def shifted(self, up: int | ir.Value, down: int | ir.Value) -> "Ints":
+        """The bits, as unsigned, so many places up and then down. None that is set may fall off."""
+        return self._shift(up, down, signed=0)
+
     def __lt__(self, other: "Ints | int") -> Mask:
         return self._compare(arith.CmpIPredicate.slt, other)
 
@@ -190,9 +194,9 @@ class Ints(Lanes):
     def _compare(self, predicate: int, other: "Ints | int") -> Mask:
         return Mask(self.code, arith.cmpi(predicate, self.words, Ints.of(self.code, other).words))
 
-    def _shift(self, left: int, right: int) -> "Ints":
+    def _shift(self, left: int | ir.Value, right: int | ir.Value, signed: int = 1) -> "Ints":
         """Only the way into a 64-bit accumulator, and the way out, can shift."""
-        code, words, signed = self.code, self.words, 1
+        code, words = self.code, self.words
         wide_type = vector_of(LANES, integer(64))
         wide = code.intrinsic("acc64.v16.I512.ups", wide_type, words, left, signed)
         return Ints(code, code.intrinsic("I512.v16.acc64.srs", words.type, wide, right, signed))

@@ -8,6 +8,8 @@ from npuc.dialect.errors import NpuError
 from npuc.dialect.formats import FORMATS
 from npuc.dialect.isa import (
     COUNTS,
+    EXPAND,
+    EXPANDED_GEMV,
     MERGED_FAMILIES,
     SHIFT,
     TRANSPOSE,
@@ -24,7 +26,16 @@ from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import STANDARD
 from npuc.dialect.target import Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
-from npuc.passes.core import elementwise, indexed, mma, movement, products, unpacking, windows
+from npuc.passes.core import (
+    elementwise,
+    expanding,
+    indexed,
+    mma,
+    movement,
+    products,
+    unpacking,
+    windows,
+)
 from npuc.passes.core.emitter import Code, Library, integer
 from npuc.passes.core.memory import Index
 from npuc.passes.core.variants import Variants
@@ -48,6 +59,7 @@ def tile_functions(target: Target) -> dict[str, Generator]:
         return {f"{name}.{key}": partial(generator, value) for key, value in variants.items()}
 
     types = {name: name for name in PRODUCT_SHAPES[target.name]}
+    simple = {name: each for name, each in FORMATS.items() if each.is_simple}
     arrangements = {name: name for name in products.ARRANGEMENTS if name.split("_")[1] in types}
     return {
         **family("unary", elementwise.map_tile, elementwise.UNARY),
@@ -71,9 +83,11 @@ def tile_functions(target: Target) -> dict[str, Generator]:
         **family("arrange", products.arrange, arrangements),
         **family("mma", mma.mma, types),
         **family("unblock", products.unblock, types),
-        **family("unpack", unpacking.unpack, FORMATS),
-        **family("decode", unpacking.decode, FORMATS if "bfp16" in types else {}),
-        **family("gemv", unpacking.gemv, FORMATS),
+        **family("unpack", unpacking.unpack, simple),
+        **family("decode", unpacking.decode, simple if "bfp16" in types else {}),
+        **family("gemv", unpacking.gemv, simple),
+        EXPAND: expanding.expand,
+        EXPANDED_GEMV: expanding.gemv,
     }
 
 

@@ -18,6 +18,10 @@ class Index:
     value: ir.Value
     is_positive: bool = False  # For certain, so that a loop up to it needs no test on the way in.
 
+    @staticmethod
+    def of(code: Code, count: int) -> "Index":
+        return Index(code, code.index(count))
+
     def __add__(self, other: "Index | int") -> "Index":
         return Index(self.code, arith.addi(self.value, self._operand(other)))
 
@@ -27,6 +31,9 @@ class Index:
     def __mul__(self, other: "Index | int") -> "Index":
         stays = self.is_positive and isinstance(other, int) and other > 0
         return Index(self.code, arith.muli(self.value, self._operand(other)), stays)
+
+    def __lshift__(self, other: "Index") -> "Index":
+        return Index(self.code, arith.shli(self.value, other.value))
 
     def __and__(self, other: int) -> "Index":
         return Index(self.code, arith.andi(self.value, self._operand(other)))
@@ -40,9 +47,9 @@ class Index:
             self.code.assume_positive(self.value)
         return self.value
 
-    def each(self, step: int = 1) -> Iterator["Index"]:
+    def each(self, step: "Index | int" = 1) -> Iterator["Index"]:
         """A loop up to this count. The body of the Python `for` runs once, and emits the loop's."""
-        loop = scf.ForOp(self.code.index(0), self.bound(), self.code.index(step))
+        loop = scf.ForOp(self.code.index(0), self.bound(), self._operand(step))
         with ir.InsertionPoint(loop.body):
             yield Index(self.code, loop.induction_variable)
             scf.YieldOp([])

@@ -1,29 +1,34 @@
-"""The tile functions that read block formats. They follow from a format's fields alone.
+"""The tile functions that read simple block formats. They follow from a format's fields alone.
 
 A vector holds one column of a micro-tile: the codes of 32 rows, as exact integers in bf16.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from npuc.dialect.formats import CODE_BIAS, TILE, BlockFormat
+from npuc.dialect.blocks import TILE, BlockFormat
 from npuc.dialect.isa import BLOCK, LANES, VECTOR_BYTES
 from npuc.dialect.mlir import arith, ir, vector
-from npuc.dialect.target import AIE2, WORD
-from npuc.dialect.vector_unit import ELEMENTWISE_BF16
+from npuc.dialect.target import WORD
 from npuc.passes.core import block_floats
+from npuc.passes.core.columns import (
+    EACH_BYTE,
+    LEADING_BYTE,
+    LEADING_VALUE,
+    Factors,
+    Totals,
+    constant,
+    difference,
+    raised,
+)
 from npuc.passes.core.conversions import from_f16
-from npuc.passes.core.emitter import Code, integer, vector_of
-from npuc.passes.core.lanes import FRACTION_BITS, Floats, Ints, Lanes, Product
+from npuc.passes.core.emitter import integer, vector_of
+from npuc.passes.core.lanes import FRACTION_BITS, Floats, Ints, Lanes
 from npuc.passes.core.memory import Index
 
 _BF16_BYTES = 2
 _PANELS = TILE // BLOCK  # Of a micro-tile.
-_EACH_BYTE = 0x0101_0101
-_LEADING_BYTE, _LEADING_VALUE = 0x43, 128  # The bf16 0x43nn is 128 + nn, for nn up to 128.
-
-_Factors = tuple[Lanes, Lanes]  # Each has 32 numbers in bf16.
 
 
 class _Block(NamedTuple):
@@ -49,8 +54,7 @@ def unpack(
             for column in (block.panels * BLOCK).each(step=_columns_in_vector(format_)):
                 place = start + column * row_bytes
                 for codes in _codes(format_, block.codes + column * _column_bytes(format_)):
-                    values = _add_products(_zeros(dst.code), (codes, high), (codes, low))
-                    place.store(*_halves(dst.code, values))
+                    place.store(*Totals.zeros(dst.code).plus((codes, high), (codes, low)).halves)
                     place += row_bytes
 
 
@@ -62,18 +66,34 @@ def decode(
     panel_bytes = groups * (_PANELS * block_bytes)
     for group in groups.each():
         for block in _blocks(format_, src + group * src_group, depth):
+            start = dst + group * (_PANELS * block_bytes) + block.first * panel_bytes
+            if format_.block == BLOCK and format_.scale == "exponent":
+                _copy_blocks(start, _rows(format_, block.codes), block.scales)
+                continue
             narrow = [scale.narrow() for scale in _scales(format_, block)]
             scales = [Lanes(code, vector.shuffle(*narrow, list(range(TILE))))]
             for bits in (16, 32, 64):  # Each vector comes to hold the scales of four rows, by 8.
                 scales = [half for each in scales for half in _zipped(each, each, bits)]
-            start = dst + group * (_PANELS * block_bytes) + block.first * panel_bytes
             for panel in block.panels.each():
                 rows = _rows(format_, block.codes + panel * (BLOCK * _column_bytes(format_)))
                 for number, codes in enumerate(rows):
                     pairs = zip(_terms(format_, codes), scales[2 * number :], strict=False)
-                    sums = [_add_products(_zeros(code), (a, s), (b, s))[0] for (a, b), s in pairs]
+                    sums = [
+                        Totals.zeros(code).plus((a, s), (b, s)).values[0] for (a, b), s in pairs
+                    ]
                     place = start + panel * panel_bytes + number * block_bytes
                     block_floats.store(place, block_floats.from_sums(code, sums))
+
+
+def _copy_blocks(dst: Index, rows: list[Ints], scales: Index) -> None:
+    """Codes are mantissas already. An exponent is that of the largest value, not of its unit."""
+    words = [(scales + n).load_scalar(integer(32)) for n in range(0, TILE, WORD)]
+    above = dst.code.constant(integer(32), block_floats.UNIT_BELOW * EACH_BYTE)
+    places = [dst + n * BLOCK * BLOCK * _BF16_BYTES for n in range(_PANELS)]
+    for place, mantissas in zip(places, rows, strict=True):
+        place.store(mantissas)
+    for n, word in enumerate(words):
+        (places[n // 2] + BLOCK * BLOCK + n % 2 * WORD).store_scalar(arith.addi(word, above))
 
 
 def _zipped(first: Lanes, second: Lanes, bits: int) -> list[Ints]:
@@ -92,18 +112,17 @@ def _rows(format_: BlockFormat, at: Index) -> list[Ints]:
 
 
 def _nibbles(stored: Ints) -> tuple[Ints, Ints]:
-    return stored & 0x0F * _EACH_BYTE, (stored & 0xF0 * _EACH_BYTE) >> 4 & 0x0F * _EACH_BYTE
+    return stored & 0x0F * EACH_BYTE, (stored & 0xF0 * EACH_BYTE).shifted(0, 4)
 
 
-def _terms(format_: BlockFormat, codes: Ints) -> list[_Factors]:
+def _terms(format_: BlockFormat, codes: Ints) -> list[Factors]:
     """For each half of 64 codes, two vectors of bf16 numbers whose sums they are."""
-    code, leading = codes.code, Ints.of(codes.code, _LEADING_BYTE * _EACH_BYTE)
     if format_.bits == 4:
-        bias = code.constant(vector_of(TILE, ir.BF16Type.get()), -float(_LEADING_VALUE + CODE_BIAS))
-        return [(half, Lanes(code, bias)) for half in _zipped(codes, leading, 8)]
-    negative = Ints.of(code, (_LEADING_BYTE | 0x80) * _EACH_BYTE)
-    values = _zipped(codes & 0x7F * _EACH_BYTE, leading, 8)
-    return list(zip(values, _zipped(codes & 0x80 * _EACH_BYTE, negative, 8), strict=True))
+        bias = constant(codes.code, -(LEADING_VALUE + format_.bias))
+        return [(half, bias) for half in raised(codes)]
+    negative = Ints.of(codes.code, (LEADING_BYTE | 0x80) * EACH_BYTE)
+    values = raised(codes & 0x7F * EACH_BYTE)
+    return list(zip(values, _zipped(codes & 0x80 * EACH_BYTE, negative, 8), strict=True))
 
 
 def gemv(
@@ -152,12 +171,10 @@ def _block_sums(format_: BlockFormat, block: _Block, a: Index, a_k: Index) -> li
             for offset in range(0, BLOCK * _column_bytes(format_), VECTOR_BYTES)
             for codes in _codes(format_, start + offset)
         ]
-        factors = list(zip(columns, activations.broadcast_halves(BLOCK), strict=True))
-        for first, second in zip(factors[::2], factors[1::2], strict=True):
-            sums = _add_products(sums, first, second)
-        return sums
+        factors = zip(columns, activations.broadcast_halves(BLOCK), strict=True)
+        return list(Totals(code, sums).plus(*factors).values)
 
-    return _halves(code, code.fold(block.panels.bound(), _zeros(code), step))
+    return Totals(code, code.fold(block.panels.bound(), Totals.zeros(code).values, step)).halves
 
 
 def _blocks(format_: BlockFormat, start: Index, depth: Index) -> Iterator[_Block]:
@@ -190,19 +207,13 @@ def _columns_in_vector(format_: BlockFormat) -> int:
 
 def _codes(format_: BlockFormat, at: Index) -> list[Lanes]:
     """The columns in 64 stored bytes. Each is a difference of two bf16 numbers from 128 up."""
-    stored, leading = at.load(), Ints.of(at.code, _LEADING_BYTE * _EACH_BYTE)
-
-    def widened(bytes_: Ints) -> list[ir.Value]:
-        pair = bytes_.zip_low(leading, 8), bytes_.zip_high(leading, 8)
-        return [lanes.view(TILE, ir.BF16Type.get()) for lanes in pair]
-
+    stored = at.load()
     if format_.bits == 8:  # The sign bit is worth -128.
-        values = widened(stored & 0x7F * _EACH_BYTE)
-        biases = widened(stored & 0x80 * _EACH_BYTE)
+        values, biases = raised(stored & 0x7F * EACH_BYTE), raised(stored & 0x80 * EACH_BYTE)
     else:
-        values = [lanes for half in _nibbles(stored) for lanes in widened(half)]
-        biases = [at.code.constant(values[0].type, float(_LEADING_VALUE + CODE_BIAS))] * len(values)
-    return [Lanes(at.code, arith.subf(*pair)) for pair in zip(values, biases, strict=True)]
+        values = [lanes for half in _nibbles(stored) for lanes in raised(half)]
+        biases = [constant(at.code, LEADING_VALUE + format_.bias)] * len(values)
+    return list(map(difference, values, biases))
 
 
 def _scales(format_: BlockFormat, block: _Block) -> list[Floats]:
@@ -213,34 +224,5 @@ def _scales(format_: BlockFormat, block: _Block) -> list[Floats]:
         wide = [arith.extsi(vector_of(LANES, integer(32)), half) for half in stored]
         return [from_f16(Ints(code, half)) for half in wide]
     (stored,) = block.scales.load_vectors(vector_of(TILE, integer(8)), 1)
-    exponents = _halves(code, [arith.extsi(vector_of(TILE, integer(32)), stored)])
+    exponents = Totals(code, [arith.extsi(vector_of(TILE, integer(32)), stored)]).halves
     return [((half.bits & 0xFF) << FRACTION_BITS).floats for half in exponents]
-
-
-def _zeros(code: Code) -> list[ir.Value]:
-    """Totals for 32 rows, in as many accumulators as the target's multiplier needs."""
-    lanes = LANES if code.target.architecture == AIE2 else TILE
-    return [code.constant(vector_of(lanes, ir.F32Type.get()), 0.0)] * (TILE // lanes)
-
-
-def _halves(code: Code, totals: Sequence[ir.Value]) -> list[Floats]:
-    if len(totals) == 1:
-        (whole,) = totals
-        totals = [vector.shuffle(whole, whole, [*range(at, at + LANES)]) for at in (0, LANES)]
-    return [Floats(code, half) for half in totals]
-
-
-def _add_products(totals: Sequence[ir.Value], first: _Factors, second: _Factors) -> list[ir.Value]:
-    """npu2 adds one product to each of 32 totals at once, and npu1 two to each of 16."""
-    code, bf16 = first[0].code, ir.BF16Type.get()
-    if code.target.architecture == AIE2:
-        added = []
-        for total, half in zip(totals, (Lanes.zip_low, Lanes.zip_high), strict=True):
-            factors = (half(x, y, 256).view(TILE, bf16) for x, y in zip(first, second, strict=True))
-            added.append((Floats(code, total) + Product(code, *factors)).f32)
-        return added
-    (total,) = totals
-    for pair in (first, second):
-        operands = [*(factor.view(TILE, bf16) for factor in pair), total, ELEMENTWISE_BF16]
-        total = code.intrinsic("I512.I512.ACC1024.bf.mac.conf", total.type, *operands)
-    return [total]

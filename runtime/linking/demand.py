@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npuc.dialect.blocks import TILE, BlockFormat
 from npuc.dialect.evaluation.launches import Launch
 from npuc.dialect.evaluation.views import Storage
-from npuc.dialect.formats import TILE, BlockFormat
 from npuc.dialect.machines import Generation, Machine
 from npuc.dialect.routine import NO_LOOP
 

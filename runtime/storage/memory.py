@@ -9,10 +9,10 @@ from typing import Protocol
 
 import numpy as np
 
+from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.dialect.evaluation.views import Storage, View
-from npuc.dialect.formats import BlockFormat
 from npuc.dialect.locks import Lock
 from npuc.dialect.rounding import round_up
 from npuc.dialect.target import MAX_HOST_BUFFERS

@@ -2,14 +2,16 @@
 
 import hashlib
 import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from npuc.dialect.blocks import LAYOUT_VERSION, BlockFormat, Blocks
 from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.errors import NpuError
-from npuc.dialect.evaluation.views import allocate
-from npuc.dialect.formats import LAYOUT_VERSION
+from npuc.dialect.evaluation.views import View, allocate
 from npuc.runtime.cache import DiskCache, Key, cache_folder
 from npuc.runtime.profiling.profile import record
 from npuc.runtime.storage.memory import check_fits, packed
@@ -30,22 +32,44 @@ def weight_cache(folder: str | os.PathLike[str] | bool) -> DiskCache | None:
 
 
 def pack_weights(values: Array, dtype: DType, cache: DiskCache | None) -> Array:
-    """The key holds every byte of the values, so a changed weight never meets an old entry."""
     view = allocate(values.shape, dtype)
-    check_fits(view.storage)
+    return _fetched(values, view, partial(packed, values, view), cache)
+
+
+def repack_weights(
+    rows: Array,
+    shape: Sequence[int],
+    format_: BlockFormat,
+    blocks_of: Callable[[Array], Blocks],
+    cache: DiskCache | None,
+) -> Array:
+    """Of rows that are quantised already, in a form that `blocks_of` reads."""
+    view = allocate(shape, format_)
 
     def pack() -> Array:
-        data = packed(values, view)
+        return packed(format_.pack_rows(rows, shape, blocks_of).view(np.int8), view.stored_bytes())
+
+    return _fetched(rows, view, pack, cache)
+
+
+def _fetched(
+    source: Array, view: View, pack: Callable[[], Array], cache: DiskCache | None
+) -> Array:
+    """The key holds every byte of the source, so a changed weight never meets an old entry."""
+    check_fits(view.storage)
+
+    def counted() -> Array:
+        data = pack()
         record(packed_bytes=data.size)
         return data
 
     if cache is None:
-        return pack()
+        return counted()
     key: Key = [
-        f"{LAYOUT_VERSION} {dtype} {values.dtype} {view.shape} {view.strides}",
-        _digest(values),
+        f"{LAYOUT_VERSION} {view.dtype} {source.dtype} {source.shape} {view.shape} {view.strides}",
+        _digest(source),
     ]
-    return np.frombuffer(cache.fetch("weights", key, lambda: pack().tobytes()), np.uint8)
+    return np.frombuffer(cache.fetch("weights", key, lambda: counted().tobytes()), np.uint8)
 
 
 def _cache_in(folder: Path) -> DiskCache:

@@ -1,35 +1,55 @@
 """What the block formats mean, on the host."""
 
+from functools import partial
+
 import gguf
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensors import normal
+from tensors import gguf_rows, normal
 
 import npuc as npu
+from npuc.device_tensors import from_rows
 from npuc.dialect.formats import FORMATS
+from npuc.models.gguf_blocks import READERS, blocks_of
 
 
 def awkward_weights():
     """Blocks of every magnitude that an f16 scale can have, with ties, zeros and equal peaks."""
-    weights = normal((70, 96), np.float32) * 2.0 ** np.linspace(-30, 15, 70, dtype="f4")[:, None]
+    weights = normal((70, 96), np.float32) * 2.0 ** np.linspace(-30, 14, 70, dtype="f4")[:, None]
     weights[0], weights[1] = 0, np.tile([-3, 3], 48)
     weights[2, :32], weights[3, :32] = [127, *np.arange(31) - 15.5], [8, *np.arange(31) / 2 - 7.5]
     return weights
 
 
-@pytest.mark.parametrize("name", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1"])
 def test_gguf_gives_the_same_bits(name):
     weights, kind = awkward_weights(), gguf.GGMLQuantizationType[name.upper()]
-    theirs = gguf.quants.quantize(weights, kind)
-    codes, scales = FORMATS[name].encode(weights)
-    if name == "q4_0":
-        codes = (codes[..., :16] + 8) | (codes[..., 16:] + 8) << 4
-    blocks = np.concatenate([scales.astype("<f2").view(np.uint8), codes.view(np.uint8)], axis=-1)
-    assert blocks.tobytes() == theirs.tobytes()
+    theirs, own = gguf.quants.quantize(weights, kind), FORMATS[name].encode(weights)
+    read = blocks_of(FORMATS[name], theirs)
+    assert (own.codes.tobytes(), own.scales.tobytes()) == (
+        read.codes.tobytes(),
+        read.scales.tobytes(),
+    )
     values = npu.quantize(weights, name).numpy()
     assert values.tobytes() == gguf.quants.dequantize(theirs, kind).tobytes()
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_any_bytes_of_gguf_mean_what_its_package_says(name):
+    rows, values = gguf_rows(name, (2, 40, 512))
+    tensor = from_rows(rows, values.shape, FORMATS[name], partial(blocks_of, FORMATS[name]))
+    np.testing.assert_array_equal(tensor.numpy(), values)
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("q2_k", 0.35), ("q3_k", 0.17), ("q4_k", 0.085), ("q5_k", 0.042), ("q6_k", 0.021)],
+)
+def test_two_levels_of_scale_round_as_their_bits_allow(name, most):
+    weights = normal((40, 300), np.float32) * 0.02
+    assert most / 2 < np.std(npu.quantize(weights, name).numpy() - weights) / 0.02 < most
 
 
 def test_bfloat8_b_shares_an_exponent_among_16_and_rounds_to_even():
@@ -49,8 +69,7 @@ def test_any_shape_comes_back_as_its_blocks_say(name, shape):
     assert values.shape == weights.shape
     if weights.size:
         padded = np.pad(weights, [(0, 0)] * (len(shape) - 1) + [(0, -shape[-1] % 32)])
-        codes, scales = FORMATS[name].encode(padded)
-        expected = (codes * scales).reshape(padded.shape)[..., : shape[-1]]
+        expected = FORMATS[name].encode(padded).values().reshape(padded.shape)[..., : shape[-1]]
         np.testing.assert_array_equal(values, expected)
 
 
@@ -72,7 +91,7 @@ def test_non_finite_weights_are_refused(name, value):
     ("weights", "name", "message"),
     [
         (np.full(32, 1e6), "q4_0", "too large for q4_0"),
-        (np.ones(32), "q5_k", "unknown weight format 'q5_k'; the formats are bf16, bfloat8_b"),
+        (np.ones(32), "q7_k", "unknown weight format 'q7_k'; the formats are bf16, bfloat8_b"),
         (np.ones(32, complex), "q8_0", "must hold real numbers"),
         (np.ones(()), "q8_0", "along an axis"),
         ([1.0], "q8_0", "must be an array, not list"),

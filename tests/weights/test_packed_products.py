@@ -1,11 +1,15 @@
 """Kernels on block formats, against NumPy on the dequantised weights."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from tensors import normal
+from tensors import gguf_rows, normal
 
 import npuc as npu
+from npuc.device_tensors import from_rows
 from npuc.dialect.formats import FORMATS
+from npuc.models.gguf_blocks import READERS, blocks_of
 
 Matrix = npu.Tensor[[npu.DYNAMIC, npu.DYNAMIC]]
 
@@ -23,7 +27,7 @@ def exact(tensor):
     return np.asarray(tensor).astype(np.float64)
 
 
-@pytest.mark.parametrize("format", list(FORMATS))
+@pytest.mark.parametrize("format", [name for name in FORMATS if FORMATS[name].is_simple])
 def test_products_match_the_dequantised_weights(format, target):
     """Rows differ in scale, down to where an f16 scale is subnormal."""
     for rows, depth, columns in [(1, 576, 1100), (4, 100, 17), (5, 100, 17), (33, 257, 65)]:
@@ -34,6 +38,33 @@ def test_products_match_the_dequantised_weights(format, target):
             y = linear(x, w)
         error = np.abs(y - exact(x) @ exact(w).T) / (np.abs(exact(x)) @ np.abs(exact(w)).T)
         assert error.max() < (2**-16 if format == "q8_0" and rows > 4 else 2**-21)
+
+
+def test_all_formats_of_gguf_share_their_code_and_are_exact(target):
+    @npu.jit(check=True, target=target)
+    def each(x: Matrix, weights):
+        products = [npu.matmul(x, w.T, out_dtype=npu.f32) for w in weights]
+        return products, [w.astype(npu.f32) for w in weights]
+
+    stored = {FORMATS[name]: gguf_rows(name, (40, 256)) for name in READERS}
+    weights = [from_rows(r, v.shape, f, partial(blocks_of, f)) for f, (r, v) in stored.items()]
+    for rows in (1, 9):
+        x = normal((rows, 256), npu.bf16)
+        for y, cast, (_, w) in zip(*each(x, weights), stored.values(), strict=True):
+            np.testing.assert_array_equal(cast, w)
+            error = np.abs(y - exact(x) @ exact(w).T) / (np.abs(exact(x)) @ np.abs(exact(w)).T)
+            assert error.max() < 2**-16
+    (configuration,) = each.compile(x, weights).configurations
+    assert not [name for name in configuration.functions if ".q" in name]
+
+
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+@pytest.mark.parametrize("format", ["q3_k", "bfp16"])
+def test_ragged_products_pass_the_check(format, precision):
+    for rows in (3, 33):
+        x, w = normal((rows, 100), npu.bf16), packed(70, 100, format=format)
+        with npu.options(precision=precision):
+            np.testing.assert_allclose(linear(x, w), exact(x) @ exact(w).T, atol=0.6)
 
 
 def test_one_row_reads_each_packed_byte_once_and_needs_no_matrix_code():

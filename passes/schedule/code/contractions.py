@@ -84,10 +84,14 @@ class Contractions:
 
     def _add_packed(self, node: Node, function: str) -> None:
         result, right = self._values.tiles[node], self._values.packed[node.operands[1]]
+        if expand := node.function("expand"):
+            right = packing.expanded(self._work, expand, right)
         for part in dict.fromkeys(part for part, _ in node.terms):
             panels = self._panels(node, 0, part)
             packing.multiply(self._work, function, result, panels, right)
             self._drop(node, 0, panels)
+        if expand:
+            self._work.free(right.at)
 
     def _panels(self, node: Node, position: int, part: str) -> Panels:
         values, operand = self._values, node.operands[position]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.core_code import Call, Immediate, Pointer, Release
 from npuc.dialect.isa import LANES
 from npuc.dialect.rounding import ceil_div
@@ -152,9 +153,12 @@ class Operations:
         layout = self._nest.layouts[self._nest.transfer_of[node]]
         if node.tiled_loops:
             rows, run = (1 if a == NO_LOOP else values.sizes[a] for a in (layout.rows, layout.run))
-            source = MicroTiles(slots.slot_of(image), rows, run, image.slot_pitch, image.pitch)
+            assert isinstance(node.dtype, BlockFormat)
+            source = MicroTiles(
+                slots.slot_of(image), rows, run, image.slot_pitch, image.pitch, node.dtype
+            )
             if not packing.stays_packed(self._nest, node):
-                function = node.required("unpack")
+                (function,) = node.functions
                 packing.unpack(self._work, function, source, values.new(node), layout.transposed)
                 self._work.code.append(Release(image.ring))
                 return

@@ -5,8 +5,8 @@ from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
+from npuc.dialect.blocks import TILE
 from npuc.dialect.configurations import CALL, COST_VECTORS, DEPTHS, Configuration, Costs
-from npuc.dialect.formats import TILE
 from npuc.dialect.isa import BLOCK, GROUP, LANES, WIDEST
 from npuc.dialect.machines import DDR_BURST_BYTES, machine_like
 from npuc.dialect.plans import INDEXED
@@ -182,6 +182,8 @@ def _core_cycles(tiling: Tiling, slabs: float) -> float:
         if gemv := gemv_of(tiling.nest, node):
             weights = tiles[rows] * round_up(tiles[columns], TILE) * tiles[depth] / LANES
             total += (weights * costs[gemv][0] / COST_VECTORS + call) * len(node.terms) * slabs
+            if expand := node.function("expand"):
+                total += (weights / tiles[rows] * costs[expand][0] / COST_VECTORS + call) * slabs
             continue
         pieces = ceil_div(tiles[rows], BLOCK) * round_up(tiles[columns], GROUP) // LANES
         each = _piece_cycles(costs[node.functions[0]], ceil_div(tiles[depth], BLOCK))

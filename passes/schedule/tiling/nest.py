@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from itertools import permutations
 from typing import NamedTuple
 
-from npuc.dialect.formats import TILE
+from npuc.dialect.blocks import TILE
 from npuc.dialect.plans import INDEXED, Fold, Part
 from npuc.dialect.routine import NO_LOOP, Node, Routine, Term
 from npuc.dialect.target import SHIM, WORD

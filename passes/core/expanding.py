@@ -1,0 +1,159 @@
+"""The tile functions that serve all block formats with f16 scales, and so let them share code.
+
+`expand` is told a format's fields by the call, and has no branch that depends on them.
+"""
+
+from typing import NamedTuple
+
+from npuc.dialect.blocks import PAIR_BYTES, TILE
+from npuc.dialect.isa import BLOCK, LANES, VECTOR_BYTES
+from npuc.dialect.mlir import arith, ir
+from npuc.dialect.target import WORD
+from npuc.passes.core.columns import EACH_BYTE, LEADING_BYTE, Totals, constant, raised
+from npuc.passes.core.conversions import from_finite_f16
+from npuc.passes.core.emitter import integer, vector_of
+from npuc.passes.core.lanes import Ints, Lanes
+from npuc.passes.core.memory import Index
+
+_PANELS, _PAIRS = TILE // BLOCK, BLOCK // 2  # Of a micro-tile, and of columns in a panel.
+_COLUMN_BYTES = TILE * WORD
+# The scratch block has two columns of scales in f32, and two of minimums.
+_MINIMUMS = 2 * _COLUMN_BYTES
+
+
+class _Plane(NamedTuple):
+    """`mask` picks a code's bits from its field of `bits`, and they move `up`."""
+
+    start: Index
+    bits: Index
+    mask: Index
+    up: Index | int
+
+    def pairs(self, tile: Index, panel: Index) -> list[Ints]:
+        places = (panel * self.bits * _PAIRS).strided(self.bits, _PAIRS)
+        vectors = ((tile + self.start + (bit & -8) * (VECTOR_BYTES // 8)).load() for bit in places)
+        return [
+            _field(x, self.mask, bit & 7, self.up) for x, bit in zip(vectors, places, strict=True)
+        ]
+
+
+def _field(stored: Ints, mask: Index, bit: Index, up: Index | int = 0) -> Ints:
+    def amount(count: Index | int) -> ir.Value | int:
+        return count if isinstance(count, int) else arith.index_cast(integer(32), count.value)
+
+    return (stored & (mask << bit).broadcast()).shifted(amount(up), amount(bit))
+
+
+def _low_bits(count: Index) -> Index:
+    """In each byte."""
+    return ((Index.of(count.code, 1) << count) - 1) * EACH_BYTE
+
+
+def expand(
+    dst: Index,
+    src: Index,
+    scratch: Index,
+    groups: Index,
+    depth: Index,
+    src_group: Index,
+    src_tile: Index,
+    low: Index,
+    high: Index,
+    panels: Index,
+    factors: Index,
+    fine: Index,
+    start: Index,
+) -> None:
+    """Every product is exact, and so are their sums, unless a minimum is far from its scale.
+
+    The second plane of 8-bit codes is their top bit, which counts as negative.
+    """
+    code, row_bytes, whole = dst.code, groups * _COLUMN_BYTES, low & 8
+    top = whole * (0x80 // 8)
+    lower = _Plane(Index.of(code, 0), low, _low_bits(low.minimum(7)), 0)
+    second = (low & 7) * high.minimum(1) * (TILE * TILE // 8)
+    upper = _Plane(second, high + whole, _low_bits(high) + top * EACH_BYTE, low & 7)
+    (scratch + _MINIMUMS).store(*[Ints.of(code, 0)] * (2 * _COLUMN_BYTES // VECTOR_BYTES))
+    for group in groups.each():
+        for number in depth.each():
+            tile = src + group * src_group + number * src_tile
+            scales = tile + (low + high) * (TILE * TILE // 8)
+            _factors(scratch, scales, tile + src_tile - PAIR_BYTES, factors, fine)
+            first_row = dst + group * _COLUMN_BYTES + number * row_bytes * TILE
+            for first in Index.of(code, _PANELS).each(step=panels):
+                scale = scratch + first * (_COLUMN_BYTES // 2)
+                parts = Totals.load(scale).parts(3)[::-1]
+                minimum = scale + _MINIMUMS + (panels & _PANELS) * (_COLUMN_BYTES // _PANELS)
+                for inner in panels.each():
+                    panel, leading = first + inner, ((top + LEADING_BYTE) * EACH_BYTE).broadcast()
+                    offset = Totals.of([(start * 2**16).broadcast().floats] * 2)
+                    pairs = zip(lower.pairs(tile, panel), upper.pairs(tile, panel), strict=True)
+                    columns = [x for pair in pairs for x in _integers(*pair, leading, offset)]
+                    places = (first_row + panel * row_bytes * BLOCK).strided(row_bytes, BLOCK)
+                    base = Totals.load(minimum)
+                    for place, column in zip(places, columns, strict=True):
+                        place.store_vectors(base.plus(*((column, part) for part in parts)).values)
+
+
+def _factors(scratch: Index, coarse: Index, stored: Index, count: Index, bits: Index) -> None:
+    """Each f16 times both columns of the fine numbers, which are 1 in a format without them."""
+    code, zeros = scratch.code, Totals.zeros(scratch.code)
+    for number in count.each():
+        halves = (coarse + number * PAIR_BYTES).load_vectors(vector_of(LANES, integer(16)), 2)
+        wide = [Ints(code, arith.extsi(vector_of(LANES, integer(32)), half)) for half in halves]
+        parts = Totals.of([from_finite_f16(half).term for half in wide]).parts(2)
+        ones = ((bits.minimum(1) - 1) * -EACH_BYTE).broadcast()
+        fine = _field(stored.load(), _low_bits(bits), number * (bits & 4)) | ones
+        negative = Ints.of(code, (LEADING_BYTE | 0x80) * EACH_BYTE)
+        columns = _integers(fine & 0x7F * EACH_BYTE, fine & 0x80 * EACH_BYTE, negative, zeros)
+        totals = (zeros.plus(*((part, column) for part in parts)) for column in columns)
+        (scratch + number * _MINIMUMS).store_vectors([x for each in totals for x in each.values])
+
+
+def _integers(low: Ints, high: Ints, leading: Ints, offset: Totals) -> list[Lanes]:
+    """Two columns of offset + (128 + low) ± (128 + high), with the sign that `leading` has."""
+    one, highs = constant(low.code, 1), (high.zip_low(leading, 8), high.zip_high(leading, 8))
+    pairs = zip(raised(low), highs, strict=True)
+    return [offset.plus((a, one), (b, one)).rounded() for a, b in pairs]
+
+
+def gemv(
+    c: Index,
+    a: Index,
+    b: Index,
+    m: Index,
+    n: Index,
+    k: Index,
+    c_stride: Index,
+    a_k: Index,
+    b_n: Index,
+) -> None:
+    """Each weight is two bf16 parts, whose products have a sum each."""
+    code, row_bytes = c.code, n * b_n
+    for row in m.each():
+        for group in n.each():
+            upper = c + row * VECTOR_BYTES + group * c_stride * (TILE // LANES)
+            places, count = (upper, upper + c_stride), len(Totals.zeros(code).values)
+
+            def step(
+                counter: ir.Value,
+                sums: list[ir.Value],
+                weights: Index = b + group * b_n,
+                activations: Index = a + row * (2 * BLOCK),
+                count: int = count,
+            ) -> list[ir.Value]:
+                panel = Index(code, counter)
+                columns = (weights + panel * row_bytes * BLOCK).strided(row_bytes, BLOCK)
+                factors = (activations + panel * a_k).broadcast_halves(BLOCK)
+                heads, tails = Totals(code, sums[:count]), Totals(code, sums[count:])
+                for n in range(0, BLOCK, 2):
+                    (a0, a1), both = factors[n : n + 2], columns[n : n + 2]
+                    (h0, t0), (h1, t1) = (Totals.load(at).parts(2) for at in both)
+                    heads, tails = heads.plus((h0, a0), (h1, a1)), tails.plus((t0, a0), (t1, a1))
+                return [*heads.values, *tails.values]
+
+            before = Totals.of([place.load().floats for place in places])
+            sums = code.fold(k.bound(), [*before.values, *Totals.zeros(code).values], step)
+            heads, tails = Totals(code, sums[:count]).halves, Totals(code, sums[count:]).halves
+            for place, head, tail in zip(places, heads, tails, strict=True):
+                place.store(head + tail)
