@@ -2,7 +2,9 @@
 
 from npuc.models.checkpoint import Checkpoint
 from npuc.models.config import Config
-from npuc.models.model import Model, load
+from npuc.models.generation import Choice
+from npuc.models.model import Model, Sequence, load
+from npuc.models.sampling import Sampler
 from npuc.models.text import Tokenizer
 
-__all__ = ["Checkpoint", "Config", "Model", "Tokenizer", "load"]
+__all__ = ["Checkpoint", "Choice", "Config", "Model", "Sampler", "Sequence", "Tokenizer", "load"]

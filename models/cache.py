@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 import npuc as npu
+from npuc.dialect.dtypes import Array
 from npuc.models.checkpoint import Shape
 from npuc.models.config import Config
 
 CACHE_FORMATS = {"bf16": npu.bf16, "int8": npu.i8}
+PAGE = 64  # Positions, where several sequences share a cache.
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,10 @@ class Cache:
     rows: npu.Tensor
     scales: npu.Tensor | None = None  # Of each row, if those are i8.
 
-    def clear_from(self, position: int) -> None:
+    def clear(self, rows: Array) -> None:
         for tensor in (self.rows,) if self.scales is None else (self.rows, self.scales):
             contents = tensor.numpy()
-            contents[:, :, position:] = 0
+            contents[:, :, rows] = 0
             tensor.assign(contents)
 
 

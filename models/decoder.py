@@ -1,4 +1,5 @@
-"""The decoder, in the DSL. One body compiles to two kernels: a prompt chunk and a decode step.
+# mypy: disable-error-code="valid-type"
+"""The decoder, in the DSL. One body compiles to a prompt chunk, a decode step, and a step of rows.
 
 The residual stream is f32, and what enters a product is bf16.
 """
@@ -7,7 +8,7 @@ import math
 from typing import Annotated, Any
 
 import npuc as npu
-from npuc.models.cache import Cache
+from npuc.models.cache import PAGE, Cache
 from npuc.models.config import Config
 from npuc.models.experts import mixture
 from npuc.models.weights import BalancedLayer, Experts, Layer, Linear, Mlp, Weights
@@ -16,6 +17,11 @@ from npuc.models.weights import BalancedLayer, Experts, Layer, Linear, Mlp, Weig
 # differs from the last only in addresses and scalars, so the runtime patches its stream and plans
 # nothing.
 KEY_BLOCK = 256
+
+# Each page of a sequence in order, or None where the cache is that sequence's alone.
+Pages = Annotated[Any, npu.Tensor[[npu.STATIC], npu.i32] | None]
+# Of each sequence in a call: its first token's position, the keys that it reads, and its pages.
+Places = list[tuple[Any, Any, Any]]
 
 
 @npu.jit
@@ -27,16 +33,17 @@ def prefill_chunk(
     position: npu.Index,
     wanted: npu.Index,
     padding: npu.Index = 0,
+    pages: Pages = None,
 ) -> Any:
     """Appends tokens. Gives the logits and the greedy choice after each of the last `wanted`.
 
     Those come before `padding` tokens that only fill the chunk. Their rows of the caches are never
     attended to, and later tokens overwrite them.
     """
-    seen = capacity = caches[0].rows.shape[2]
+    seen = capacity = weights.rotations.shape[0]
     for size in reversed(prompt_key_counts(capacity)):
         seen = size if position + tokens.shape[0] <= size else seen
-    x = body(config, weights, caches, weights.embedding[tokens], position, seen)
+    x = body(config, weights, caches, weights.embedding[tokens], [(position, seen, pages)], padding)
     logits, greedy = npu.empty([wanted, config.vocabulary], npu.f32), npu.empty([wanted], npu.i32)
     for row in npu.loop(wanted):  # A row at a time, the head needs only the decode step's code.
         last = x[tokens.shape[0] - padding - wanted + row][None]
@@ -46,12 +53,41 @@ def prefill_chunk(
 
 @npu.jit
 def decode_step(
-    config: Config, weights: Weights, caches: list[Cache], token: npu.Index, position: npu.Index
+    config: Config,
+    weights: Weights,
+    caches: list[Cache],
+    token: npu.Index,
+    position: npu.Index,
+    pages: Pages = None,
 ) -> Any:
     """Appends one token. Gives the logits and the greedy choice."""
-    seen = (position + KEY_BLOCK) // KEY_BLOCK * KEY_BLOCK
-    x = body(config, weights, caches, weights.embedding[token][None], position, seen)
-    return head(config, weights, x)
+    places = [(position, keys_up_to(position), pages)]
+    return head(
+        config, weights, body(config, weights, caches, weights.embedding[token][None], places)
+    )
+
+
+@npu.jit
+def decode_rows(
+    config: Config,
+    weights: Weights,
+    caches: list[Cache],
+    tokens: Any,
+    positions: Any,
+    pages: Any = None,
+) -> Any:
+    """Appends a row of tokens to each sequence. Gives the logits and the choice after every one."""
+    starts, last = [positions[n] for n in range(tokens.shape[0])], tokens.shape[1] - 1
+    places = [
+        (start, keys_up_to(start + last), None if pages is None else pages[n])
+        for n, start in enumerate(starts)
+    ]
+    x = weights.embedding[tokens.reshape(-1)]
+    return head(config, weights, body(config, weights, caches, x, places))
+
+
+def keys_up_to(position: Any) -> Any:
+    return (position + KEY_BLOCK) // KEY_BLOCK * KEY_BLOCK
 
 
 def prompt_key_counts(capacity: int) -> list[int]:
@@ -60,10 +96,19 @@ def prompt_key_counts(capacity: int) -> list[int]:
 
 
 def body(
-    config: Config, weights: Weights, caches: list[Cache], x: Any, position: Any, seen: Any
+    config: Config,
+    weights: Weights,
+    caches: list[Cache],
+    x: Any,
+    places: Places,
+    padding: Any = None,
 ) -> Any:
+    """The sequences have equal shares of the rows of `x`. Only a prompt has `padding`."""
+    count = x.shape[0] // len(places)
     tables = [
-        npu.view(table, [x.shape[0], *table.shape[1:]], [position, 0, 0, 0, 0])
+        joined(
+            [npu.view(table, [count, *table.shape[1:]], [at, 0, 0, 0, 0]) for at, _, _ in places]
+        )
         for table in (weights.rotations, *weights.other_rotations)
     ]
     x = scaled(x.astype(npu.f32), config.embedding_scale)
@@ -74,7 +119,7 @@ def body(
             normed(config, x, layer.attention_norm),
             tables[config.distinct_ropes.index(rope)],
         )
-        mixed = self_attention(config, layer, cache, h, rotations, position, seen, window)
+        mixed = self_attention(config, layer, cache, h, rotations, places, window, padding)
         x = added(config, x, linear(mixed, layer.output), *layer.norms_after[:1])
         h = normed(config, x, layer.mlp_norm)
         x = added(config, x, feed_forward(config, layer.mlp, h), *layer.norms_after[1:])
@@ -99,9 +144,9 @@ def self_attention(
     cache: Cache,
     h: Any,
     rotations: Any,
-    position: Any,
-    seen: Any,
-    window: int | None = None,
+    places: Places,
+    window: int | None,
+    padding: Any,
 ) -> Any:
     count, heads, size = h.shape[0], config.heads, config.head_size
     qkv = linear(h, layer.qkv)
@@ -118,18 +163,34 @@ def self_attention(
     balance = layer.balance if isinstance(layer, BalancedLayer) else None
     of_q, of_kv = ([balance.query_gain], [balance.gain, balance.offset]) if balance else ([], [])
     q = rotated(q, rotations[:, :1], config.attention_scale, *of_q)[:, 0]
-    store(cache, rotated(kv, rotations, 1, *of_kv).transpose(1, 2, 0, 3), position)
+    own, results = count // len(places), []
+    for number, (position, seen, pages) in enumerate(places):
+        q_own, kv_own, turns = (share(x, number, own, len(places)) for x in (q, kv, rotations))
+        store(
+            cache, rotated(kv_own, turns, 1, *of_kv).transpose(1, 2, 0, 3), position, pages, padding
+        )
+        k, v = (
+            npu.repeat(cached(cache, i, seen, pages), heads // config.kv_heads, axis=0)
+            for i in (0, 1)
+        )
+        scores = npu.matmul(q_own.swapaxes(0, 1), k.swapaxes(1, 2), out_dtype=npu.f32)
+        key, query = npu.arange(k.shape[1]), npu.arange(own)[:, None] + position
+        scores = npu.where(key <= query, capped(scores, config.score_cap), -math.inf)
+        if window is not None:
+            scores = npu.where(key > query - window, scores, -math.inf)
+        mixed = npu.softmax(scores).astype(npu.bf16) @ v
+        if balance is not None:
+            mixed = (mixed * balance.mixed_gain + balance.mixed_offset).astype(npu.bf16)
+        results.append(mixed.swapaxes(0, 1))
+    return joined(results).reshape(count, heads * size)
 
-    k, v = (npu.repeat(cached(cache, i, seen), heads // config.kv_heads, axis=0) for i in (0, 1))
-    scores = npu.matmul(q.swapaxes(0, 1), k.swapaxes(1, 2), out_dtype=npu.f32)
-    key, query = npu.arange(k.shape[1]), npu.arange(count)[:, None] + position
-    scores = npu.where(key <= query, capped(scores, config.score_cap), -math.inf)
-    if window is not None:
-        scores = npu.where(key > query - window, scores, -math.inf)
-    mixed = npu.softmax(scores).astype(npu.bf16) @ v
-    if balance is not None:
-        mixed = (mixed * balance.mixed_gain + balance.mixed_offset).astype(npu.bf16)
-    return mixed.swapaxes(0, 1).reshape(count, heads * size)
+
+def share(x: Any, number: int, rows: Any, shares: int) -> Any:
+    return x if shares == 1 else x[number * rows : (number + 1) * rows]
+
+
+def joined(parts: list[Any], axis: int = 0) -> Any:
+    return npu.concatenate(parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
 def feed_forward(config: Config, mlp: Mlp | Experts, h: Any) -> Any:
@@ -150,29 +211,53 @@ def rotated(x: Any, rotations: Any, factor: float, gain: Any = None, offset: Any
     return scaled(turned, factor).astype(npu.bf16).reshape(x.shape)
 
 
-def store(cache: Cache, new: Any, position: Any) -> None:
+def store(cache: Cache, new: Any, position: Any, pages: Any, padding: Any) -> None:
     """An i8 row gets a scale that fits its largest element.
 
     Going through squares needs only the functions that the norms have put in the cores already.
     """
-    at = [0, 0, position, 0]
     if cache.scales is not None:
         wide = new.astype(npu.f32)
         square = npu.max(wide * wide, axis=-1, keepdims=True) * (1 / 127**2) + 1e-30
-        npu.assemble((square * npu.rsqrt(square)).astype(npu.bf16), at, cache.scales)
-        scales = npu.view(cache.scales, square.shape, at).astype(npu.f32)
-        new = npu.round(wide * npu.rsqrt(scales * scales))
-    npu.assemble(new.astype(cache.rows.dtype), at, cache.rows)
+        scales = (square * npu.rsqrt(square)).astype(npu.bf16)
+        write(cache.scales, scales, position, pages, padding)
+        if pages is None:  # Reading them back saves a step.
+            scales = npu.view(cache.scales, square.shape, [0, 0, position, 0])
+        new = npu.round(wide * npu.rsqrt(scales.astype(npu.f32) * scales.astype(npu.f32)))
+    write(cache.rows, new.astype(cache.rows.dtype), position, pages, padding)
 
 
-def cached(cache: Cache, kind: int, count: Any) -> Any:
-    rows = cache.rows[kind, :, :count]
-    return rows if cache.scales is None else rows * cache.scales[kind, :, :count]
+def write(pool: Any, new: Any, position: Any, pages: Any, padding: Any) -> None:
+    count = new.shape[2]
+    if pages is None:
+        npu.assemble(new, [0, 0, position, 0], pool)
+    elif padding is None:  # A row at a time, no size depends on the position.
+        for n in range(count):
+            at = pages[(position + n) // PAGE] * PAGE + (position + n) % PAGE
+            npu.assemble(share(new.swapaxes(0, 2), n, 1, count).swapaxes(0, 2), [0, 0, at, 0], pool)
+    else:
+        end = position + count - padding
+        for page in npu.loop(position // PAGE, (end + PAGE - 1) // PAGE):
+            start, stop = max(page * PAGE, position), min((page + 1) * PAGE, end)
+            part = new[:, :, start - position : stop - position]
+            npu.assemble(part, [0, 0, pages[page] * PAGE + start % PAGE, 0], pool)
+
+
+def cached(cache: Cache, kind: int, count: Any, pages: Any) -> Any:
+    rows = read(cache.rows[kind], count, pages)
+    return rows if cache.scales is None else rows * read(cache.scales[kind], count, pages)
+
+
+def read(pool: Any, count: Any, pages: Any) -> Any:
+    if pages is None:
+        return pool[:, :count]
+    (heads, rows, size), used = pool.shape, pages[: (count + PAGE - 1) // PAGE]
+    picked = pool.reshape(heads, rows // PAGE, PAGE, size)[:, used]
+    return picked.reshape(heads, used.shape[0] * PAGE, size)
 
 
 def linear(x: Any, layer: Linear) -> Any:
-    parts = [x @ weight.T for weight in (layer.weight, *layer.more)]
-    y = npu.concatenate(parts, axis=-1) if layer.more else parts[0]
+    y = joined([x @ weight.T for weight in (layer.weight, *layer.more)], -1)
     return y if layer.bias is None else y + layer.bias
 
 

@@ -10,7 +10,7 @@ from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
 from npuc.models.checkpoint import EMBEDDING, HEAD, Checkpoint, tensor_shapes
 from npuc.models.gguf_config import ROPE_TENSORS, read_gguf_config
-from npuc.models.gguf_file import GgufFile
+from npuc.models.gguf_file import opened
 
 _OUTER = {
     EMBEDDING: "token_embd.weight",
@@ -22,7 +22,7 @@ _END_TOKENS = ("eos", "eot", "eom")
 
 class GgufCheckpoint(Checkpoint):
     def __init__(self, path: Path) -> None:
-        self._file = file = GgufFile(path)
+        self._file = file = opened(path)
         self.folder, self.seed = path.parent, None
         self.config, self._in_pairs = read_gguf_config(file)
         self.shapes = dict(tensor_shapes(self.config))

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,20 @@ class _Reader(gguf.GGUFReader):
             if length > MAX_ITEMS:
                 raise ValueError(f"a list has {length:,} items, and the limit is {MAX_ITEMS:,}")
         return super()._get_field_parts(offset, kind)
+
+
+def opened(path: Path) -> "GgufFile":
+    """A vocabulary takes seconds to read, so the tokenizer and the model share one reading."""
+    parts = (path.with_name(name) for name in parts_of(path.name))
+    return _opened(
+        path,
+        *((s.st_ino, s.st_size, s.st_ctime_ns) for s in map(Path.stat, filter(Path.exists, parts))),
+    )
+
+
+@lru_cache(maxsize=1)
+def _opened(path: Path, *versions: object) -> "GgufFile":
+    return GgufFile(path)
 
 
 class GgufFile:

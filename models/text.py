@@ -14,10 +14,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.text_files import read_text
-from npuc.models.gguf_file import GgufFile
+from npuc.models.gguf_file import opened
 from npuc.models.gguf_tokenizer import read_gguf_tokenizer
 from npuc.models.hub import Files, Source, gguf_path
 from npuc.models.settings import Settings
+from npuc.models.text_stream import TextStream
 
 
 class Tokenizer:
@@ -27,13 +28,14 @@ class Tokenizer:
         if (path := gguf_path(source)) is None:
             self._tokenizer, settings = _read(Files(source).folder)
         else:
-            self._tokenizer, settings = read_gguf_tokenizer(GgufFile(path).keys)
+            self._tokenizer, settings = read_gguf_tokenizer(opened(path).keys)
         self._special = {
             key: value.get("content") if isinstance(value, dict) else value
             for key, value in settings.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
-        self.chat_template = _chat_template(settings.get("chat_template"))
+        self.chat_template = _chat_template(settings.get("chat_template"), "default")
+        self._tool_template = _chat_template(settings.get("chat_template"), "tool_use")
 
     @property
     def end_token(self) -> int | None:
@@ -49,11 +51,25 @@ class Tokenizer:
             raise NpuError(f"the prompt is not valid text: {error}") from None
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
-        """The tokens of a conversation, up to the start of the assistant's next turn."""
-        if self.chat_template is None:
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        tools: Sequence[Mapping[str, Any]] | None = None,
+    ) -> list[int]:
+        """The tokens of a conversation, up to the start of the assistant's next turn.
+
+        `tools` are JSON schemas of functions, in OpenAI's form.
+        """
+        template = (tools and self._tool_template) or self.chat_template
+        if template is None:
             raise NpuError("this model has no chat template")
         _check_messages(messages)
+        text = self._rendered(template, messages, tools or None)
+        if tools and text == self._rendered(template, messages, None):
+            raise NpuError("this model's chat template does not take tools")
+        return self.encode(text, add_special_tokens=False)
+
+    def _rendered(self, template: str, messages: object, tools: object) -> str:
         # A template comes with a download, so it runs in the sandbox.
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True,
@@ -62,10 +78,10 @@ class Tokenizer:
         )
         environment.filters["tojson"] = _to_json
         try:
-            text = environment.from_string(self.chat_template).render(
+            return environment.from_string(template).render(
                 messages=messages,
                 add_generation_prompt=True,
-                tools=None,
+                tools=tools,
                 documents=None,
                 raise_exception=_refuse,
                 strftime_now=datetime.datetime.now().strftime,
@@ -73,26 +89,34 @@ class Tokenizer:
             )
         except Exception as error:  # A template's expressions can raise anything.
             raise NpuError(f"the model's chat template failed: {error}") from None
-        return self.encode(text, add_special_tokens=False)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of tokens, less the special ones."""
         return str(self._tokenizer.decode(list(ids)))
 
-    def stream(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
-        """Pieces of text as the tokens come. A character of several tokens waits for its last.
+    def spelling(self, token: int) -> str:
+        """The text of one token, special or not, with its space if it starts a word."""
+        once, twice = (
+            self._tokenizer.decode([token] * n, skip_special_tokens=False) for n in (1, 2)
+        )
+        return str(twice[len(once) :] or once)
 
-        `after` is the text that they continue, which decides whether the first starts a word.
-        """
-        decoder = tokenizers.decoders.DecodeStream(list(after), skip_special_tokens=True)
-        waiting: list[int] = []
+    def stream(
+        self, ids: Iterable[int], after: Sequence[int] = (), stop: str | Sequence[str] = ()
+    ) -> Iterator[str]:
+        """Pieces of text as the tokens come. They continue `after`, and end before a `stop`."""
+        text = self.text_stream(after, stop)
         for token in ids:
-            waiting.append(token)
-            if piece := decoder.step(self._tokenizer, token):
-                waiting.clear()
+            if piece := text.add(token):
                 yield piece
-        if rest := self.decode(waiting):
+            if text.has_stopped:
+                return
+        if rest := text.finish():
             yield rest
+
+    def text_stream(self, after: Sequence[int] = (), stop: str | Sequence[str] = ()) -> TextStream:
+        """As `stream`, for tokens that are handed to it one at a time."""
+        return TextStream(self._tokenizer, after, stop)
 
 
 def _read(folder: Path) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
@@ -136,10 +160,10 @@ def _check_messages(messages: object) -> None:
             raise NpuError(f"a message has a role and a content, unlike {message!r:.60}")
 
 
-def _chat_template(configured: Any) -> str | None:
+def _chat_template(configured: Any, name: str) -> str | None:
     if isinstance(configured, list):
         named = (each for each in configured if isinstance(each, dict))
-        configured = next((e.get("template") for e in named if e.get("name") == "default"), None)
+        configured = next((e.get("template") for e in named if e.get("name") == name), None)
     return configured if isinstance(configured, str) and configured else None
 
 

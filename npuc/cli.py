@@ -16,6 +16,8 @@ COMMANDS = {
     "explain": "print how one is fused and scheduled",
     "sim": "simulate an mlir-aie design",
     "generate": "continue a prompt with a language model",
+    "chat": "talk with one in the terminal",
+    "serve": "serve one through OpenAI's API",
     "doctor": "say what was found, and what is missing",
 }
 

@@ -1,4 +1,4 @@
-"""The flags that stand for `npu.options`, which `run`, `compile` and `generate` share."""
+"""The flags that stand for `npu.options`, which the commands share."""
 
 import argparse
 from typing import Any

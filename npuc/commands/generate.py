@@ -11,11 +11,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import npuc as npu
-from npuc.commands import call_options
+from npuc.commands import call_options, model_options
 from npuc.dialect.errors import NpuError
-from npuc.dialect.formats import FORMATS
-
-DEFAULT_POSITIONS = 2048
 
 
 class _Step(NamedTuple):
@@ -24,51 +21,30 @@ class _Step(NamedTuple):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    model_options.configure(parser)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a folder, or a name on Hugging Face")
     add("prompt", help="the text, or - to read it from standard input")
-    add("--max-new-tokens", type=int, default=128, metavar="N", help="default: %(default)s")
-    add("--system", metavar="TEXT", help="the system message of the chat")
     add("--raw", action="store_true", help="continue the text as it is, with no chat template")
-    add("--temperature", type=float, default=0.0, metavar="T", help="default: 0, which is greedy")
-    add("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
-    add("--top-p", type=float, default=1.0, metavar="P", help="draw from the likeliest share P")
-    add("--seed", type=int, help="of the sampling")
-    add("--weights", default="bf16", metavar="F", help=f"bf16 (default), {', '.join(FORMATS)}")
-    add("--kv-cache", default="bf16", metavar="F", help="bf16 (default) or int8")
-    add("--max-seq-len", type=int, default=DEFAULT_POSITIONS, metavar="N", help="of the context")
-    call_options.configure(parser)
+    model_options.configure_answers(parser, max_new_tokens=128)
 
 
 def main(options: argparse.Namespace) -> None:
-    from npuc.models.sampling import Sampler
-
-    sampling = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "seed")}
-    Sampler(**sampling)  # A mistake should show before the long wait for the weights.
-    tokenizer = npu.models.Tokenizer(options.model)
+    sampling, tokenizer = model_options.sampling(options), npu.models.Tokenizer(options.model)
     prompt = _prompt(tokenizer, options)
-    model = npu.models.load(
-        options.model,
-        options.weights,
-        options.max_seq_len,
-        kv_cache=options.kv_cache,
-        progress=_show_packing,
-        **call_options.settings(options),
-    )
-    stop = {t for t in (*model.setup.end_tokens, tokenizer.end_token) if t is not None}
-    tokens = model.stream(prompt, options.max_new_tokens, stop=stop, **sampling)
-    _note("compiling")
+    model, draft = model_options.load(options)
+    stop = model_options.end_tokens(model, tokenizer)
+    tokens = model.stream(prompt, options.max_new_tokens, stop=stop, draft=draft, **sampling)
+    model_options.note("compiling")
     model.compile(plan=False)
     steps: list[_Step] = []
     text = (token for token in _profiled(tokens, steps) if token not in stop)
-    for piece in tokenizer.stream(text, after=prompt):
-        encoding = sys.stdout.encoding or "utf-8"
-        print(piece.encode(encoding, "replace").decode(encoding), end="", flush=True)
+    for piece in tokenizer.stream(text, after=prompt, stop=options.stop):
+        model_options.show(piece)
     print(flush=True)
     _summarise(f"prompt of {len(prompt)} tokens", steps[:1])
     _summarise(f"per token, over {len(steps) - 1}", steps[1:])
     if options.check:
-        _note(call_options.CHECK_PASSED)
+        model_options.note(call_options.CHECK_PASSED)
 
 
 def _prompt(tokenizer: "npu.models.Tokenizer", options: argparse.Namespace) -> list[int]:
@@ -111,15 +87,4 @@ def _summarise(title: str, steps: list[_Step]) -> None:
     if mean("modelled_seconds"):
         parts.append(f"modelled {mean('modelled_seconds') * 1e3:,.2f} ms")
     parts.append(f"took {sum(step.seconds for step in steps) / len(steps) * 1e3:,.0f} ms here")
-    _note(f"{title}: {', '.join(parts)}")
-
-
-def _show_packing(done: int, total: int) -> None:
-    """A terminal gets one line that counts up, and a log only its last state."""
-    if sys.stderr.isatty() or done == total:
-        end = "\n" if done == total else "\r"
-        print(f"packing weights: {done} of {total} tensors", end=end, file=sys.stderr, flush=True)
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    model_options.note(f"{title}: {', '.join(parts)}")

@@ -6,39 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-import tokenizers
+from byte_model import END, START, TEMPLATE, configure, write_byte_model
 from safetensors.numpy import save_file
-from variants import drawn_tensors, write_config
+from variants import drawn_tensors
 
 import npuc as npu
 from npuc.cli import main
 from npuc.models import Tokenizer
 
-TEMPLATE = (
-    "{% for m in messages %}\n{{ m.role }}:{{ m.content }}{{ eos_token }}{% endfor %}"
-    "{% if add_generation_prompt %}assistant:{% endif %}"
-)
-START, END = 256, 257
-
-
-def configure(folder: Path, **settings: Any) -> None:
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-
 
 @pytest.fixture
 def folder(tmp_path: Path) -> Path:
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    made = tokenizers.Tokenizer(tokenizers.models.BPE({c: n for n, c in enumerate(alphabet)}, []))
-    made.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    made.decoder = tokenizers.decoders.ByteLevel()
-    made.add_special_tokens(["<s>", "</s>"])
-    made.post_processor = tokenizers.processors.TemplateProcessing(
-        "<s> $A", special_tokens=[("<s>", START)]
-    )
-    made.enable_truncation(4)
-    made.save(str(tmp_path / "tokenizer.json"))
-    configure(tmp_path, chat_template=TEMPLATE, eos_token={"content": "</s>"})
-    return write_config(tmp_path, vocab_size=258, num_hidden_layers=1)
+    return write_byte_model(tmp_path)
 
 
 def test_a_chat_follows_its_template_and_a_message_stays_text(folder: Path) -> None:
@@ -143,3 +122,25 @@ def test_a_template_in_any_encoding_is_the_clean_one_or_an_error(folder: Path) -
 def test_a_message_that_a_template_would_drop_is_refused(folder: Path, messages: Any) -> None:
     with pytest.raises(npu.NpuError, match=r"a chat is a list|a role and a content"):
         Tokenizer(folder).chat(messages)
+
+
+def test_a_stop_string_is_found_across_tokens_and_its_start_is_held_back(folder: Path) -> None:
+    tokenizer = Tokenizer(folder)
+    ids = tokenizer.encode("aab abé ab", add_special_tokens=False)
+    assert list(tokenizer.stream(ids, stop=["abé", "zz"])) == ["a", "ab "]
+    assert "".join(tokenizer.stream(ids, stop="abc")) == "aab abé ab"
+    with pytest.raises(npu.NpuError, match="not empty"):
+        list(tokenizer.stream(ids, stop=[""]))
+
+
+def test_tools_reach_the_template_or_are_refused(folder: Path) -> None:
+    messages, tools = [{"role": "user", "content": "hi"}], [{"name": "<f>"}]
+    with pytest.raises(npu.NpuError, match="does not take tools"):
+        Tokenizer(folder).chat(messages, tools)
+    named = [
+        {"name": "default", "template": "x"},
+        {"name": "tool_use", "template": "{{ tools | tojson }}"},
+    ]
+    configure(folder, chat_template=named)
+    tokenizer = Tokenizer(folder)
+    assert tokenizer.decode(tokenizer.chat(messages, tools)) == '[{"name": "<f>"}]'

@@ -1,0 +1,1 @@
+"""What `npuc serve` runs: OpenAI's API over a scheduler."""
