@@ -19,7 +19,8 @@ SKELETON_ATTRIBUTE = "npu.skeleton"
 COSTS_ATTRIBUTE = "npu.costs"
 
 # Cycles, by a function's plain name: for COST_VECTORS vectors of 16 elements, or for `mma` those of
-# one piece of the accumulator at each depth up to DEPTHS blocks. Under CALL, those of any call.
+# one piece of the accumulator at each depth up to DEPTHS blocks. `gemv` also has the rows that it
+# takes at once. Under CALL, those of any call.
 Costs = Mapping[str, tuple[int, ...]]
 COST_VECTORS, DEPTHS, CALL = 16, 16, "call"
 

@@ -26,7 +26,7 @@ VECTOR_BYTES = 64
 GROUP = 32  # Elements that a conversion handles at once: two vectors.
 BLOCK = 8  # Products work on blocks of 8 by 8 elements.
 PIECE_BYTES = BLOCK * VECTOR_BYTES  # Of a product's accumulator: 8 rows of 16 columns.
-FEW_ROWS = 4  # Up to so many, `gemv` unpacks for each row sooner than `mma` works through a block.
+FEW_ROWS = 4  # Up to so many, even a narrow `gemv` is done sooner than `mma` is with a block.
 NO_LABEL = 2**31 - 1  # Of an element that a selection is to pass over.
 TRANSPOSE, SHIFT = (
     "transpose.word",
@@ -45,7 +45,9 @@ class Control(IntEnum):
     PASS = 0  # Nothing but its requests.
     SET = 1  # (value: 32, per_column: 32, per_row: 32): value + per_column * c + per_row * r.
     ADD = 2  # (value: 32, per_row): adds value + per_row * r.
-    REPEAT = 3  # (target): subtract 1; if still positive, go to that byte of the routine.
+    # (target, value): subtracts 1; if still positive, goes to that byte of the routine. Either way
+    # it adds the value to the second register.
+    REPEAT = 3
 
 
 # An instruction's requests are served after it, in this order. The first two are shifted left by a
@@ -179,8 +181,18 @@ FAMILIES = {
 # A loop that loads and stores waits out every latency, so these families also come in versions,
 # `<name>.x2` and `<name>.x4`, that work on several vectors at once. A configuration has whichever
 # fits, so their callers keep `vectors` and `count` 1, 2, or a multiple of WIDEST.
-# The functions of products take any count.
-WIDE_FAMILIES = ("unary", "binary", "ternary", "across", "window", "panels", "arrange", "mma")
+# The functions of products take any count. A wide `gemv` takes so many rows at once.
+WIDE_FAMILIES = (
+    "unary",
+    "binary",
+    "ternary",
+    "across",
+    "window",
+    "panels",
+    "arrange",
+    "mma",
+    "gemv",
+)
 WIDEST = 4
 
 

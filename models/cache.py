@@ -10,7 +10,8 @@ from npuc.models.checkpoint import Shape
 from npuc.models.config import Config
 
 CACHE_FORMATS = {"bf16": npu.bf16, "int8": npu.i8}
-PAGE = 64  # Positions, where several sequences share a cache.
+# Positions, where several sequences share a cache. Each page costs attention its own descriptors.
+PAGE = 256
 
 
 @dataclass(frozen=True)

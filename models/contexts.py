@@ -19,9 +19,12 @@ class Pool:
         self.engine, self.lock = engine, Lock()
         self.members: weakref.WeakSet[Context] = weakref.WeakSet()
 
-    def free_pages(self, count: int) -> list[int]:
+    def free_pages(self, own: list[int], count: int) -> list[int]:
+        """Where it can, a context stays in one sequence's share: adjacent pages are read faster."""
         setup, held = self.engine.setup, {page for each in self.members for page in each.pages}
         free = [page for page in range(setup.sequences * setup.pages_each) if page not in held]
+        starts = [own[-1] + 1] if own else [page for page in free if page % setup.pages_each == 0]
+        free.sort(key=lambda page: page < min(starts, default=0))
         if len(free) < count:
             raise NpuError(
                 f"the KV cache is full: other sequences hold it, and it has room for "
@@ -92,7 +95,7 @@ class Context:
             )
         try:
             self.pages += self.pool.free_pages(
-                ceil_div(length + len(tokens), size) - len(self.pages)
+                self.pages, ceil_div(length + len(tokens), size) - len(self.pages)
             )
             if self.held < length:
                 self.pool.engine.prefill(Span(self.tokens[self.held :], self.held, self.pages), 0)

@@ -83,7 +83,9 @@ def decode_rows(
         for n, start in enumerate(starts)
     ]
     x = weights.embedding[tokens.reshape(-1)]
-    return head(config, weights, body(config, weights, caches, x, places))
+    stored = npu.empty(x.shape, npu.f32)  # As in a decode step, the last product is not rounded.
+    stored[:] = body(config, weights, caches, x, places)
+    return head(config, weights, stored)
 
 
 def keys_up_to(position: Any) -> Any:

@@ -128,7 +128,8 @@ class Engine:
 
     def _table(self, pages: list[int]) -> tuple[Array, ...]:
         """The kernels' last argument, if they take it. Pages past the context are masked."""
-        whole = pages + pages[-1:] * (self.setup.pages_each - len(pages))
+        each, last = self.setup.pages_each, self.setup.sequences * self.setup.pages_each - 1
+        whole = pages + [min(pages[-1] + n + 1, last) for n in range(each - len(pages))]
         return (np.array(whole, np.int32),) if self.setup.sequences > 1 else ()
 
     def _chunk_sizes(self, position: int) -> list[int]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Set
 from dataclasses import replace
+from itertools import chain
 
 from npuc.dialect import ops
 from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.configurations import build_configuration, configurations_of, skeleton_of
 from npuc.dialect.context import error_at
-from npuc.dialect.isa import SHIFT, SHORT_RUN, TRANSPOSE
+from npuc.dialect.formats import FORMATS
+from npuc.dialect.isa import EXPAND, EXPANDED_GEMV, SHIFT, SHORT_RUN, TRANSPOSE
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.steps import LaunchOp
 from npuc.dialect.routine import Node, Routine
@@ -66,7 +68,7 @@ class Configure(Pass):
             members = [name, *routines[name].split]
             needed = BASE_FUNCTIONS.union(*(_functions(routines[member]) for member in members))
             needed |= {SHIFT} if launch.step.value in skewed else set()
-            joined = _fewest(groups[-1] | needed)
+            joined = _expanding(_fewest(groups[-1] | needed))
             grows = not placed or needed - groups[-1]
             if grows and not self._holds(joined, target):
                 size = program_bytes(smallest(_fewest(needed)), target)
@@ -80,6 +82,9 @@ class Configure(Pass):
 
         # Beside products, room for wide versions is worth more than the rare functions are.
         groups = [each if self._is_roomy(each, target) else _fewest(each, RARE) for each in groups]
+        groups = [
+            each if self._holds(_fewest(each), target) else _expanding(each) for each in groups
+        ]
         groups = [each if self._holds(each, target) else _fewest(each) for each in groups]
 
         def assigned(routine: Routine) -> list[Routine]:
@@ -104,10 +109,21 @@ def _fewest(functions: Set[str], among: Set[str] = STAND_INS.keys()) -> set[str]
     return {name for name in functions if name not in among or STAND_INS[name] not in functions}
 
 
+def _expanding(functions: Set[str]) -> set[str]:
+    """Where there is `expand` anyway, a format can do without its own product."""
+    own = {f"gemv.{name}" for name, each in FORMATS.items() if each.scale == "f16"}
+    replaced = EXPAND in functions and own & functions
+    return {*functions - own, EXPANDED_GEMV} if replaced else set(functions)
+
+
 def _calling(routine: Routine, available: Set[str]) -> Routine:
+    def serving(name: str) -> tuple[str, ...]:
+        if name in available:
+            return (name,)
+        return (STAND_INS[name],) if name in STAND_INS else (EXPANDED_GEMV, EXPAND)
+
     def rewrite(old: Node, node: Node) -> Node:
-        functions = (name if name in available else STAND_INS[name] for name in node.functions)
-        return replace(node, functions=tuple(functions))
+        return replace(node, functions=tuple(chain.from_iterable(map(serving, node.functions))))
 
     return routine.rewritten(rewrite)
 

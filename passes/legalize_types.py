@@ -6,19 +6,21 @@ operand is cut into bf16 parts whose products are summed.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32, u8
-from npuc.dialect.isa import EXPAND, EXPANDED_GEMV, FEW_ROWS, TRANSPOSE
+from npuc.dialect.isa import BLOCK, EXPAND, EXPANDED_GEMV, TRANSPOSE, WIDEST
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import NO_LOOP, Node, Routine, ancestry
 from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_ops
-from npuc.dialect.target import Precision, Target
+from npuc.dialect.target import Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
 from npuc.passes.base import Pass, precision_of, target_of
 from npuc.passes.core.library import arrange_function, elementwise_function
@@ -40,18 +42,40 @@ class LegalizeTypes(Pass):
     def run(self, module: ir.Module) -> None:
         target, precision = target_of(module), precision_of(module)
         routines = [read_routine(op) for op in routine_ops(module)]
+        fast = precision == "fast" and "bfp16" in PRODUCT_SHAPES[target.name]
         narrow = {name for r in routines if _ends_narrow(r) for name in (r.name, *r.split)}
-        shared = _expanded_formats(routines)
-        rewrite_routines(
-            module, lambda r: [_Legalizer(r, target, precision, r.name in narrow, shared).run()]
-        )
+        rough_sums = {name for r in routines if _sums_roughly(r, fast) for name in r.split}
+        shared = _Formats.of(routines)
+
+        def legal(routine: Routine) -> list[Routine]:
+            rough = _rough_nodes(routine, fast, routine.name in rough_sums)
+            return [
+                _Legalizer(
+                    routine, target, fast, rough if routine.name in narrow else None, shared
+                ).run()
+            ]
+
+        rewrite_routines(module, legal)
 
 
-def _expanded_formats(routines: Sequence[Routine]) -> set[DType]:
-    """Where one format needs `expand`, all that can use it do, since that takes the least room."""
-    types = {node.dtype for routine in routines for node in routine.of_kind("load")}
-    formats = [each for each in types if isinstance(each, BlockFormat) and each.scale == "f16"]
-    return set() if all(each.is_simple for each in formats) else set(formats)
+class _Formats(NamedTuple):
+    """Where one format needs `expand`, all that can use it do, since that takes the least room.
+
+    The one that most products read may keep its own `gemv`.
+    """
+
+    expanded: set[DType]
+    commonest: DType | None
+
+    @staticmethod
+    def of(routines: Sequence[Routine]) -> "_Formats":
+        types = Counter(node.dtype for routine in routines for node in routine.of_kind("load"))
+        formats = [
+            t for t, _ in types.most_common() if isinstance(t, BlockFormat) and t.scale == "f16"
+        ]
+        if all(each.is_simple for each in formats):
+            return _Formats(set(), None)
+        return _Formats(set(formats), formats[0] if formats[0].is_simple else None)
 
 
 def _kind(dtype: DType) -> str:
@@ -68,17 +92,17 @@ class _Legalizer:
         self,
         routine: Routine,
         target: Target,
-        precision: Precision,
-        narrow: bool,
-        expanded: set[DType],
+        fast: bool,
+        rough: set[Node] | None,
+        formats: _Formats,
     ) -> None:
-        self._routine, self._target, self._expanded = routine, target, expanded
-        self._fast = precision == "fast" and "bfp16" in PRODUCT_SHAPES[target.name]
+        """Only a routine that ends in bf16 has `rough` nodes."""
+        self._routine, self._target, self._fast = routine, target, fast
+        self._expanded, self._commonest = formats
         self._exact: dict[Node, frozenset[DType]] = {}  # The narrow types that hold a value.
         self._inexact: set[Node] = set()  # Values that a rough function had a part in.
         self._panels: dict[tuple[Node, str], Node] = {}
-        self._ends_narrow = narrow
-        self._rough = _rough_nodes(routine, self._fast) if narrow else set()
+        self._ends_narrow, self._rough = rough is not None, rough or set()
 
     def run(self) -> Routine:
         if any(node.functions for node in self._routine.nodes):
@@ -287,8 +311,12 @@ class _Legalizer:
         # With few rows in every call, the functions for many are left out of the program.
         few = all(loop.argument is None for loop in self._routine.loops_with(node.frame[0]))
         only_gemv = bool(gemv) and few
-        if self._fast and any(loop.size > 1 for loop in self._routine.loops_with(node.frame[0])):
+        if self._fast and any(
+            loop.size > WIDEST for loop in self._routine.loops_with(node.frame[0])
+        ):
             only_gemv = False  # The fast multiplier takes eight rows for the price of one.
+        if only_gemv and types[1] == self._commonest:
+            gemv = (f"gemv.{types[1]}",)
         if all(dtype.kind in ("int", "bool") for dtype in types):
             kind, counts = "i8", [1, 1]
         else:
@@ -331,7 +359,7 @@ class _Legalizer:
     def _gemv(self, node: Node) -> tuple[str, ...]:
         """The function that takes the right operand packed, if the call may have few rows."""
         rows = self._routine.loops_with(node.frame[0])
-        many = any(loop.argument is None and loop.size > FEW_ROWS for loop in rows)
+        many = any(loop.argument is None and loop.size > BLOCK for loop in rows)
         dtype = node.operands[1].dtype
         if many or not self._takes_packed(node):
             return ()
@@ -400,7 +428,13 @@ def terms_of(counts: Sequence[int], packed: Sequence[bool]) -> tuple[tuple[str, 
     return (*((names[i], names[j]) for i, j in pairs), ("high", "high"))
 
 
-def _rough_nodes(routine: Routine, fast: bool) -> set[Node]:
+def _sums_roughly(routine: Routine, fast: bool) -> bool:
+    """Then so do the routines that sum its pieces, though they store f32."""
+    sums = {node for node in routine.nodes if node.accumulates}
+    return all(map(_is_positive, sums)) and sums <= _rough_nodes(routine, fast)
+
+
+def _rough_nodes(routine: Routine, fast: bool, rough_sums: bool = False) -> set[Node]:
     """Where an error far below bf16's own does no harm: in bf16 values and their factors.
 
     At fast precision their terms count too, though those may cancel.
@@ -414,7 +448,9 @@ def _rough_nodes(routine: Routine, fast: bool) -> set[Node]:
             and (user.fn in passing or _is_positive(user) or (user in final and user.op == "cast"))
             for user in routine.users(node)
         )
-        if node.op in ("map", "cast", "reduce") and (node.dtype == bf16 or factor):
+        if node.op in ("map", "cast", "reduce") and (
+            node.dtype == bf16 or factor or (rough_sums and node.accumulates)
+        ):
             rough |= set() if _is_generated(node) else {node}
     return rough
 

@@ -11,6 +11,7 @@ from collections import Counter
 from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.configurations import COST_VECTORS, configurations_of, functions_of, set_functions
 from npuc.dialect.isa import (
+    EXPANDED_GEMV,
     LANES,
     MERGED_FAMILIES,
     WIDE_FAMILIES,
@@ -20,11 +21,13 @@ from npuc.dialect.isa import (
     widened,
 )
 from npuc.dialect.mlir import ir
+from npuc.dialect.ops.steps import LaunchOp
 from npuc.dialect.routine import Node, Routine
-from npuc.dialect.routine_ir import read_routine, routine_ops
+from npuc.dialect.routine_ir import read_routine, routine_name, routine_ops
 from npuc.dialect.target import PROGRAM_BYTES, Target
 from npuc.passes.base import Pass, target_of
 from npuc.passes.core.footprint import costs, fits, own_bytes, program_bytes, smallest, stack_bytes
+from npuc.passes.rewriting import walk
 
 FEWEST_ELEMENTS = 2048  # A function that sees fewer in a launch takes less time than the launch.
 DYNAMIC_EXTENT = 1024  # What a loop counts as when only the call knows its extent.
@@ -48,23 +51,33 @@ class WidenFunctions(Pass):
 
     def run(self, module: ir.Module) -> None:
         routines = [read_routine(op) for op in routine_ops(module)]
+        steps = (op.step.value for op in walk(module.body) if isinstance(op, LaunchOp))
+        launches = Counter(map(routine_name, steps))
         for op in configurations_of(module):
             functions, name = functions_of(op), op.attributes["sym_name"].value
             if all(members(function) == [function] for function in functions):
-                uses = _uses([routine for routine in routines if routine.configuration == name])
-                set_functions(op, self._versions(functions, uses, target_of(module)))
+                own = [routine for routine in routines if routine.configuration == name]
+                uses = _uses(own, launches)
+                set_functions(op, self._versions(functions, uses, _rows(own), target_of(module)))
 
     def _versions(
-        self, functions: tuple[str, ...], uses: Counter[str], target: Target
+        self, functions: tuple[str, ...], uses: Counter[str], rows: dict[str, int], target: Target
     ) -> list[str]:
         """Functions keep their own loops, unless that leaves no room for a wanted version."""
         offers = [
             (elements * _gain(function, width, target), function, width)
             for function, elements in uses.items()
-            if family_of(function).name in WIDE_FAMILIES and elements >= FEWEST_ELEMENTS
+            if family_of(function).name in WIDE_FAMILIES
+            and elements >= FEWEST_ELEMENTS
+            and function not in rows
             # Loops and calls stay in a wide version, so a very large function gains little.
             if program_bytes([function], target) <= LARGEST_BYTES
             for width in (2, WIDEST)
+        ]
+        offers += [  # With two sums for each of four rows, the accumulators would spill.
+            (math.inf, name, 2 if count == 2 or name == EXPANDED_GEMV else WIDEST)
+            for name, count in rows.items()
+            if count > 1
         ]
         if fits(functions, target, self._room):
             own = {function: function for function in functions}
@@ -98,13 +111,14 @@ class WidenFunctions(Pass):
                 continue
             if (
                 function in own
+                and family_of(function).name != "gemv"
                 and costs(version, target)[-1] > LEAST_GAIN * costs(own[function], target)[-1]
             ):
                 continue
             names = _with_the_rest_merged(own | {function: version}, functions)
             if not fits(names, target, self._room):
                 refused.add((function, width))
-            elif stack_bytes(names, target) <= stack:
+            elif family_of(function).name == "gemv" or stack_bytes(names, target) <= stack:
                 own[function] = version
         return not refused
 
@@ -130,10 +144,22 @@ def _with_the_rest_merged(own: dict[str, str], functions: tuple[str, ...]) -> li
     return sorted([*own.values(), *smallest(set(functions) - own.keys())])
 
 
-def _uses(routines: list[Routine]) -> Counter[str]:
+def _rows(routines: list[Routine]) -> dict[str, int]:
+    """For each `gemv`, the most rows that a product is known to have."""
+    rows: dict[str, int] = {}
+    for routine in routines:
+        for node in routine.of_kind("contract"):
+            if name := node.function("gemv"):
+                sizes = (loop.size for loop in routine.loops_with(node.frame[0]))
+                rows[name] = max(rows.get(name, 1), *sizes, 1)
+    return rows
+
+
+def _uses(routines: list[Routine], launches: Counter[str]) -> Counter[str]:
     """Roughly how many elements each function works on."""
     uses: Counter[str] = Counter()
     merges = {r.split[-1] for r in routines if r.split and r.varying.isdisjoint(r.stores)}
+    launches = launches + Counter({name: launches[r.name] for r in routines for name in r.split})
     partials = {name for routine in routines for name in routine.split} - merges
     for routine in routines:
         if routine.name in partials:  # It does the work of the routine that it stands in for.
@@ -162,5 +188,6 @@ def _uses(routines: list[Routine]) -> Counter[str]:
                 once = family == "splat" or (family == "across" and not node.local)
                 part = SLAB // LANES if family == "across" else share
                 part = SHORT_ROWS if family == "arrange" and node.local else part
-                uses[function] += 0 if once else int(math.prod(extents)) // part
+                elements = 0 if once else int(math.prod(extents)) // part
+                uses[function] += elements * launches[routine.name]
     return uses

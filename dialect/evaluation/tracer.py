@@ -229,19 +229,22 @@ class Tracer(Evaluation):
         return self._plain(op, view).windows(axis, shape[axis], shape[-1], step, dilation)
 
     def _pages(self, op: Op, shape: Shape, view: View, indices: View) -> View:
-        """Each page's place is a value of a table, as if a loop went over them."""
+        """Each page's place is a value of a table, as if a loop went over them.
+
+        Pages that follow each other need no table, and so far fewer descriptors.
+        """
         view, axis = self._plain(op, view), op.attributes["axis"]
         if self._foralls:
             raise Irregular(0)
         table = self._elements.table(op, self._plain(op, indices), view.shape[axis])
         stride, whole = view.strides[axis], with_size(view.shape, axis, indices.shape[0])
-        if indices.shape[0] == 1:
-            first = self.tape.record(lambda pages: int(pages[0]), [table])
-            view = view._replace(offset=view.offset + first.value * stride)
-            table = first
+        in_order = self.tape.record(lambda pages: set(np.diff(pages)) <= {1}, [table])
+        if adjacent := self.size(in_order) and indices.shape[0]:
+            table = self.tape.record(lambda pages: int(pages[0]), [table])
+            view = view._replace(offset=view.offset + table.value * stride)
         paged = view._replace(
             shape=whole,
-            strides=with_size(view.strides, axis, INDEXED),
+            strides=view.strides if adjacent else with_size(view.strides, axis, INDEXED),
             terms=(*view.terms, (table.variable, stride)),
         )
         return paged.folded(axis, shape)

@@ -1,14 +1,15 @@
 """Columns of a micro-tile as vectors: 32 bf16 numbers in one, and 32 sums in accumulators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from npuc.dialect.blocks import TILE
-from npuc.dialect.isa import LANES
+from npuc.dialect.isa import BLOCK, LANES
 from npuc.dialect.mlir import arith, ir, vector
 from npuc.dialect.target import AIE2
 from npuc.dialect.vector_unit import ELEMENTWISE_BF16
-from npuc.passes.core.emitter import Code, vector_of
+from npuc.passes.core.conversions import from_finite_f16
+from npuc.passes.core.emitter import Code, integer, vector_of
 from npuc.passes.core.lanes import Floats, Ints, Lanes, Product
 from npuc.passes.core.memory import Index
 
@@ -40,9 +41,9 @@ class Totals:
     values: Sequence[ir.Value]
 
     @staticmethod
-    def zeros(code: Code) -> "Totals":
+    def zeros(code: Code, start: float = 0) -> "Totals":
         lanes = LANES if code.target.architecture == AIE2 else TILE
-        zero = code.constant(vector_of(lanes, ir.F32Type.get()), 0.0)
+        zero = code.constant(vector_of(lanes, ir.F32Type.get()), float(start))
         return Totals(code, [zero] * (TILE // lanes))
 
     @staticmethod
@@ -94,3 +95,43 @@ class Totals:
         if count == 1:
             return [head]
         return [head, *self.plus((head, constant(self.code, -1))).parts(count - 1)]
+
+
+def widened_f16(at: Index) -> list[Floats]:
+    """A column of finite f16 numbers."""
+    stored = at.load_vectors(vector_of(LANES, integer(16)), TILE // LANES)
+    wide = (arith.extsi(vector_of(LANES, integer(32)), half) for half in stored)
+    return [from_finite_f16(Ints(at.code, half)) for half in wide]
+
+
+def parts_of_f16(at: Index) -> list[Lanes]:
+    return Totals.of([half.term for half in widened_f16(at)]).parts(2)
+
+
+def fold(
+    count: Index, initial: list[Totals], step: Callable[[Index, list[Totals]], list[Totals]]
+) -> list[Totals]:
+    code, size = count.code, len(initial[0].values)
+
+    def grouped(values: Sequence[ir.Value]) -> list[Totals]:
+        return [Totals(code, values[n : n + size]) for n in range(0, len(values), size)]
+
+    def body(counter: ir.Value, values: list[ir.Value]) -> list[ir.Value]:
+        return [x for each in step(Index(code, counter), grouped(values)) for x in each.values]
+
+    return grouped(code.fold(count.bound(), [x for each in initial for x in each.values], body))
+
+
+def add_columns(sums: list[Totals], columns: Iterable[Sequence[Lanes]], a: Index) -> list[Totals]:
+    """Adds a panel's columns times each row of the block at `a`.
+
+    A column has one part or several, and a row has a sum for each.
+    """
+    sums, pending = list(sums), iter(columns)
+    for first, pair in enumerate(zip(pending, pending, strict=True)):
+        count = len(pair[0])
+        for row in range(len(sums) // count):
+            factors = a.broadcast_halves(2, row * BLOCK + 2 * first)
+            for n, parts in enumerate(zip(*pair, strict=True), row * count):
+                sums[n] = sums[n].plus(*zip(parts, factors, strict=True))
+    return sums

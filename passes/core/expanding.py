@@ -3,37 +3,55 @@
 `expand` is told a format's fields by the call, and has no branch that depends on them.
 """
 
-from typing import NamedTuple
+from functools import partial
 
 from npuc.dialect.blocks import PAIR_BYTES, TILE
 from npuc.dialect.isa import BLOCK, LANES, VECTOR_BYTES
 from npuc.dialect.mlir import arith, ir
 from npuc.dialect.target import WORD
-from npuc.passes.core.columns import EACH_BYTE, LEADING_BYTE, Totals, constant, raised
-from npuc.passes.core.conversions import from_finite_f16
-from npuc.passes.core.emitter import integer, vector_of
+from npuc.passes.core.columns import (
+    EACH_BYTE,
+    LEADING_BYTE,
+    Totals,
+    add_columns,
+    constant,
+    fold,
+    parts_of_f16,
+    raised,
+)
+from npuc.passes.core.emitter import integer
 from npuc.passes.core.lanes import Ints, Lanes
 from npuc.passes.core.memory import Index
 
 _PANELS, _PAIRS = TILE // BLOCK, BLOCK // 2  # Of a micro-tile, and of columns in a panel.
 _COLUMN_BYTES = TILE * WORD
+_BIT_BYTES = VECTOR_BYTES // 8  # Of a plane, for each bit of its fields.
 # The scratch block has two columns of scales in f32, and two of minimums.
 _MINIMUMS = 2 * _COLUMN_BYTES
 
 
-class _Plane(NamedTuple):
-    """`mask` picks a code's bits from its field of `bits`, and they move `up`."""
+class _Plane:
+    """`mask` picks a code's bits from its field of `bits`, and they move `up`.
 
-    start: Index
-    bits: Index
-    mask: Index
-    up: Index | int
+    In a plane that may have one bit, two panels share a vector.
+    """
+
+    def __init__(self, start: Index, bits: Index, mask: Index, up: Index | None = None) -> None:
+        places = Index.of(bits.code, 0).strided(bits, _PAIRS)
+        self._fields = [
+            (start + (bit & -8) * _BIT_BYTES, mask << (bit & 7), bit & 7) for bit in places
+        ]
+        self._panel_bits, self._up = bits * _PAIRS, up
 
     def pairs(self, tile: Index, panel: Index) -> list[Ints]:
-        places = (panel * self.bits * _PAIRS).strided(self.bits, _PAIRS)
-        vectors = ((tile + self.start + (bit & -8) * (VECTOR_BYTES // 8)).load() for bit in places)
+        first = panel * self._panel_bits
+        at = tile + (first & -8) * _BIT_BYTES
+        if self._up is None:
+            return [_field((at + n).load(), mask, bit) for n, mask, bit in self._fields]
+        odd = first & 7
         return [
-            _field(x, self.mask, bit & 7, self.up) for x, bit in zip(vectors, places, strict=True)
+            _field((at + n).load(), mask << odd, bit + odd, self._up)
+            for n, mask, bit in self._fields
         ]
 
 
@@ -41,7 +59,7 @@ def _field(stored: Ints, mask: Index, bit: Index, up: Index | int = 0) -> Ints:
     def amount(count: Index | int) -> ir.Value | int:
         return count if isinstance(count, int) else arith.index_cast(integer(32), count.value)
 
-    return (stored & (mask << bit).broadcast()).shifted(amount(up), amount(bit))
+    return (stored & mask.broadcast()).shifted(amount(up), amount(bit))
 
 
 def _low_bits(count: Index) -> Index:
@@ -70,9 +88,10 @@ def expand(
     """
     code, row_bytes, whole = dst.code, groups * _COLUMN_BYTES, low & 8
     top = whole * (0x80 // 8)
-    lower = _Plane(Index.of(code, 0), low, _low_bits(low.minimum(7)), 0)
+    lower = _Plane(Index.of(code, 0), low, _low_bits(low.minimum(7)))
     second = (low & 7) * high.minimum(1) * (TILE * TILE // 8)
     upper = _Plane(second, high + whole, _low_bits(high) + top * EACH_BYTE, low & 7)
+    leading, raised_by = (top + LEADING_BYTE) * EACH_BYTE, start * 2**16
     (scratch + _MINIMUMS).store(*[Ints.of(code, 0)] * (2 * _COLUMN_BYTES // VECTOR_BYTES))
     for group in groups.each():
         for number in depth.each():
@@ -85,10 +104,10 @@ def expand(
                 parts = Totals.load(scale).parts(3)[::-1]
                 minimum = scale + _MINIMUMS + (panels & _PANELS) * (_COLUMN_BYTES // _PANELS)
                 for inner in panels.each():
-                    panel, leading = first + inner, ((top + LEADING_BYTE) * EACH_BYTE).broadcast()
-                    offset = Totals.of([(start * 2**16).broadcast().floats] * 2)
+                    panel, sign = first + inner, leading.broadcast()
+                    offset = Totals.of([raised_by.broadcast().floats] * 2)
                     pairs = zip(lower.pairs(tile, panel), upper.pairs(tile, panel), strict=True)
-                    columns = [x for pair in pairs for x in _integers(*pair, leading, offset)]
+                    columns = [x for pair in pairs for x in _integers(*pair, sign, offset)]
                     places = (first_row + panel * row_bytes * BLOCK).strided(row_bytes, BLOCK)
                     base = Totals.load(minimum)
                     for place, column in zip(places, columns, strict=True):
@@ -99,11 +118,10 @@ def _factors(scratch: Index, coarse: Index, stored: Index, count: Index, bits: I
     """Each f16 times both columns of the fine numbers, which are 1 in a format without them."""
     code, zeros = scratch.code, Totals.zeros(scratch.code)
     for number in count.each():
-        halves = (coarse + number * PAIR_BYTES).load_vectors(vector_of(LANES, integer(16)), 2)
-        wide = [Ints(code, arith.extsi(vector_of(LANES, integer(32)), half)) for half in halves]
-        parts = Totals.of([from_finite_f16(half).term for half in wide]).parts(2)
+        parts = parts_of_f16(coarse + number * PAIR_BYTES)
         ones = ((bits.minimum(1) - 1) * -EACH_BYTE).broadcast()
-        fine = _field(stored.load(), _low_bits(bits), number * (bits & 4)) | ones
+        bit = number * (bits & 4)
+        fine = _field(stored.load(), _low_bits(bits) << bit, bit) | ones
         negative = Ints.of(code, (LEADING_BYTE | 0x80) * EACH_BYTE)
         columns = _integers(fine & 0x7F * EACH_BYTE, fine & 0x80 * EACH_BYTE, negative, zeros)
         totals = (zeros.plus(*((part, column) for part in parts)) for column in columns)
@@ -127,33 +145,22 @@ def gemv(
     c_stride: Index,
     a_k: Index,
     b_n: Index,
+    width: int = 1,
 ) -> None:
-    """Each weight is two bf16 parts, whose products have a sum each."""
-    code, row_bytes = c.code, n * b_n
-    for row in m.each():
+    """Each weight is two bf16 parts, whose products have a sum each. `width` rows share those."""
+    row_bytes = n * b_n
+
+    def step(weights: Index, activations: Index, panel: Index, sums: list[Totals]) -> list[Totals]:
+        columns = (weights + panel * row_bytes * BLOCK).strided(row_bytes, BLOCK)
+        parts = (Totals.load(at).parts(2) for at in columns)
+        return add_columns(sums, parts, activations + panel * a_k)
+
+    for row in m.each(step=width):
         for group in n.each():
             upper = c + row * VECTOR_BYTES + group * c_stride * (TILE // LANES)
-            places, count = (upper, upper + c_stride), len(Totals.zeros(code).values)
-
-            def step(
-                counter: ir.Value,
-                sums: list[ir.Value],
-                weights: Index = b + group * b_n,
-                activations: Index = a + row * (2 * BLOCK),
-                count: int = count,
-            ) -> list[ir.Value]:
-                panel = Index(code, counter)
-                columns = (weights + panel * row_bytes * BLOCK).strided(row_bytes, BLOCK)
-                factors = (activations + panel * a_k).broadcast_halves(BLOCK)
-                heads, tails = Totals(code, sums[:count]), Totals(code, sums[count:])
-                for n in range(0, BLOCK, 2):
-                    (a0, a1), both = factors[n : n + 2], columns[n : n + 2]
-                    (h0, t0), (h1, t1) = (Totals.load(at).parts(2) for at in both)
-                    heads, tails = heads.plus((h0, a0), (h1, a1)), tails.plus((t0, a0), (t1, a1))
-                return [*heads.values, *tails.values]
-
-            before = Totals.of([place.load().floats for place in places])
-            sums = code.fold(k.bound(), [*before.values, *Totals.zeros(code).values], step)
-            heads, tails = Totals(code, sums[:count]).halves, Totals(code, sums[count:]).halves
-            for place, head, tail in zip(places, heads, tails, strict=True):
-                place.store(head + tail)
+            zeros = [Totals.zeros(c.code)] * (2 * width)
+            sums = fold(k, zeros, partial(step, b + group * b_n, a + row * (2 * BLOCK)))
+            for number, at in enumerate(upper.strided(VECTOR_BYTES, width)):
+                heads, tails = (each.halves for each in sums[2 * number : 2 * number + 2])
+                for place, head, tail in zip((at, at + c_stride), heads, tails, strict=True):
+                    place.store(place.load().floats + (head + tail))

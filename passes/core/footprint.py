@@ -129,7 +129,8 @@ def _costs(name: str, target: Target, variant: int) -> tuple[int, ...]:
     if family.name == "mma":
         return tuple(cycles(m=_PIECES, n=_PIECES, k=k) // _PIECES**2 for k in range(1, DEPTHS + 1))
     count, vectors = _PROBES[family.name]
-    return (round((cycles(**{count: 24}) - cycles(**{count: 8})) * COST_VECTORS / (4 * vectors)),)
+    each = round((cycles(**{count: 24}) - cycles(**{count: 8})) * COST_VECTORS / (4 * vectors))
+    return (each, plain(name)[1]) if family.name == "gemv" else (each,)
 
 
 @cache

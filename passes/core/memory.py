@@ -89,8 +89,8 @@ class Index:
         shifted = (self.code.intrinsic("vshift.I512.I512", a.type, a, b, 0, rest) for a, b in pairs)
         return [Ints(self.code, value) for value in shifted]
 
-    def strided(self, stride: "Index", count: int) -> list["Index"]:
-        return list(accumulate([stride] * (count - 1), initial=self))
+    def strided(self, stride: "Index | int", count: int) -> list["Index"]:
+        return list(accumulate([stride] * (count - 1), Index.__add__, initial=self))
 
     def load_strided(self, stride: "Index", count: int) -> list[Ints]:
         return [place.load() for place in self.strided(stride, count)]
@@ -108,10 +108,10 @@ class Index:
         """This number's low 32 bits in every lane."""
         return Ints.broadcast(self.code, arith.index_cast(integer(32), self.value))
 
-    def broadcast_halves(self, count: int) -> list[Ints]:
-        """Adjacent 16-bit elements from this address on, each in all 32 lanes of a vector."""
-        view, type_ = self._view(integer(16), count), vector_of(2 * LANES, integer(16))
-        halves = (memref.load(view, [self.code.index(n)]) for n in range(count))
+    def broadcast_halves(self, count: int, first: int) -> list[Ints]:
+        """Adjacent 16-bit elements from the `first` on, each in all 32 lanes of a vector."""
+        view, type_ = self._view(integer(16), first + count), vector_of(2 * LANES, integer(16))
+        halves = (memref.load(view, [self.code.index(first + n)]) for n in range(count))
         return [Ints(self.code, vector.broadcast(type_, half)) for half in halves]
 
     def _operand(self, other: "Index | int") -> ir.Value:

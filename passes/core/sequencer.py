@@ -29,7 +29,7 @@ CONTROL_FIELDS = {
     Control.PASS: 0,
     Control.SET: 6,
     Control.ADD: 3,
-    Control.REPEAT: 1,
+    Control.REPEAT: 2,
 }
 
 
@@ -259,7 +259,7 @@ class _Instruction:
             arith.andi(arith.shrui(named, constant(REGISTER_BITS * n)), constant(isa.REGISTERS - 1))
             for n in range(REGISTERS_NAMED)
         ]
-        self._register = numbers[0]
+        self._registers = numbers
         self._values = [memory.word(memory.registers, number) for number in numbers]
         # An argument that is no pointer names register 0, so the first ones can all be sums.
         sums = [arith.addi(*pair) for pair in zip(self._fields, self._values, strict=False)]
@@ -285,6 +285,7 @@ class _Instruction:
             case Control.REPEAT:
                 left = arith.subi(self._values[0], constant(1))
                 self._assign(left)
+                self._assign(self._arguments[1], 1)
                 jumps = _compare("sgt", left, 0)
                 target = arith.addi(self._fields[0], constant(self._memory.skeleton.code_address))
                 advance = arith.select(jumps, arith.subi(target, self._position), advance)
@@ -296,8 +297,8 @@ class _Instruction:
         low, high = self._fields[2 * argument : 2 * argument + 2]
         return arith.ori(low, arith.shli(high, constant(8 * FIELD)))
 
-    def _assign(self, value: ir.Value) -> None:
-        self._memory.set_word(value, self._memory.registers, self._register)
+    def _assign(self, value: ir.Value, number: int = 0) -> None:
+        self._memory.set_word(value, self._memory.registers, self._registers[number])
 
 
 def _switch(

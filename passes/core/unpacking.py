@@ -5,12 +5,13 @@ A vector holds one column of a micro-tile: the codes of 32 rows, as exact intege
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from npuc.dialect.blocks import TILE, BlockFormat
 from npuc.dialect.isa import BLOCK, LANES, VECTOR_BYTES
-from npuc.dialect.mlir import arith, ir, vector
-from npuc.dialect.target import WORD
+from npuc.dialect.mlir import arith, vector
+from npuc.dialect.target import AIE2, WORD
 from npuc.passes.core import block_floats
 from npuc.passes.core.columns import (
     EACH_BYTE,
@@ -18,11 +19,14 @@ from npuc.passes.core.columns import (
     LEADING_VALUE,
     Factors,
     Totals,
+    add_columns,
     constant,
     difference,
+    fold,
+    parts_of_f16,
     raised,
+    widened_f16,
 )
-from npuc.passes.core.conversions import from_f16
 from npuc.passes.core.emitter import integer, vector_of
 from npuc.passes.core.lanes import FRACTION_BITS, Floats, Ints, Lanes
 from npuc.passes.core.memory import Index
@@ -136,45 +140,54 @@ def gemv(
     c_stride: Index,
     a_k: Index,
     b_n: Index,
+    width: int = 1,
 ) -> None:
-    """Sums codes times activations over a block, and scales only that sum."""
-    for row in m.each():
+    """Sums codes times activations over a block, and scales only that sum.
+
+    `width` rows share each column of codes. Rows past `m` are computed too, from stale bytes.
+    """
+    for row in m.each(step=width):
         for group in n.each():
             for block in _blocks(format_, b + group * b_n, k):
                 activations = a + row * (BLOCK * _BF16_BYTES) + block.first * a_k
-                sums = _block_sums(format_, block, activations, a_k)
+                sums = _block_sums(format_, block, activations, a_k, width)
                 upper = c + row * VECTOR_BYTES + group * c_stride * (TILE // LANES)
-                places = upper, upper + c_stride
-                halves = zip(places, sums, _scales(format_, block), strict=True)
-                totals = [_add_scaled(format_, at.load().floats, *pair) for at, *pair in halves]
-                for place, total in zip(places, totals, strict=True):
-                    place.store(total)
+                scales = _scale_parts(format_, block)
+                places = [(at, at + c_stride) for at in upper.strided(VECTOR_BYTES, width)]
+                before = [Totals.of([at.load().floats for at in pair]) for pair in places]
+                totals = c.code.in_step(partial(_add_scaled, scales), before, sums)
+                for pair, halves in zip(places, totals, strict=True):
+                    for place, half in zip(pair, halves, strict=True):
+                        place.store(half)
 
 
-def _add_scaled(format_: BlockFormat, total: Floats, value: Floats, scale: Floats) -> Floats:
-    """A power of two is one bf16 part, and an f16 two. The smallest of six products is left out."""
-    values, scales = value.parts(3), scale.parts(2 if format_.scale == "f16" else 1)
-    pairs = [(i, j) for i in range(len(values)) for j in range(len(scales)) if i + j < 3]
-    for i, j in reversed(pairs):
-        total += values[i] * scales[j]
-    return total
+def _scale_parts(format_: BlockFormat, block: _Block) -> list[Lanes]:
+    """A power of two is one bf16 part, and an f16 two."""
+    if format_.scale == "f16":
+        return parts_of_f16(block.scales)
+    return [Totals.of([half.term for half in _scales(format_, block)]).rounded()]
 
 
-def _block_sums(format_: BlockFormat, block: _Block, a: Index, a_k: Index) -> list[Floats]:
-    code = a.code
+def _add_scaled(scales: list[Lanes], total: Totals, value: Totals) -> list[Floats]:
+    """The smallest of six products is left out."""
+    values = value.parts(3)
+    pairs = [(x, y) for i, x in enumerate(values) for j, y in enumerate(scales) if i + j < 3]
+    return total.plus(*reversed(pairs)).halves
 
-    def step(counter: ir.Value, sums: list[ir.Value]) -> list[ir.Value]:
-        panel = Index(code, counter)
-        start, activations = block.codes + panel * (BLOCK * _column_bytes(format_)), a + panel * a_k
+
+def _block_sums(
+    format_: BlockFormat, block: _Block, a: Index, a_k: Index, rows: int
+) -> list[Totals]:
+    def step(panel: Index, sums: list[Totals]) -> list[Totals]:
+        start = block.codes + panel * (BLOCK * _column_bytes(format_))
         columns = [
             codes
             for offset in range(0, BLOCK * _column_bytes(format_), VECTOR_BYTES)
             for codes in _codes(format_, start + offset)
         ]
-        factors = zip(columns, activations.broadcast_halves(BLOCK), strict=True)
-        return list(Totals(code, sums).plus(*factors).values)
+        return add_columns(sums, [[column] for column in columns], a + panel * a_k)
 
-    return Totals(code, code.fold(block.panels.bound(), Totals.zeros(code).values, step)).halves
+    return fold(block.panels, [Totals.zeros(a.code)] * rows, step)
 
 
 def _blocks(format_: BlockFormat, start: Index, depth: Index) -> Iterator[_Block]:
@@ -213,6 +226,9 @@ def _codes(format_: BlockFormat, at: Index) -> list[Lanes]:
     else:
         values = [lanes for half in _nibbles(stored) for lanes in raised(half)]
         biases = [constant(at.code, LEADING_VALUE + format_.bias)] * len(values)
+        if at.code.target.architecture != AIE2:  # Its multiplier is less busy than its mover.
+            start, one = Totals.zeros(at.code, -LEADING_VALUE - format_.bias), constant(at.code, 1)
+            return [start.plus((value, one)).rounded() for value in values]
     return list(map(difference, values, biases))
 
 
@@ -220,9 +236,7 @@ def _scales(format_: BlockFormat, block: _Block) -> list[Floats]:
     """Those of the upper and of the lower 16 rows."""
     code = block.scales.code
     if format_.scale == "f16":
-        stored = block.scales.load_vectors(vector_of(LANES, integer(16)), TILE // LANES)
-        wide = [arith.extsi(vector_of(LANES, integer(32)), half) for half in stored]
-        return [from_f16(Ints(code, half)) for half in wide]
+        return widened_f16(block.scales)
     (stored,) = block.scales.load_vectors(vector_of(TILE, integer(8)), 1)
     exponents = Totals(code, [arith.extsi(vector_of(TILE, integer(32)), stored)]).halves
     return [((half.bits & 0xFF) << FRACTION_BITS).floats for half in exponents]

@@ -160,7 +160,7 @@ def together(server, folder):
             server.client.completions.create(prompt=prompt, max_tokens=12, **PLAIN).choices[0].text
         )
 
-    prompts = ["one", "x" * 70, "x" * 66 + "y", "the fourth"]
+    prompts = ["one", "x" * 7, "x" * 6 + "y", "the fourth"]
     with ThreadPoolExecutor(4) as pool:
         at_once = list(pool.map(answer, prompts))
     assert at_once == list(map(answer, prompts))

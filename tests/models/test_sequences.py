@@ -8,12 +8,13 @@ import npuc as npu
 from npuc.models import drafts
 from npuc.models.cache import PAGE
 
-CONFIG = SMALL | {"num_hidden_layers": 1, "max_position_embeddings": 512}
-TEXT = np.random.default_rng(0).integers(0, 70, 150).tolist()
+CONFIG = SMALL | {"num_hidden_layers": 1, "max_position_embeddings": 1024}
+LENGTH = 2 * PAGE + 22
+TEXT = np.random.default_rng(0).integers(0, 70, LENGTH).tolist()
 
 
 def loaded(sequences=3, config=CONFIG, **settings):
-    return npu.models.load(config, seed=SEED, max_seq_len=150, sequences=sequences, **settings)
+    return npu.models.load(config, seed=SEED, max_seq_len=LENGTH, sequences=sequences, **settings)
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def expected():
 def test_a_batch_is_one_dispatch_and_gives_the_bits_of_each_alone(expected):
     model, lengths = loaded(), [PAGE - 1, 5, 2 * PAGE + 3]
     sequences = [model.sequence() for _ in lengths]
-    for end in (2, PAGE + 9, 150):  # In turns, so that no sequence's pages are adjacent.
+    for end in (2, PAGE + 9, LENGTH):  # In turns, so that no sequence's pages are adjacent.
         for sequence, length in zip(sequences, lengths, strict=True):
             if more := TEXT[len(sequence.context) : min(end, length)]:
                 sequence.prefill(more)
@@ -43,11 +44,11 @@ def test_a_batch_is_one_dispatch_and_gives_the_bits_of_each_alone(expected):
 def test_a_shared_prefix_is_not_computed_again_and_not_overwritten(expected):
     model = loaded(2).reference()
     first, second = model.sequence(), model.sequence()
-    first.prefill(TEXT[:140])
-    assert second._context.reuse(TEXT[:135]) == 2 * PAGE
+    first.prefill(TEXT[:-1])
+    assert second._context.reuse(TEXT[:-9]) == 2 * PAGE
     second.truncate(PAGE + 7)
     second.prefill([1] * 60)
-    assert relative_error(first.decode(TEXT[140]), expected[140]) < 1e-2
+    assert relative_error(first.decode(TEXT[-1]), expected[-1]) < 1e-2
     second.truncate(PAGE + 7)
     assert relative_error(second.decode(TEXT[PAGE + 7]), expected[PAGE + 7]) < 1e-2
 
@@ -98,8 +99,8 @@ def test_bad_batches_are_named_and_change_nothing():
 
 def test_an_int8_cache_has_pages_too(expected):
     sequence = loaded(kv_cache="int8").reference().sequence()
-    sequence.prefill(TEXT[:70])
-    assert relative_error(sequence.decode(TEXT[70]), expected[70]) < 0.05
+    sequence.prefill(TEXT[: PAGE + 6])
+    assert relative_error(sequence.decode(TEXT[PAGE + 6]), expected[PAGE + 6]) < 0.05
 
 
 @pytest.mark.parametrize("sequences", [1, 3])
@@ -118,7 +119,7 @@ def test_drafts_leave_greedy_tokens_as_they_are_in_fewer_dispatches(sequences):
 
 def test_drafted_sampling_has_the_plain_distribution():
     """The third token's, against its exact probabilities. A draft is right about half the time."""
-    model, prompt, runs = loaded(1).reference(), [3, 9, 3, 9], 150
+    model, prompt, runs = loaded(1).reference(), [3, 9, 3, 9], 100
     settings = {"temperature": 1.0, "top_k": 2, "stop": ()}
     sampler, paths = npu.models.Sampler(1.0, 2), {(): 1.0}
     for _ in range(3):

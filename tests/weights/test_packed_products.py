@@ -156,7 +156,7 @@ def doubled(w):
 
 
 @pytest.mark.parametrize("format", ["q4_0", "q8_0", "bfloat8_b"])
-@pytest.mark.parametrize(("rows", "columns", "depth"), [(2, 333, 200), (4, 64, 72), (131, 97, 264)])
+@pytest.mark.parametrize(("rows", "columns", "depth"), [(6, 333, 200), (5, 64, 72), (131, 97, 264)])
 def test_fast_products_decode_straight_to_blocks(format, rows, columns, depth):
     @npu.jit(precision="fast", check=True)
     def linear(x, w):

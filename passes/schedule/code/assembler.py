@@ -105,8 +105,8 @@ class Assembler:
     def branch_from(self, column: int = 0, row: int = 0) -> int:
         """Starts a jump that the cores of this column, or row, and beyond take. `land` ends it."""
         self.set(SetRegister(SLAB_COUNTER, 2 - column - row, int(column > 0), int(row > 0)))
-        self._emit(Control.REPEAT, [SLAB_COUNTER], [0])
-        return len(self._fields) - 1
+        self._emit(Control.REPEAT, [SLAB_COUNTER], [0, 0])
+        return len(self._fields) - 2
 
     def land(self, branch: int) -> None:
         self._fields[branch], self._open = self.position, None
@@ -133,14 +133,19 @@ class Assembler:
         self._fields += variant
 
     def _loop(self, loop: Repeat) -> None:
-        """The jump makes the requests at the body's two ends, so they cost one call, not two."""
+        """The jump makes the requests at the body's two ends, and its last addition."""
         if not loop.times:
             return
         first, last = _leading(loop.body, Acquire), _leading(loop.body[::-1], Release)
         self.set(SetRegister(loop.register, loop.times), sum(first))
         start, self._open = self.position, None
-        self.add(loop.body[len(first) : len(loop.body) - len(last)])
-        self._emit(Control.REPEAT, [loop.register], [start], sum(first + last))
+        body, step = list(loop.body[len(first) : len(loop.body) - len(last)]), AddToRegister(0, 0)
+        match body:
+            case [*_, AddToRegister(_, value, 0) as final] if 0 <= value <= 0xFFFF:
+                body, step = body[:-1], final
+        self.add(body)
+        registers = [loop.register, step.register]
+        self._emit(Control.REPEAT, registers, [start, step.value], sum(first + last))
 
     def _ask(self, request: int) -> None:
         """Adds it to the instruction before, where that serves it in the right order.

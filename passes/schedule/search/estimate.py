@@ -180,10 +180,13 @@ def _core_cycles(tiling: Tiling, slabs: float) -> float:
         rows, columns = tiling.nest.frame(node)
         (depth,) = set(tiling.nest.frame(node.operands[0])) - {rows}
         if gemv := gemv_of(tiling.nest, node):
-            weights = tiles[rows] * round_up(tiles[columns], TILE) * tiles[depth] / LANES
-            total += (weights * costs[gemv][0] / COST_VECTORS + call) * len(node.terms) * slabs
+            weights = round_up(tiles[columns], TILE) * tiles[depth] / LANES / COST_VECTORS
+            each, at_once = costs[gemv]
+            total += (
+                (weights * each * ceil_div(tiles[rows], at_once) + call) * len(node.terms) * slabs
+            )
             if expand := node.function("expand"):
-                total += (weights / tiles[rows] * costs[expand][0] / COST_VECTORS + call) * slabs
+                total += (weights * costs[expand][0] + call) * slabs
             continue
         pieces = ceil_div(tiles[rows], BLOCK) * round_up(tiles[columns], GROUP) // LANES
         each = _piece_cycles(costs[node.functions[0]], ceil_div(tiles[depth], BLOCK))
