@@ -34,7 +34,7 @@ def beam_attention() -> None:
 def grouped_matmul() -> None:
     counts = np.array([1, 0, 33, 2])
     kernels.grouped_matmul(data(40, 100), data(4, 100, 70), counts)
-    for format in ("q4_0", "q8_0"):
+    for format in ("q4_0", "q8_0", "q5_k"):
         experts = npu.quantize(data(4, 70, 100), format)
         kernels.grouped_matmul(data(40, 100), experts, counts, layout="EID")
 

@@ -32,7 +32,7 @@ HEADS = {
         "Roofline",
         "Limit",
     ),
-    "ratios": ("Work", "Modelled time", "Ratio", "With the host's time"),
+    "ratios": ("Work", "Modelled + host", "Ratio", "With the host's time"),
     "measured": ("Work", "Measured here", "Baseline, same run", "Ratio"),
 }
 

@@ -39,7 +39,7 @@ def show(name, figures):
 
 def one_row():
     print("One row by 8192x2048 weights (modelled, without the dispatch)")
-    for format in ("bf16", *FORMATS):
+    for format in ("bf16", "q8_0", "q4_0", "q4_k", "q6_k"):
         w, figures = npu.quantize(ones(8192, 2048), format), []
         for target in TARGETS:
             with npu.options(target=target), npu.profile(run=False) as profile:

@@ -1,9 +1,7 @@
 """The rows of bench_speed.py that set one modelled time against another, the host's included."""
 
 import json
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from bench_decoder import LLAMA_1B, POSITIONS
@@ -12,6 +10,7 @@ from speed_modelled import EARLIER_CALLS, linear
 
 import npuc as npu
 from npuc.models import Checkpoint
+from npuc.models.engine import Span
 from npuc.runtime.devices import use_device
 
 LONG_CONTEXT = 32_768
@@ -34,19 +33,26 @@ def profiled(kernel, *arguments, **options):
 def row(name, first, second):
     times = [(each.modelled_seconds, each.host_seconds) for each in (first, second)]
     alone, with_host = times[0][0] / times[1][0], sum(times[0]) / sum(times[1])
-    return name, f"{times[0][0] * 1e3:.3g} ms", f"{alone:.2f}", f"{with_host:.2f}"
+    return (
+        name,
+        f"{times[0][0] * 1e3:.3g} + {times[0][1] * 1e3:.2g} ms",
+        f"{alone:.2f}",
+        f"{with_host:.2f}",
+    )
 
 
 def step_of(config, context=POSITIONS, **settings):
-    """A function that profiles a step of so many tokens at the end of the context."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(config))
-        model = npu.models.load(folder, "q4_0", context, seed=0, **settings)
-    (_, prefill, given), (_, decode, _) = model.versions()
+    """A function that profiles a step of so many tokens and sequences at the end of the context."""
+    engine = npu.models.load(config, "q4_0", context, seed=0, **settings)._pool.engine
+    each = engine.setup.pages_each
 
-    def step(count):
-        rest = (5, context - 1) if count == 1 else (np.arange(count), context - count, count)
-        return profiled(decode if count == 1 else prefill, *given[:3], *rest, **model.setup.options)
+    def step(count, sequences=1):
+        for back in reversed(range(EARLIER_CALLS + 1)):
+            pages = (list(range(n * each, (n + 1) * each)) for n in range(sequences))
+            spans = [Span([back] * count, context - count - back, own) for own in pages]
+            with npu.profile() as profile:
+                engine.decode(spans)
+        return profile
 
     return step
 
@@ -67,10 +73,10 @@ def kernel_rows():
 
 def model_rows():
     for precision in ("exact", "fast"):
-        step = step_of(LLAMA_1B, precision=precision)
-        yield row(
-            f"1B in q4_0, a step of four tokens over one of one; {precision}", step(4), step(1)
-        )
+        step = step_of(LLAMA_1B, precision=precision, sequences=4)
+        one = step(1)
+        yield row(f"1B in q4_0, a step of four tokens over one of one; {precision}", step(4), one)
+        yield row(f"The same for four sequences; {precision}", step(1, 4), one)
     i8, bf16 = (
         step_of(LLAMA_1B, LONG_CONTEXT, kv_cache=cache, precision="fast")(1)
         for cache in ("int8", "bf16")
@@ -81,7 +87,11 @@ def model_rows():
     )(1)
     seconds, bound = small.modelled_seconds, small.roofline_seconds
     ratios = (f"{each / bound:.2f}" for each in (seconds, seconds + small.host_seconds))
-    yield "SmolLM2 decode in q4_0, over its roofline; fast", f"{seconds * 1e3:.3g} ms", *ratios
+    yield (
+        "SmolLM2 decode in q4_0, over its roofline; fast",
+        f"{seconds * 1e3:.3g} + {small.host_seconds * 1e3:.2g} ms",
+        *ratios,
+    )
 
 
 def ratio_rows(with_models):
