@@ -1,5 +1,6 @@
 """MLIR contexts that know the `npu` dialect, IR as text, and MLIR's locations and diagnostics."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,7 @@ from npuc.dialect.records import Invalid
 from npuc.dialect.types import Npu
 
 _LOAD_LOCK = Lock()  # Loading a dialect from two threads at once crashes MLIR.
+_RECENT, _USES = threading.local(), 64
 
 
 def new_context() -> ir.Context:
@@ -24,6 +26,14 @@ def new_context() -> ir.Context:
         with context, ir.Location.unknown():
             Npu.load()
     return context
+
+
+def recent_context() -> ir.Context:
+    """For IR that is dropped soon. A context takes 20 ms to make, but frees no attribute."""
+    uses = _RECENT.uses = getattr(_RECENT, "uses", -1) + 1
+    if uses % _USES == 0 or not hasattr(_RECENT, "context"):
+        _RECENT.context = new_context()
+    return _RECENT.context
 
 
 def parse_module(text: str, context: ir.Context | None = None) -> ir.Module:

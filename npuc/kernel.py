@@ -21,6 +21,7 @@ from npuc.executable import Executable
 from npuc.lowering import executable, lowered
 from npuc.runtime.arguments import annotations, patterns
 from npuc.runtime.arguments.signature import Binding, Signature, by_parameter
+from npuc.runtime.cache import build_identity, remembered
 from npuc.runtime.devices.choice import settled
 from npuc.runtime.interpreter import interpret
 from npuc.runtime.options import OPTION_NAMES, Options, current_options, validate
@@ -68,8 +69,13 @@ class Kernel(Inlinable):
         definition: Function | types.FunctionType,
         settings: Mapping[str, Any],
         local_names: Mapping[str, Any] | None = None,
+        identity: str | None = None,
     ) -> None:
-        """`local_names` are those around the definition, which string annotations may use."""
+        """`local_names` are those around the definition, which string annotations may use.
+
+        An `identity` stands for all that the function does, in any process and for any arguments
+        that its annotations allow. The disk cache then spares elaborating it.
+        """
         if isinstance(definition, Function):
             self.__name__, self.location = definition.name, definition.location
         else:
@@ -82,6 +88,7 @@ class Kernel(Inlinable):
         self._specialisations: dict[tuple[patterns.Pattern, ...], _Specialisation] = {}
         self._latest: _Specialisation | None = None
         self._lock = Lock()
+        self._identity = identity
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Compile if needed, and run on the device."""
@@ -182,18 +189,29 @@ class Kernel(Inlinable):
             known = self._specialisations.get(key)
             if known is not None and known.captures.unchanged():
                 return known
-            arguments = zip(declared, key, values, strict=True)
-            stand_ins = {each.name: patterns.stand_in(*pair) for each, *pair in arguments}
-            program = elaborate(self.definition, self.parameters, stand_ins)
-            signature = Signature(
-                self.__name__,
-                self.parameters,
-                key,
-                program.results,
-                program.written,
-                program.in_place,
-            )
-            made = _Specialisation(print_module(program.module), signature, program.captures)
+            captures = Captures()
+
+            def elaborated() -> tuple[Any, ...]:
+                nonlocal captures
+                arguments = zip(declared, key, values, strict=True)
+                stand_ins = {each.name: patterns.stand_in(*pair) for each, *pair in arguments}
+                program = elaborate(self.definition, self.parameters, stand_ins)
+                captures = program.captures
+                return (
+                    print_module(program.module),
+                    program.results,
+                    program.written,
+                    program.in_place,
+                )
+
+            if self._identity is None:
+                text, *effects = elaborated()
+            else:
+                text, *effects = remembered(
+                    "kernel", (build_identity(), self._identity), elaborated
+                )
+            signature = Signature(self.__name__, self.parameters, key, *effects)
+            made = _Specialisation(text, signature, captures)
             self._specialisations[key] = made
             if len(self._specialisations) > _MAX_SPECIALISATIONS:
                 del self._specialisations[next(iter(self._specialisations))]

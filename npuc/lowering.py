@@ -9,7 +9,7 @@ from typing import Any
 
 from npuc.dialect.aie import device_of, estimate, parse_design
 from npuc.dialect.aie.size import PROGRAM_ROOM
-from npuc.dialect.context import parse_module, print_module
+from npuc.dialect.context import parse_module, print_module, recent_context
 from npuc.dialect.errors import NpuError
 from npuc.dialect.skeleton import LARGEST_STACK, LEAST_STACK, stack_for
 from npuc.dialect.target import PROGRAM_BYTES
@@ -33,7 +33,7 @@ def lowered(text: str, target: str, precision: str) -> str:
     def compile_it() -> str:
         from npuc.compiler.driver import compile_module  # A hit needs none of the passes.
 
-        return print_module(compile_module(parse_module(text), target, precision))
+        return print_module(compile_module(parse_module(text, recent_context()), target, precision))
 
     return _cached((text, target, precision), compile_it)
 

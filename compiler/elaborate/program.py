@@ -27,7 +27,7 @@ from npuc.dialect.arguments import (
     ResultPlaceholder,
     TensorPlaceholder,
 )
-from npuc.dialect.context import new_context
+from npuc.dialect.context import recent_context
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import func, ir
@@ -71,7 +71,7 @@ def elaborate(
     elaborator = Elaborator(Environment(""))
     function, b = elaborator.function_of(definition), elaborator.b
     elaborator.environment = function.environment
-    with new_context(), elaborator.locating_errors(), elaborator.at(function.node):
+    with recent_context(), elaborator.locating_errors(), elaborator.at(function.node):
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
             op = _declare(function.name, placeholders)

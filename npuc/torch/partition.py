@@ -42,7 +42,7 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         self._single = isinstance(returned, Node)
         outputs = [returned] if self._single else list(returned)
         translation = Translation(given, _calls(graph), outputs)
-        self._kernel = npu.jit(translation.kernel, **options)
+        self._kernel = translation.kernel(options, lasting=True)
         self._kernel.compile(translation.examples())
         self._positions = [given.index(node) for node in translation.inputs]
         self._dtypes = [getattr(node.meta.get("val"), "dtype", None) for node in given]

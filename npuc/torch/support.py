@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection, Iterator
+from functools import partial
 
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
@@ -9,6 +10,7 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from npuc.dialect.errors import NpuError
+from npuc.runtime.cache import build_identity, remembered
 from npuc.torch.integer_ranges import IntegerRanges
 from npuc.torch.nodes import has_floats, is_view, name_of, tensors_of, writes
 from npuc.torch.translation import Translation, meaning_of
@@ -91,13 +93,16 @@ class Support:
         except NpuError as error:
             return error.message
         if translation.key not in self._verdicts:
-            self._verdicts[translation.key] = _refusal(translation)
+            key, judge = (build_identity(), translation.key), partial(_refusal, translation)
+            self._verdicts[translation.key] = (
+                remembered("verdict", key, judge) if translation.lasts else judge()
+            )
         return self._verdicts[translation.key]
 
 
 def _refusal(translation: Translation) -> str | None:
     try:
-        translation.kernel.ir(translation.examples())
+        translation.kernel({}).signature_for(translation.examples())
     except NpuError as error:
         return error.message
     return None

@@ -1,8 +1,10 @@
 """Turns nodes of an ATen graph into one kernel, which runs them as an unrolled loop."""
 
 import operator
+import os
 import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch.utils._sympy.functions import FloorDiv, Max, Min
 import npuc as npu
 from npuc.compiler.language.origins import written_at
 from npuc.dialect.arguments import TensorSpec
+from npuc.dialect.disk_cache import identity_of
 from npuc.dialect.evaluation.views import allocate
 from npuc.runtime.devices import resolve
 from npuc.runtime.options import current_options
@@ -54,6 +57,8 @@ def meaning_of(node: Node) -> Meaning | None:
 class Translation:
     """`kernel` takes a tuple of the values of `inputs`, and gives those of `outputs` as a list.
 
+    Equal kernels have the same `key`, in any process if the translation `lasts`.
+
     Of `given`, the sizes that follow from the shapes of the tensors are worked out in the kernel,
     so that the compiler knows which sizes are equal. The others are passed as `npu.Index`.
     """
@@ -69,6 +74,7 @@ class Translation:
         }
         self.inputs = [*tensors, *(each for each in sizes if not self._is_known(_size(each)))]
         self._calls: list[_Call] = []
+        self._names: list[str] = []
         self._places: dict[int, _Place] = {}
         self._values: dict[Node, Any] = {node: _Value(n) for n, node in enumerate(self.inputs)}
         self._values |= {n: self._compute(_size(n)) for n in sizes if n not in self._values}
@@ -76,9 +82,18 @@ class Translation:
             self._values[node] = self._translate(node)
         annotations = tuple(map(_annotation, self.inputs))
         results = tuple(self._values[node] for node in outputs)
-        places = map(self._places.get, range(len(self._calls)))
-        self.kernel = _kernel(tuple(zip(self._calls, places, strict=True)), annotations, results)
-        self.key = repr((annotations, self._calls, results))  # Equal for equal kernels.
+        self._kernel = partial(_kernel, annotations=annotations, results=results)
+        self.key = repr(
+            (_code(), annotations, self._names, [call[1:] for call in self._calls], results)
+        )
+        # A user's kernel may change from one process to the next.
+        self.lasts = not any(inlined_kernel(str(node.target)) for node in nodes)
+
+    def kernel(self, options: Mapping[str, Any], lasting: bool = False) -> npu.Kernel:
+        places = list(map(self._places.get, range(len(self._calls))))
+        function = self._kernel(tuple(zip(self._calls, places, strict=True)))
+        identity = repr((self.key, places)) if lasting and self.lasts else None
+        return npu.Kernel(function, options, identity=identity)
 
     def examples(self) -> tuple[Any, ...]:
         """Arguments to compile the kernel for."""
@@ -94,7 +109,8 @@ class Translation:
         if IN_PLACE in node.meta:
             keywords["in_place"] = True
         self._places[len(self._calls)] = place_of(node)
-        return self._append((meaning, self._argument(node.args), tuple(keywords.items()), dtype))
+        call = meaning, self._argument(node.args), tuple(keywords.items()), dtype
+        return self._append(str(node.target), call)
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Node):
@@ -105,7 +121,8 @@ class Translation:
             return kernel_dtype(value)
         return value
 
-    def _append(self, call: _Call) -> _Value:
+    def _append(self, name: str, call: _Call) -> _Value:
+        self._names.append(name)
         self._calls.append(call)
         return _Value(len(self.inputs) + len(self._calls) - 1)
 
@@ -118,11 +135,17 @@ class Translation:
         if isinstance(size, int | sympy.Integer):
             return int(size)
         if size in self._axes:
-            return self._append((_size_of, self._axes[size], (), None))
+            return self._append("size", (_size_of, self._axes[size], (), None))
         result, *others = map(self._compute, size.args)
         for other in others:
-            result = self._append((_SIZE_FUNCTIONS[type(size)], (result, other), (), None))
+            result = self._append(
+                type(size).__name__, (_SIZE_FUNCTIONS[type(size)], (result, other), (), None)
+            )
         return result
+
+
+def _code() -> tuple[str, str]:
+    return torch.__version__, identity_of(os.path.dirname(os.path.abspath(__file__)))
 
 
 def _size(node: Node) -> Any:
@@ -154,7 +177,7 @@ def _kernel(
     calls: tuple[tuple[_Call, _Place], ...],
     annotations: tuple[Any, ...],
     results: tuple[_Value, ...],
-) -> npu.Kernel:
+) -> Any:
     def torch_graph(inputs: Any) -> Any:
         values = list(inputs)
         for (meaning, args, keywords, dtype), place in calls:
@@ -168,7 +191,7 @@ def _kernel(
         return [values[position] for position in results]
 
     torch_graph.__annotations__["inputs"] = types.GenericAlias(tuple, annotations)
-    return npu.jit(torch_graph)
+    return torch_graph
 
 
 def _resolved(argument: Any, values: list[Any]) -> Any:
