@@ -35,8 +35,9 @@ def tokens(batch, length):
 
 
 def vit():
-    config = transformers.ViTConfig(image_size=512)
-    return transformers.ViTModel(config, add_pooling_layer=False).eval(), image(512)
+    config = transformers.ViTConfig(image_size=(496, 528))  # 31 by 33 patches, and the class.
+    inputs = {"pixel_values": torch.randn(1, 3, *config.image_size)}
+    return transformers.ViTModel(config, add_pooling_layer=False).eval(), inputs
 
 
 MODELS = {
@@ -54,7 +55,7 @@ MODELS = {
         pretrained("distilbert/distilgpt2"),
         tokens(1, 128) | {"use_cache": False},
     ),
-    "ViT of 12 layers, 1,025 tokens, seeded": vit,
+    "ViT of 12 layers, 1,024 tokens, seeded": vit,
 }
 
 

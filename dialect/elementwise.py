@@ -233,11 +233,14 @@ WEIGHT_STEP, WEIGHT_SLOPE = (
     2.0**-15,
     2.0**-8,
 )  # Near 0 it errs by the first, plus abs(x) times this.
+SHORT_MUL = Accuracy(2.0**-14)  # At fast precision, in a step that gives bf16.
 ROUGH = {f.name: f.rough for f in _TABLE if f.rough} | {"reciprocal": Accuracy(2.0**-13)}
 
 
-def accuracy_of(fn: str, rough: bool = False) -> Accuracy:
+def accuracy_of(fn: str, rough: bool = False, fast: bool = False) -> Accuracy:
     """The bound of an elementwise function on f32. Integer functions and comparisons are exact."""
+    if fn == "mul" and rough and fast:
+        return SHORT_MUL
     if fn == "silu":  # It runs as a sigmoid and a product.
         sigmoid, product = accuracy_of("sigmoid", rough), accuracy_of("mul", rough)
         relative = (1 + sigmoid.relative) * (1 + product.relative) - 1

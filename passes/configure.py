@@ -30,7 +30,7 @@ STAND_INS = {
     "across.peak_f32": "across.maximum_f32",
     "binary.mul_bf16": "binary.mul_rough",
     "binary.weight_rough": "binary.exp_sub_rough",
-    "binary.rescale_rough": "binary.mul_rough",
+    "binary.short_mul_rough": "binary.mul_rough",
     "unary.byte_to_f32": "unary.i32_to_f32",
     TRANSPOSE: "move.4",
     SHIFT: "move.4",

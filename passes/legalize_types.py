@@ -176,12 +176,19 @@ class _Legalizer:
             fn, operands = "silu", operands[:1]  # It can work in place, with no second tile.
         elif fn == "rescale":
             rough = operands[1] in self._inexact
-            fn = fn if rough and self._fast else "mul"
+            fn = "short_mul" if rough and self._fast else "mul"
+        elif (
+            fn == "mul"
+            and kind == "f32"
+            and self._fast
+            and self._ends_narrow
+            and not _is_generated(old)
+        ):
+            fn, rough = "short_mul", True
         elif fn == "mul" and kind == "f32" and (cheaper := self._times_bf16(old, node)):
             return cheaper
         elif fn == "mul":  # A lone product of bf16 type rounds as the interpreter's does.
             rough = rough and (node.dtype != bf16 or not self._inexact.isdisjoint(operands))
-            rough |= self._fast and self._ends_narrow and not _is_generated(old)
         elif fn == "exp" and rough and self._only_from(old, node) == "binary.sub_f32":
             fn, operands = "weight" if self._weighs(old) else "exp_sub", operands[0].operands
         elif fn == "where" and self._only_from(old, node) in MASKS and _is_masked(operands[2]):

@@ -29,6 +29,7 @@ from npuc.passes.base import Pass, target_of
 from npuc.passes.core.footprint import costs, fits, own_bytes, program_bytes, smallest, stack_bytes
 from npuc.passes.rewriting import walk
 
+COPY = "unary.copy"  # Code calls it in more places than a routine shows.
 FEWEST_ELEMENTS = 2048  # A function that sees fewer in a launch takes less time than the launch.
 DYNAMIC_EXTENT = 1024  # What a loop counts as when only the call knows its extent.
 PRODUCTS_PER_ELEMENT = 64  # Widening saves as much on so many multiplications as on one element.
@@ -88,7 +89,9 @@ class WidenFunctions(Pass):
         ]
         own = {function: function for function in alone}
         offers += [
-            (uses[f] * _merged_cycles(f) / LOOP_BYTES, f, 1) for f in functions if f not in alone
+            (math.inf if f == COPY and uses[f] else uses[f] * _merged_cycles(f) / LOOP_BYTES, f, 1)
+            for f in functions
+            if f not in alone
         ]
         self._take(sorted(offers, reverse=True), own, functions, target)
         return _with_the_rest_merged(own, functions)
@@ -183,7 +186,7 @@ def _uses(routines: list[Routine], launches: Counter[str]) -> Counter[str]:
             copies = node.op == "update" or (node.op == "store" and not node.functions)
             # An operand in panels is arranged anew for each tile, so it counts as its product does.
             owners = [x for x in node.operands if x.side] + [node] * (not node.side)
-            for function in [f for x in owners for f in x.functions] + ["unary.copy"] * copies:
+            for function in [f for x in owners for f in x.functions] + [COPY] * copies:
                 family = family_of(function).name
                 once = family == "splat" or (family == "across" and not node.local)
                 part = SLAB // LANES if family == "across" else share

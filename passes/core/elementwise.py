@@ -10,6 +10,7 @@ from npuc.passes.core import arithmetic, conversions, integers, rough, transcend
 from npuc.passes.core.arithmetic import rank, unless_nan
 from npuc.passes.core.lanes import INFINITY, MAGNITUDE, SIGN, Floats, Ints, Lanes, repeat
 from npuc.passes.core.memory import Index
+from npuc.passes.core.staging import Places, staged_loop
 from npuc.passes.core.variants import LaneFunction, Variants, one_function
 
 
@@ -96,7 +97,7 @@ BINARY: dict[str, LaneFunction] = {
     "minimum_i32": Ints.minimum,
     "and_i32": operator.and_,
     "or_i32": operator.or_,
-    "rescale_rough": rough.rescale,
+    "short_mul_rough": rough.multiply,
     "weight_rough": rough.weight,
     **{f"{name}_i32": compare for name, compare in _COMPARISONS.items()},
     **_on_floats(
@@ -132,6 +133,9 @@ ACROSS = {
     for name in (f"{fn}_{kind}" for fn in ("add", "maximum", "minimum") for kind in ("f32", "i32"))
 } | {"peak_f32": BINARY["peak_f32"]}
 
+# These have long chains without loops, and no row of theirs depends on another.
+_STAGED = [f for n, f in (UNARY | BINARY).items() if n.endswith("rough") and n != "rsqrt_rough"]
+
 
 def map_tile(
     variant: LaneFunction | Variants[LaneFunction],
@@ -141,10 +145,12 @@ def map_tile(
     **tiles: Index,
 ) -> None:
     """`tiles` holds `dst` and the operands, each with its strides: `a`, `a_row`, `a_stride`, ..."""
-    names = [name for name in ("dst", "a", "b", "c") if name in tiles]
-    offsets = {
-        name: [n * tiles[f"{name}_stride"] for n in others(vectors, width)] for name in names
-    }
+    if width > 1 and not isinstance(variant, Variants) and variant in _STAGED:
+        paired = isinstance(variant, rough.OnGroups) and rows.code.target.architecture != AIE2
+        _in_stages(variant, rows, vectors, width if paired else width // 2, tiles)
+        return
+    offsets = _offsets(vectors, width, tiles)
+    names = list(offsets)
     for row in rows.each():
         starts = {name: tiles[name] + row * tiles[f"{name}_row"] for name in names}
         for column in vectors.each(step=width):
@@ -156,6 +162,43 @@ def map_tile(
             loaded = [[place.load() for place in places] for places in operands]
             for place, result in zip(dst, _applied(one_function(variant), loaded), strict=True):
                 place.store(result)
+
+
+def _offsets(vectors: Index, width: int, tiles: dict[str, Index]) -> dict[str, list[Index]]:
+    """For the result and each operand, from a group's first vector to its others."""
+    names = (name for name in ("dst", "a", "b", "c") if name in tiles)
+    return {name: [n * tiles[f"{name}_stride"] for n in others(vectors, width)] for name in names}
+
+
+def _in_stages(
+    function: LaneFunction, rows: Index, vectors: Index, width: int, tiles: dict[str, Index]
+) -> None:
+    """One loop goes through all rows. Its state is the vectors left in one, and the addresses."""
+    offsets, span = _offsets(vectors, width, tiles), (vectors - 1) & -width
+    starts, downs, alongs = (
+        [tiles[name + end] for name in offsets] for end in ("", "_row", "_stride")
+    )
+    backs = [span * along for along in alongs]
+    steps = [(down - back, x * width) for down, back, x in zip(downs, backs, alongs, strict=True)]
+    lasts = [
+        at + (rows - 1) * down + back for at, down, back in zip(starts, downs, backs, strict=True)
+    ]
+
+    def places_of(state: Places) -> tuple[Places, Places]:
+        pairs = zip(state[1:], offsets.values(), strict=True)
+        places = [place for at, own in pairs for place in (at, *(at + n for n in own))]
+        return places[:width], places[width:]
+
+    def following(state: Places) -> Places:
+        choose = state[0].chooser_if_zero()
+        dst, *operands = (at + choose(*step) for at, step in zip(state[1:], steps, strict=True))
+        return [choose(span, state[0] - width), dst, *map(Index.minimum, operands, lasts[1:])]
+
+    def apply(loaded: list[Ints]) -> list[Lanes]:
+        return _applied(function, [loaded[n : n + width] for n in range(0, len(loaded), width)])
+
+    count = rows * ((span >> width.bit_length() - 1) + 1)
+    staged_loop(count, [span, *starts], places_of, following, apply)
 
 
 def _applied(function: LaneFunction, operands: list[list[Ints]]) -> list[Lanes]:

@@ -1,6 +1,6 @@
 """A tile function's parameters, and the loops and accesses that it makes from them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -37,6 +37,14 @@ class Index:
 
     def __and__(self, other: int) -> "Index":
         return Index(self.code, arith.andi(self.value, self._operand(other)))
+
+    def __rshift__(self, count: int) -> "Index":
+        return Index(self.code, arith.shrui(self.value, self._operand(count))) if count else self
+
+    def chooser_if_zero(self) -> "Callable[[Index, Index], Index]":
+        """What gives its first operand if this is 0, and otherwise its second."""
+        is_zero = arith.cmpi(arith.CmpIPredicate.eq, self.value, self._operand(0))
+        return lambda a, b: Index(self.code, arith.select(is_zero, a.value, b.value))
 
     def minimum(self, other: "Index | int") -> "Index":
         return Index(self.code, arith.minsi(self.value, self._operand(other)))

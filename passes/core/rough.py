@@ -75,6 +75,12 @@ class _Sums:
         code, count = like[0].code, len(like)
         return _Sums(code, code.constant(vector_of(count * LANES, ir.F32Type.get()), number), count)
 
+    @staticmethod
+    def holding(group: Group) -> "_Sums":
+        values = [each.f32 for each in group]
+        whole = vector.shuffle(*values, list(range(2 * LANES))) if values[1:] else values[0]
+        return _Sums(group[0].code, whole, len(group))
+
     @property
     def vectors(self) -> list[Floats]:
         if self.count == 1:
@@ -114,6 +120,11 @@ def _joined(halves: Sequence[ir.Value], code: Code) -> Lanes:
     return Lanes(code, vector.shuffle(first, second, list(range(2 * LANES))))
 
 
+def _heads(group: Group) -> Lanes:
+    """Cut towards zero, so that none overflows."""
+    return group[0].odds(group[1] if group[1:] else Ints.of(group[0].code, 0), 16)
+
+
 def _parts(group: Group) -> _Parts:
     code = group[0].code
     high = [each.narrow() for each in group]
@@ -133,7 +144,7 @@ def _polynomial(x: Group, parts: _Parts, coefficients: Sequence[float]) -> _Sums
 def _power_of_two(exponent: _Sums) -> list[Floats]:
     """Of `exponent - _OFFSET`, from -127 to 0. Its bits, shifted, are 2^n (1 + f) already."""
     vectors = exponent.vectors
-    whole = vectors[0].odds(vectors[1] if vectors[1:] else Ints.of(exponent.code, 0), 16)
+    whole = _heads(vectors)
     sums_two = exponent.code.target.architecture == AIE2  # Of the 32 products, to each lane.
     high, low = exponent.plus((whole, -1.0), (-0.25 if sums_two else -0.5, 1.0)).parts()
     bow = _Sums.of(vectors, -0.25).plus((high, high), (high, low), (high, low)).rounded()
@@ -158,9 +169,15 @@ def weight(scores: Group, peaks: Group) -> list[Lanes]:
 
 
 @OnGroups
-def rescale(sums: Group, decays: Group) -> list[Floats]:
-    """The product of finite numbers, to 2^-15."""
-    return _Sums.of(sums, 0.0).plus_product(_parts(sums), _parts(decays)).vectors
+def multiply(a: Group, b: Group) -> list[Lanes]:
+    """To 2^-14, and a zero is positive. An infinity has no parts, and gives the rounded product."""
+    zero, (x, y) = _Sums.of(a, 0.0), (_Sums.holding(each) for each in (a, b))
+    x0, y0 = _heads(a), _heads(b)
+    x1, y1 = x.plus((x0, -1.0)).rounded(), y.plus((y0, -1.0)).rounded()
+    products = zero.plus((x1, y1), (x1, y0), (x0, y1), (x0, y0)).vectors
+    others = zero.plus((x.rounded(), y.rounded())).vectors
+    pairs = zip(products, others, strict=True)
+    return [(each.magnitude > INFINITY).choose(other, each) for each, other in pairs]
 
 
 def _gelu(coefficients: Sequence[float]) -> OnGroups:

@@ -102,7 +102,8 @@ class _IntervalEvaluator(Evaluator):
                 return self._matmul(op, inputs)
             case "npu.elementwise":
                 operands = list(map(Interval.of, inputs))
-                return elementwise.elementwise(op.attributes["fn"], operands, op.type, self.rough)
+                fn, cheaper = op.attributes["fn"], (self.rough, self.lossy)
+                return elementwise.elementwise(fn, operands, op.type, *cheaper)
             case "npu.cast":
                 return elementwise.cast(Interval.of(inputs[0]), self.types[op.inputs[0]], op.type)
             case "npu.reduce" if op.attributes["kind"] != "argmax":
@@ -165,7 +166,7 @@ class _IntervalEvaluator(Evaluator):
         rescalings = x.low.shape[axis] // LANES + 1  # Of a running sum, as its maximum grows.
         steps = [("exp", self.rough, 2), ("reciprocal", self.rough, 1), ("mul", self.rough, 1)]
         steps += [("exp", False, 2 * rescalings), ("mul", False, 2 * rescalings)]
-        errors = [n * accuracy_of(fn, rough).relative for fn, rough, n in steps]
+        errors = [n * accuracy_of(fn, rough, self.lossy).relative for fn, rough, n in steps]
         slope = ROUGH_EXP_SLOPE if bf16 in self.types.values() else 0.0
         if slope and (self.weighs or self.lossy):
             errors += [2 * WEIGHT.relative, 4 * rescalings * WEIGHT_STEP * self.lossy]

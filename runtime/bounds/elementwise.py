@@ -14,13 +14,15 @@ from npuc.runtime.interpreter import functions
 _BITWISE = ("and", "or", "xor", "not")  # `RANGES` has their rules for booleans only.
 
 
-def elementwise(name: str, operands: list[Interval], dtype: DType, rough: bool) -> Interval:
+def elementwise(
+    name: str, operands: list[Interval], dtype: DType, rough: bool, fast: bool = False
+) -> Interval:
     """`rough` allows the cheaper variants of the functions."""
     if dtype.kind == "bool":
         return RANGES[name](*operands)
     if dtype.kind == "int":
         return _of_integers(name, operands, dtype)
-    accuracy = _accuracy(name, rough)
+    accuracy = _accuracy(name, rough, fast)
     if accuracy.of_operands:
         operands = _aligned(*operands)
     if accuracy == EXACT or accuracy.of_operands:
@@ -49,11 +51,11 @@ def _aligned(x: Interval, y: Interval) -> list[Interval]:
     return [either(x), either(y)]
 
 
-def _accuracy(name: str, rough: bool) -> Accuracy:
+def _accuracy(name: str, rough: bool, fast: bool) -> Accuracy:
     if name != "div":
-        return accuracy_of(name, rough)
+        return accuracy_of(name, rough, fast)
     steps = (1 + accuracy_of("reciprocal", rough).relative) * (
-        1 + accuracy_of("mul", rough).relative
+        1 + accuracy_of("mul", rough, fast).relative
     )
     return Accuracy(max(accuracy_of(name).relative, steps - 1))
 

@@ -35,6 +35,7 @@ _OWN_PARAMETERS = {
     **{name: {"first": 1} for name in ("gather", "scatter")},
 }
 _CALL = 16  # The word that holds the function's number. Its parameters follow.
+STAGED = ("binary.short_mul_rough", "binary.weight_rough", "unary.gelu_rough")
 
 
 def function_names(target: Target) -> tuple[str, ...]:
@@ -45,6 +46,7 @@ def function_names(target: Target) -> tuple[str, ...]:
         *names,
         *(widened(name, WIDEST) for name in own),
         *(widened(n, 2) for n in own if "mma" in n),
+        *(widened(name, width) for name in STAGED for width in (2, WIDEST)),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pytest
 from core_code.lane_cases import CASES, apply, errors_of, evaluate, measure
+from core_code.one_core import DATA, STAGED, run_function
 from ml_dtypes import bfloat16
 
 from npuc.dialect.dtypes import Array
@@ -18,6 +19,8 @@ from npuc.dialect.elementwise import (
     WEIGHT_STEP,
     accuracy_of,
 )
+from npuc.dialect.isa import family_of
+from npuc.dialect.skeleton import STANDARD
 from npuc.passes.core.library import elementwise_function
 
 SAMPLES = 3840 * 2
@@ -124,7 +127,7 @@ def test_whole_powers_that_f32_holds_are_exact(target: str) -> None:
 def test_a_nan_from_the_adder_stays_one_in_a_product(target: str) -> None:
     nan = apply(target, "binary.add_f32", np.float32([np.nan]), np.float32([1]))
     assert nan[0] == 0x7F80_0001
-    for name in ("mul_f32", "mul_rough", "div_f32", "pow_f32"):
+    for name in ("mul_f32", "mul_rough", "short_mul_rough", "div_f32", "pow_f32"):
         for operands in itertools.permutations([nan, np.float32([3])]):
             assert np.isnan(apply(target, f"binary.{name}", *operands).view(np.float32)), name
 
@@ -158,6 +161,35 @@ def test_rough_product_by_a_power_of_two_is_exact(target: str) -> None:
         expected = a * b
     got = apply(target, "binary.mul_rough", a, b).view(np.float32)
     assert_same_floats(got, expected)
+
+
+def test_the_short_product_keeps_its_bound_and_special_values(target: str) -> None:
+    drawn = np.random.default_rng(5).normal(size=40) * 2.0 ** np.arange(-20, 20)
+    special = [0, np.inf, -np.inf, np.nan, np.finfo(np.float32).min]
+    a, b = all_combinations(np.float32([*drawn, *special]), 2)
+    with np.errstate(all="ignore"):
+        expected = a * b
+    got = apply(target, "binary.short_mul_rough", a, b).view(np.float32)
+    np.testing.assert_allclose(got, expected, accuracy_of("mul", True, True).relative)
+
+
+@pytest.mark.parametrize("name", STAGED)
+def test_staged_versions_give_the_same_bits_in_place(target: str, name: str) -> None:
+    memory = np.zeros(STANDARD.memory_bytes, np.uint8)
+    memory[DATA:][:8192] = np.random.default_rng(6).normal(size=2048).astype("f4").view(np.uint8)
+    for rows, vectors in ((1, 1), (3, 2), (3, 8)):
+        tiles = {"dst": (DATA, 64, 256), "a": (DATA, 64, 256), "b": (DATA + 4096, 64, 0)}
+        given = {
+            pointer + end: value
+            for pointer in family_of(name).pointers
+            for end, value in zip(("", "_row", "_stride"), tiles[pointer], strict=True)
+        }
+        narrow, *wide = (
+            run_function(target, name + width, memory.copy(), rows=rows, vectors=vectors, **given)
+            for width in ("", ".x2", ".x4")
+        )
+        for each in wide:
+            np.testing.assert_array_equal(each[DATA:], narrow[DATA:])
 
 
 def test_rough_silu(target: str) -> None:
