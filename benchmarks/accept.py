@@ -32,9 +32,9 @@ from npuc.executable import Executable, design_text
 from npuc.passes.core.library import every_version
 from npuc.runtime.devices import use_device
 from npuc.runtime.devices.twin import TwinDevice
+from npuc.runtime.installed.tools import find_aiecc
 from npuc.runtime.options import Options, current_options
 from npuc.runtime.toolchain import Tool, acceptance
-from npuc.runtime.toolchain.tools import find_aiecc
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 RANDOM_PROGRAMS = 25

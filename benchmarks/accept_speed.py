@@ -13,11 +13,11 @@ from speed_modelled import KERNELS, MODELS
 
 import npuc as npu
 from npuc.executable import design_text
+from npuc.runtime.installed.tools import find_aiecc
 from npuc.runtime.stream import encoder
 from npuc.runtime.stream.commands import PatchAddress, Sync
 from npuc.runtime.stream.sequence import with_sequence
 from npuc.runtime.toolchain import acceptance
-from npuc.runtime.toolchain.tools import find_aiecc
 
 LONGEST_BYTES = 8 * 2**20
 

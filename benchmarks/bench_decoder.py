@@ -22,7 +22,7 @@ from npuc.executable import design_text
 from npuc.passes.core.footprint import program_bytes
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.devices import SimDevice, use_device
-from npuc.runtime.toolchain.tools import find_aiecc
+from npuc.runtime.installed.tools import find_aiecc
 
 LLAMA_1B = {
     "model_type": "llama",

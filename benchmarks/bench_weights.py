@@ -11,8 +11,8 @@ import numpy as np
 
 import npuc as npu
 from npuc.dialect.formats import FORMATS
+from npuc.runtime.installed.tools import find_aiecc
 from npuc.runtime.toolchain import acceptance
-from npuc.runtime.toolchain.tools import find_aiecc
 
 TARGETS = ("npu2", "npu1")
 HEADS = ((128256, 2048), (151936, 896))

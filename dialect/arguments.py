@@ -104,8 +104,15 @@ class TensorSpec:
 class _Tensor:
     """Annotates a tensor: `Tensor[[B, 576], bf16]`, or `Tensor[[B, ...]]` for any dtype."""
 
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        raise NpuError("Tensor only annotates, as Tensor[[dims], dtype]; pass kernels NumPy arrays")
+    def __new__(cls, *args: object, **kwargs: object) -> Any:
+        """PyPTO's `Tensor([dims], dtype)`. With no dims it would stand for any shape there."""
+        dims = args[0] if 0 < len(args) <= 2 and not kwargs else None
+        if not isinstance(dims, list | tuple) or not dims:
+            raise NpuError(
+                "Tensor only annotates, as Tensor[[dims], dtype], or Tensor[[...], dtype] for any "
+                "shape; pass kernels NumPy arrays"
+            )
+        return TensorSpec.checked(*args)
 
     def __class_getitem__(cls, item: object) -> TensorSpec:
         if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], list | tuple):

@@ -1,5 +1,6 @@
 """The public names, which `npuc` hands out."""
 
+from npuc.compiler.language.aliases import add, amax, amin, div, mul, set_vec_tile_shapes, sub
 from npuc.compiler.language.creation import arange, empty, full, ones, zeros
 from npuc.compiler.language.elementwise import (
     UNARY,
@@ -113,7 +114,10 @@ __all__ = [
     "Simulation",
     "Tensor",
     "abs",
+    "add",
     "all",
+    "amax",
+    "amin",
     "any",
     "arange",
     "argmax",
@@ -139,6 +143,7 @@ __all__ = [
     "cos",
     "cumprod",
     "cumsum",
+    "div",
     "empty",
     "erf",
     "exp",
@@ -168,6 +173,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "mul",
     "ones",
     "options",
     "pad",
@@ -190,6 +196,7 @@ __all__ = [
     "rsqrt",
     "scatter_add",
     "schedule_hint",
+    "set_vec_tile_shapes",
     "sigmoid",
     "sign",
     "silu",
@@ -198,6 +205,7 @@ __all__ = [
     "softmax",
     "sqrt",
     "stack",
+    "sub",
     "sum",
     "swapaxes",
     "take",

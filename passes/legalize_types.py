@@ -18,12 +18,13 @@ from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32, u8
 from npuc.dialect.isa import BLOCK, EXPAND, EXPANDED_GEMV, TRANSPOSE, WIDEST
 from npuc.dialect.mlir import ir
-from npuc.dialect.routine import NO_LOOP, Node, Routine, ancestry
+from npuc.dialect.routine import NO_LOOP, Node, Routine
 from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_ops
 from npuc.dialect.target import Target
 from npuc.dialect.vector_unit import PRODUCT_SHAPES
 from npuc.passes.base import Pass, precision_of, target_of
 from npuc.passes.core.library import arrange_function, elementwise_function
+from npuc.passes.roughness import ends_narrow, is_generated, rough_nodes, sums_roughly
 
 COPY = "unary.copy"
 PARTS = ("high", "middle", "low")
@@ -31,7 +32,6 @@ MIRRORED = {"gt": "lt", "ge": "le"}
 MASKS = {"binary.le_i32": "mask_le", "binary.lt_i32": "mask_lt"}
 SELECTIONS = ("neg", "abs", "maximum", "minimum", "where")  # They give an operand's magnitude.
 OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "floordiv", "shift_left")
-RELATIVE = ("mul", "div", "reciprocal", "rsqrt", "sqrt")  # They do not magnify a relative error.
 
 
 class LegalizeTypes(Pass):
@@ -43,12 +43,12 @@ class LegalizeTypes(Pass):
         target, precision = target_of(module), precision_of(module)
         routines = [read_routine(op) for op in routine_ops(module)]
         fast = precision == "fast" and "bfp16" in PRODUCT_SHAPES[target.name]
-        narrow = {name for r in routines if _ends_narrow(r) for name in (r.name, *r.split)}
-        rough_sums = {name for r in routines if _sums_roughly(r, fast) for name in r.split}
+        narrow = {name for r in routines if ends_narrow(r) for name in (r.name, *r.split)}
+        rough_sums = {name for r in routines if sums_roughly(r, fast) for name in r.split}
         shared = _Formats.of(routines)
 
         def legal(routine: Routine) -> list[Routine]:
-            rough = _rough_nodes(routine, fast, routine.name in rough_sums)
+            rough = rough_nodes(routine, fast, routine.name in rough_sums)
             return [
                 _Legalizer(
                     routine, target, fast, rough if routine.name in narrow else None, shared
@@ -182,7 +182,7 @@ class _Legalizer:
             and kind == "f32"
             and self._fast
             and self._ends_narrow
-            and not _is_generated(old)
+            and not is_generated(old)
         ):
             fn, rough = "short_mul", True
         elif fn == "mul" and kind == "f32" and (cheaper := self._times_bf16(old, node)):
@@ -223,7 +223,7 @@ class _Legalizer:
         """
         a, b = sorted(node.operands, key=lambda operand: self._holds(operand, bf16))
         scales = b.op == "constant" and abs(math.frexp(b.value)[0]) == 0.5
-        harmless = scales or (self._ends_narrow and not _is_generated(old))
+        harmless = scales or (self._ends_narrow and not is_generated(old))
         if not self._holds(b, bf16) or not (harmless or self._holds(a, bf16)):
             return None
         fn = "mul_bf16" if self._holds(a, bf16) else "mul_rough"
@@ -433,49 +433,3 @@ def terms_of(counts: Sequence[int], packed: Sequence[bool]) -> tuple[tuple[str, 
         return tuple((left[i], right[j]) for i, j in [*pairs, (0, 0)])
     names = ("finite", *PARTS[1:])
     return (*((names[i], names[j]) for i, j in pairs), ("high", "high"))
-
-
-def _sums_roughly(routine: Routine, fast: bool) -> bool:
-    """Then so do the routines that sum its pieces, though they store f32."""
-    sums = {node for node in routine.nodes if node.accumulates}
-    return all(map(_is_positive, sums)) and sums <= _rough_nodes(routine, fast)
-
-
-def _rough_nodes(routine: Routine, fast: bool, rough_sums: bool = False) -> set[Node]:
-    """Where an error far below bf16's own does no harm: in bf16 values and their factors.
-
-    At fast precision their terms count too, though those may cancel.
-    """
-    passing = (*RELATIVE, "add", "sub") if fast else RELATIVE
-    rough: set[Node] = set()
-    final = {store.operands[0] for store in routine.stores if store.dtype == bf16}
-    for node in reversed(routine.nodes):
-        factor = all(
-            user in rough
-            and (user.fn in passing or _is_positive(user) or (user in final and user.op == "cast"))
-            for user in routine.users(node)
-        )
-        if node.op in ("map", "cast", "reduce") and (
-            node.dtype == bf16 or factor or (rough_sums and node.accumulates)
-        ):
-            rough |= set() if _is_generated(node) else {node}
-    return rough
-
-
-def _ends_narrow(routine: Routine) -> bool:
-    online = bool(routine.of_kind("update")) and not routine.is_ordered
-    return online or any(store.dtype == bf16 for store in routine.stores)
-
-
-def _is_generated(node: Node) -> bool:
-    """Other steps may compute such a value again, and have to get the same."""
-    return not any(source.op in ("load", "carry", "final") for source in ancestry([node]))
-
-
-def _is_positive(node: Node) -> bool:
-    """Whether a value is made of squares and positive constants, so that nothing in it cancels."""
-    if node.op == "constant":
-        return node.value >= 0
-    if node.fn == "mul" and node.operands[0] is node.operands[1]:
-        return True
-    return node.fn in ("add", "mul", "div") and all(map(_is_positive, node.operands))

@@ -23,6 +23,7 @@ ALLOWED = {
 RUNTIME_LAYERS = [
     "cache",
     "options",
+    "installed",
     "device",
     "arguments",
     "interpreter",

@@ -1,4 +1,4 @@
-"""What to write in place of the names of NumPy and torch that the language lacks."""
+"""What to write in place of the names of NumPy, torch and PyPTO that the language lacks."""
 
 import difflib
 from collections.abc import Iterable
@@ -18,13 +18,7 @@ FOR_FUNCTIONS = {
     "int8": "i8",
     "uint8": "u8",
     "int32": "i32",
-    "add": "the operator +",
-    "sub": "the operator -",
-    "mul": "the operator *",
-    "div": "the operator /",
     "pow": "the operator **",
-    "amax": "max",
-    "amin": "min",
     "argmin": "argmax(-x)",
     "concat": "concatenate",
     "cat": "concatenate",
@@ -34,6 +28,28 @@ FOR_FUNCTIONS = {
     "ones_like": "ones(x.shape, x.dtype)",
     "relu": "maximum(x, 0)",
     "zeros_like": "zeros(x.shape, x.dtype)",
+    **{
+        f"DT_{name.replace('i', 'int').replace('f', 'fp').upper()}": name
+        for name in ("f16", "f32", "i8", "i32")
+    },
+    "DT_BF16": "bf16",
+    "DT_BOOL": "bool",
+    "cast": "astype",
+    "cond": "a plain `if`",
+    "from_torch": "the torch tensor itself",
+    "frontend": "@npu.jit",
+    "loop_unroll": "loop",
+    "set_cube_tile_shapes": "tile_hint(matrix=(m, n))",
+    "symbolic_scalar": "the integer itself",
+    "unsqueeze": "an index of None",
+}
+
+# These are taken, but not by `max` and `min`: with `dim`, torch's give indices too.
+SAME_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
+FOR_KEYWORDS = {
+    "a_trans": "a.mT",
+    "b_trans": "b.mT",
+    "unroll_list": "a plain loop, whose trips the compiler joins",
 }
 
 FOR_METHODS = {

@@ -88,8 +88,11 @@ def flatten(b: Builder, x: Tensor) -> Tensor:
 
 
 @Builtin
-def transpose(b: Builder, x: Any, axes: Any = None) -> Tensor:
-    """The tensor with its axes in this order, by default reversed."""
+def transpose(b: Builder, x: Any, axes: Any = None, other: Any = None) -> Tensor:
+    """The tensor with its axes in this order, by default reversed. Given two, it swaps those."""
+    if other is not None:
+        swapped: Tensor = swapaxes.build(b, x, axes, other)
+        return swapped
     x = scalars.tensor(x, "transpose")
     order = list(reversed(range(x.rank))) if axes is None else scalars.axes(axes, x.rank)
     if len(order) != x.rank:

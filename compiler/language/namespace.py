@@ -6,7 +6,15 @@ from typing import Any
 
 from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.elaborate.tensor import Tensor
-from npuc.compiler.language import creation, elementwise, layout, reductions, tiles, windows
+from npuc.compiler.language import (
+    aliases,
+    creation,
+    elementwise,
+    layout,
+    reductions,
+    tiles,
+    windows,
+)
 from npuc.compiler.language.python_builtins import MEANINGS
 from npuc.compiler.language.registry import Builtin
 from npuc.dialect import arguments
@@ -14,7 +22,7 @@ from npuc.dialect.formats import ELEMENT_TYPES
 
 FUNCTIONS: dict[str, Builtin] = {
     value.__name__: value
-    for module in (elementwise, reductions, layout, creation, tiles, windows)
+    for module in (aliases, elementwise, reductions, layout, creation, tiles, windows)
     for value in vars(module).values()
     if isinstance(value, Builtin)
 } | elementwise.UNARY

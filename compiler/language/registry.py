@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from npuc.compiler.elaborate.builder import Builder
+from npuc.compiler.language.foreign_names import FOR_KEYWORDS, SAME_KEYWORDS
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import Opaque
 
@@ -25,11 +26,17 @@ class Builtin(Opaque):
         )
 
     def build(self, b: Builder, /, *args: Any, **kwargs: Any) -> Any:
+        for foreign, own in SAME_KEYWORDS.items() if kwargs else ():
+            is_taken = own in self.__signature__.parameters and own not in kwargs
+            if foreign in kwargs and is_taken and self.__name__ not in ("max", "min"):
+                kwargs[own] = kwargs.pop(foreign)
         try:
             self.__signature__.bind(*args, **kwargs)
         except TypeError as error:
             unknown = [name for name in kwargs if name not in self.__signature__.parameters]
             reason = f"it has no parameter {unknown[0]!r}" if unknown else error
+            if unknown and (instead := (FOR_KEYWORDS | SAME_KEYWORDS).get(unknown[0])):
+                reason = f"{reason}; use {instead}"
             raise NpuError(f"bad call of {self.__name__}{self.__signature__}: {reason}") from None
         return self._build(b, *args, **kwargs)
 

@@ -32,8 +32,11 @@ class LoopRange(Opaque):
 
 
 @Builtin
-def loop(b: Builder, start: Any, stop: Any = None, step: Any = 1, name: Any = None) -> LoopRange:
-    """`for i in loop([start,] stop[, step])` runs at run time. `name` labels it in reports."""
+def loop(
+    b: Builder, start: Any, stop: Any = None, step: Any = 1, name: Any = None, idx_name: Any = None
+) -> LoopRange:
+    """`for i in loop([start,] stop[, step])` runs at run time. A name labels it in reports."""
+    name = idx_name if name is None else name
     if stop is None:
         start, stop = 0, start
     if not isinstance(name, str | None):

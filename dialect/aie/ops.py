@@ -223,8 +223,3 @@ def constant_value(value: ir.Value) -> int | None:
         return None
     number = op.attributes["value"]
     return int(number.value) if isinstance(number, ir.IntegerAttr | ir.BoolAttr) else None
-
-
-def is_subroutine_call(op: ir.Operation) -> bool:
-    """Whether the op calls a function. A call of an intrinsic is one instruction, and no call."""
-    return op.name in CALLS and not symbol(op, "callee").startswith("llvm.")

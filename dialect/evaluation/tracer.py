@@ -24,13 +24,14 @@ from npuc.dialect.evaluation.launches import (
     copy_routine,
     strides_along,
 )
+from npuc.dialect.evaluation.pages import as_pages, sums_along_fold
 from npuc.dialect.evaluation.program import Program
 from npuc.dialect.evaluation.spreading import Iteration, spread
 from npuc.dialect.evaluation.tape import Mismatch, Tracked
 from npuc.dialect.evaluation.views import FOLDED, Storage, View, allocate
 from npuc.dialect.ops.steps import APART_ATTRIBUTE, SCATTERS_ATTRIBUTE
 from npuc.dialect.plans import INDEXED
-from npuc.dialect.routine import NO_LOOP, Node, Routine, Term
+from npuc.dialect.routine import NO_LOOP, Routine
 from npuc.dialect.routine_ir import routine_name
 from npuc.dialect.target import WORD
 from npuc.dialect.tensors import with_size
@@ -278,7 +279,7 @@ class Tracer(Evaluation):
         for depth in self._scattering:
             self._check_apart(depth, buffer, operands[:rank], shape, op.attributes["steps"])
         for load in routine.of_kind("load"):
-            if (view := inputs[load.argument]).fold and not _sums_along_fold(routine, load, view):
+            if (view := inputs[load.argument]).fold and not sums_along_fold(routine, load, view):
                 inputs[load.argument] = self._plain(op, view)
         scalars = {number: self._scalar(inputs[number]) for number in routine.integers}
         for load in routine.windows if 0 not in extents else ():
@@ -362,7 +363,7 @@ class Tracer(Evaluation):
         def given(trip: tuple[int, ...], value: Any) -> View | Paged | int:
             if not isinstance(value, View):
                 return self.size(value)
-            return _paged(on(trip, value), self.tape.values) if value.fold else on(trip, value)
+            return as_pages(on(trip, value), self.tape.values) if value.fold else on(trip, value)
 
         return tuple(
             StepRun(
@@ -448,24 +449,6 @@ def _shifted(integers: Integers, base: Any, amount: int) -> Any:
     if type(base) is Tracked and amount:
         return integers.tape.record(lambda value: value + amount, [base], base.depth)
     return base + amount if amount else base
-
-
-def _sums_along_fold(routine: Routine, load: Node, view: View) -> bool:
-    if 0 in view.shape or routine.is_ordered or routine.sequential == NO_LOOP:
-        return False
-    return load.indexing[view.strides.index(FOLDED)] == (Term(routine.sequential, 1),)
-
-
-def _paged(view: View, variables: Sequence[Any]) -> Paged:
-    axis, whole = view.strides.index(FOLDED), view.unfolded()
-    count, stride = whole.shape[axis], whole.strides[axis]
-    offsets = [n * stride for n in range(count)]
-    if stride == INDEXED:
-        variable, page = view.terms[-1]
-        offsets = [int(n) * page for n in variables[variable][:count]]
-    shape, strides = (each[:axis] + each[axis + 1 :] for each in (whole.shape, whole.strides))
-    pages = (View(view.storage, view.offset + at, shape, strides, view.dtype) for at in offsets)
-    return Paged(tuple(pages), axis, view.shape)
 
 
 def _apart(reaches: Sequence[int], *tables: Array) -> bool:

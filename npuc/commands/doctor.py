@@ -11,12 +11,11 @@ from collections.abc import Iterator
 
 import npuc as npu
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import TARGETS
+from npuc.dialect.target import DEFAULT_TARGET, TARGETS
 from npuc.runtime.cache import default_cache
-from npuc.runtime.devices import resolve
-from npuc.runtime.devices.xrt.npu import locked_memory_limit, open_npu
+from npuc.runtime.installed.npu import locked_memory_limit, open_npu
+from npuc.runtime.installed.tools import find_toolchain
 from npuc.runtime.options import DEVICES, Options
-from npuc.runtime.toolchain import find_toolchain
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,19 +39,20 @@ def _findings() -> Iterator[tuple[str, str]]:
     packages = (f"{name} {importlib.metadata.version(name)}" for name in ("npuc", "torch-mlir"))
     yield "versions", f"{', '.join(packages)}, Python {platform.python_version()}"
     yield "system", platform.platform()
+    found, toolchain = None, find_toolchain()
     try:
         found = open_npu()
         yield "ok", f"the NPU is {found.name}, an {found.target.name}"
     except NpuError as error:
         yield from (("missing", line.strip()) for line in error.message.splitlines())
-    for tool in find_toolchain().tools:
+    for tool in toolchain.tools:
         yield "missing" if not tool.path else "ok" if tool.as_pinned else "warning", tool.describe()
     if locked := locked_memory_limit():
         yield "note", f"`ulimit -l` lets XRT's buffers take only {locked // 2**20} MiB"
     cache = default_cache()
     yield "cache", f"{cache.folder}, {cache.size() / 2**20:.0f} of {cache.max_bytes >> 20} MiB"
-    device, target = resolve(Options())
-    if device.name == "xrt":
+    target = DEFAULT_TARGET if found is None else found.target
+    if found is not None and not toolchain.missing:
         yield "calls use", f"the NPU ({target.name}); `npuc doctor --test` runs self-tests on it"
     else:
         yield "calls use", f"the simulator ({target.name})"
@@ -75,6 +75,7 @@ def _build_functions() -> None:
 
 
 def _self_test(device: str) -> None:
+    from npuc.runtime.devices import resolve
     from npuc.self_test import ladder
 
     resolve(Options(device=device))  # Says what is missing once, and not for each test.

@@ -17,7 +17,8 @@ from npuc.dialect.plans import COPY, Part
 from npuc.dialect.routine import Routine
 from npuc.passes.base import Pass
 from npuc.passes.schedule.tiling.nest import Nest, nest_of
-from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling, tiling_for
+from npuc.passes.schedule.tiling.schedules import tiling_for
+from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling
 
 # The seconds that a finished part takes. It picks among schedules whose estimates are close.
 Cost = Callable[[Part, Configuration], float]

@@ -14,7 +14,7 @@ from npuc.dialect.target import DEFAULT_TARGET, Target, target_named
 from npuc.runtime.device import Device
 from npuc.runtime.devices.simulated import SimDevice
 from npuc.runtime.devices.xrt import XrtDevice, open_npu
-from npuc.runtime.devices.xrt.npu import UnknownNpu, UnusableNpu
+from npuc.runtime.installed.npu import UnknownNpu, UnusableNpu
 from npuc.runtime.options import Options, with_target
 from npuc.runtime.toolchain import build_xclbin, find_toolchain
 

@@ -11,9 +11,9 @@ from npuc.dialect.target import WORD
 from npuc.runtime.cache import DiskCodeCache
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.devices.simulated import SimDevice
+from npuc.runtime.installed.tools import Tool
 from npuc.runtime.toolchain.acceptance import optimised, real_outputs
 from npuc.runtime.toolchain.built_cores import with_built_cores
-from npuc.runtime.toolchain.tools import Tool
 from npuc.simulator.array import Array
 from npuc.simulator.host import HostBuffer
 

@@ -1,7 +1,7 @@
 """The driver of AMD's tools: aiecc from mlir-aie, the Peano compiler, and xclbinutil from XRT."""
 
+from npuc.runtime.installed.tools import Tool, Toolchain, find_toolchain
 from npuc.runtime.toolchain.sizes import CoreSize, ProgramTooLarge, StackTooSmall
-from npuc.runtime.toolchain.tools import Tool, Toolchain, find_toolchain
 from npuc.runtime.toolchain.xclbin import Xclbin, build_xclbin
 
 __all__ = [

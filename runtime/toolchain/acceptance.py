@@ -15,12 +15,12 @@ import numpy as np
 
 from npuc.dialect.target import WORD, Target
 from npuc.runtime.cache import default_cache
+from npuc.runtime.installed.tools import Tool
 from npuc.runtime.stream.sequence import SEQUENCE_NAME
 from npuc.runtime.toolchain.forms import refused_forms
 from npuc.runtime.toolchain.running import DESIGN, read_output, run_tool, workspace
 from npuc.runtime.toolchain.sizes import function_bodies
 from npuc.runtime.toolchain.spelling import spelt_for
-from npuc.runtime.toolchain.tools import Tool
 from npuc.runtime.toolchain.xclbin import core_names, rounding_problems
 
 FLAGS = (

@@ -3,8 +3,8 @@
 import shutil
 
 from npuc.dialect.errors import NpuError
+from npuc.runtime.installed.tools import GET_AIECC, find_aiecc
 from npuc.runtime.toolchain.running import DESIGN, run_tool, workspace
-from npuc.runtime.toolchain.tools import GET_AIECC, find_aiecc
 
 _OUTPUT = "generic.mlir"
 _FLAGS = (

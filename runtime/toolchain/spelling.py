@@ -7,8 +7,8 @@ Since August 2026 `aie.dma_bd` has a sixth group of operands, and `aie.dma_start
 from itertools import product
 
 from npuc.runtime.cache import default_cache
+from npuc.runtime.installed.tools import Tool
 from npuc.runtime.toolchain.running import DESIGN, ToolError, run_tool, workspace
-from npuc.runtime.toolchain.tools import Tool
 
 _CHANGES = (
     ("array<i32: 1, 0, 0, 0, 0>, static_len", "array<i32: 1, 0, 0, 0, 0, 0>, static_len"),

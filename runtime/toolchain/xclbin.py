@@ -15,11 +15,11 @@ from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, PROGRAM_BYTES, Target
 from npuc.dialect.vector_unit import NEAREST_EVEN, ROUNDING_REGISTERS
 from npuc.runtime.cache import default_cache
 from npuc.runtime.device import Configuration
+from npuc.runtime.installed.tools import Toolchain, peano_program
 from npuc.runtime.toolchain import sizes
 from npuc.runtime.toolchain.running import DESIGN, ToolError, read_output, run_tool, workspace
 from npuc.runtime.toolchain.sizes import CoreSize, ProgramTooLarge, StackTooSmall
 from npuc.runtime.toolchain.spelling import spelt_for
-from npuc.runtime.toolchain.tools import Toolchain, peano_program
 
 KERNEL_NAME = "MLIR_AIE"
 XCLBIN = "aie.xclbin"

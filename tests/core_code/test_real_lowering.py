@@ -18,10 +18,10 @@ from npuc.passes.core import elementwise
 from npuc.passes.core.lanes import Floats
 from npuc.passes.core.library import emit_functions, tile_functions
 from npuc.runtime.devices.twin import TwinDevice
+from npuc.runtime.installed.tools import find_aiecc
 from npuc.runtime.toolchain.acceptance import core_problems, find_opt, optimised, real_outputs
 from npuc.runtime.toolchain.forms import refused_forms
 from npuc.runtime.toolchain.sizes import function_bodies
-from npuc.runtime.toolchain.tools import find_aiecc
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("aiecc") and find_opt()), reason="aiecc or LLVM's opt is not on PATH"

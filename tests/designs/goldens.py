@@ -14,6 +14,7 @@ from npuc.dialect.aie import configuration_text, device_of, ops, parse_design, r
 from npuc.dialect.aie.verify.design import integer, size_in_bytes
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import MEMTILE_ROW, Direction
+from npuc.runtime.installed.tools import find_aiecc
 from npuc.runtime.stream.commands import (
     Command,
     Dimension,
@@ -25,7 +26,6 @@ from npuc.runtime.stream.commands import (
     WriteMemory,
 )
 from npuc.runtime.toolchain.acceptance import real_outputs
-from npuc.runtime.toolchain.tools import find_aiecc
 
 FOLDER = Path(__file__).parent / "golden"
 NAMES = sorted(path.name.removesuffix(".mlir.gz") for path in FOLDER.glob("*.mlir.gz"))

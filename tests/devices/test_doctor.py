@@ -1,6 +1,7 @@
 """`npuc doctor`, and the xclbin of `npuc compile`."""
 
 import re
+import subprocess
 import sys
 from collections.abc import Callable
 from itertools import islice
@@ -95,3 +96,12 @@ def test_compile_writes_an_xclbin_only_with_the_toolchain(
     source.unlink()
     x = np.arange(1000, dtype=np.int32)
     np.testing.assert_array_equal(npu.load_executable(out, device="sim")(x), 2 * x)
+
+
+def test_it_starts_without_mlir_or_llvm() -> None:
+    code = "import sys, npuc.cli; npuc.cli.main(['doctor']); print(*sys.modules, file=sys.stderr)"
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert "calls use" in result.stdout
+    assert not {"torch_mlir", "llvmlite"} & set(result.stderr.split())

@@ -197,7 +197,7 @@ def test_an_unusable_npu_warns_once(
         hardware.name = "NPU Next"
     elif cause == "limit":
         hardware.memory_limit = 8 * 2**20
-        monkeypatch.setattr("npuc.runtime.devices.xrt.npu.locked_memory_limit", lambda: 8 * 2**20)
+        monkeypatch.setattr("npuc.runtime.installed.npu.locked_memory_limit", lambda: 8 * 2**20)
     else:
         (tmp_path / "peano" / "bin" / "opt").unlink()
     with pytest.warns(choice.SimulatorWarning, match=f"(?s)run on the simulator.*{mend}") as given:
@@ -289,7 +289,7 @@ def test_asking_for_xrt_names_what_is_missing(
         assert (device.name, target) == ("sim", default_target)
 
     machine()
-    monkeypatch.setattr("npuc.runtime.devices.xrt.npu.DEVICE_NODES", tmp_path / "accel")
+    monkeypatch.setattr("npuc.runtime.installed.npu.DEVICE_NODES", tmp_path / "accel")
     monkeypatch.setitem(sys.modules, "pyxrt", None)
     refused("pyxrt cannot be imported", NPU2)
     hardware = plug_in(NPU1)

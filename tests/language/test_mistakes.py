@@ -25,7 +25,8 @@ AT_COMPILE_TIME = {
     "return ‸x.flatten()": "use .reshape(-1)",
     "‸x[x > 0] = 0": "x[...] = npu.where(mask, value, x)",
     "return ‸x.shap": "use .shape",
-    "return ‸npu.sum(x, dim=1)": "sum(x, axis=None, keepdims=False): it has no parameter 'dim'",
+    "return ‸npu.max(x, dim=1)": "keepdims=False): it has no parameter 'dim'; use axis",
+    "return ‸npu.matmul(x, w, b_trans=True)": "use b.mT",
     "return ‸npu.sum(x, axis=2)": "axis 2 is out of range for a tensor with 2 axes",
     "return ‸npu.sum(x, axis=n)": "an axis must be a compile-time integer",
     "return ‸max(x, 0)": "npu.maximum compares two",
@@ -174,7 +175,7 @@ def test_mistakes_around_a_kernel() -> None:
     with pytest.raises(npu.NpuError, match="the Dim B takes no arithmetic"):
         npu.Tensor[[2 * npu.Dim("B")], npu.f32]
     with pytest.raises(npu.NpuError, match="Tensor only annotates"):
-        npu.Tensor([2], npu.f32)
+        npu.Tensor(np.ones(2))
     with pytest.raises(AttributeError, match="no attribute 'bfloat16'; use bf16"):
         _ = npu.bfloat16
     with pytest.raises(npu.NpuError, match=r"'check'; options go in `with npu\.options"):

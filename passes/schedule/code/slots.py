@@ -9,8 +9,8 @@ from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import Node
 from npuc.dialect.target import WORD
 from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile
+from npuc.passes.schedule.tiling.image import Image
 from npuc.passes.schedule.tiling.nest import Layout
-from npuc.passes.schedule.tiling.tiling import Image
 
 
 def slot_of(image: Image) -> Pointer:

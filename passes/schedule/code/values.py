@@ -22,7 +22,8 @@ from npuc.passes.schedule.code import packing, products
 from npuc.passes.schedule.code.packing import MicroTiles
 from npuc.passes.schedule.code.products import Panels
 from npuc.passes.schedule.code.workspace import Workspace, WorkTile, bits_of
-from npuc.passes.schedule.tiling.tiling import DoesNotFit, Image, Tiling
+from npuc.passes.schedule.tiling.image import Image
+from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling
 
 BOTH = (True, True)  # The spans of a value that varies along its rows and its columns.
 

@@ -27,7 +27,8 @@ from npuc.passes.schedule.code.workspace import WorkAreaFull
 from npuc.passes.schedule.search.estimate import Estimate, estimate
 from npuc.passes.schedule.tiling.nest import Nest
 from npuc.passes.schedule.tiling.phases import phases_of
-from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling, is_plain_copy, tiling_for
+from npuc.passes.schedule.tiling.schedules import is_plain_copy, tiling_for
+from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling
 from npuc.passes.schedule.waves.direct import ROWS_AT_ONCE, TILE_BYTES
 from npuc.passes.schedule.waves.rounds import Rounds, rounds_of
 

@@ -1,8 +1,8 @@
 """One choice of tile sizes and placement, and what it makes of each operand's slots."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from npuc.dialect.configurations import Configuration
 from npuc.dialect.isa import BLOCK, GROUP, LANES, SHIFT, SHORT_RUN, VECTOR_BYTES
@@ -12,6 +12,7 @@ from npuc.dialect.routine import NO_LOOP
 from npuc.dialect.schedule import DEPTHS, NOWHERE, Schedule, Tiles
 from npuc.dialect.skeleton import Ring
 from npuc.dialect.target import CORE_ROWS, WORD, Target
+from npuc.passes.schedule.tiling.image import Image, Share
 from npuc.passes.schedule.tiling.nest import MAX_STRIDE_BYTES, Layout, Nest
 from npuc.passes.schedule.tiling.phases import phases_of
 
@@ -19,67 +20,9 @@ MAX_STRIPS = 16  # Result slots for one tile; the memtile holds them all for eac
 MAX_LEFT_STRIPS, MAX_RIGHT_STRIPS = 4, 2  # Slots of an operand. Each takes a memtile descriptor.
 MAX_TURNS = 8  # Slabs that one row slot can serve.
 
-Share = Literal["whole", "rows", "run", "batch"]
-
 
 class DoesNotFit(Exception):
     """A choice breaks a limit of the hardware, so the search tries another."""
-
-
-@dataclass(frozen=True)
-class Image:
-    """One operand's tile as it lies in a slot: for each core, `rows` rows of `pitch` bytes.
-
-    A slot of the column stream is the same for four cores. Unless they want the `whole` of it,
-    their tiles lie one below the other (`rows`, `batch`) or side by side (`run`). With a `panel`,
-    the memtile sends the slot as strips of that many bytes. A product's result or an operand
-    may take several slots, or `strips`, of `rows` rows each.
-
-    A matrix that follows a product is `streamed`: its whole tile lies in the memtile, which sends
-    it in strips of that many rows. Tiles that share a slot also share a `halo` of rows and bytes.
-    """
-
-    ring: Ring
-    slot_bytes: int
-    share: Share
-    rows: int
-    pitch: int
-    element: int  # Bytes from one element of a run to the next.
-    direct: bool  # Whether vectors can load or store it as it lies.
-    panel: int = 0
-    strips: int = 1
-    streamed: int = 0
-    halo: tuple[int, int] = (0, 0)
-    turned: bool = False  # Whether vectors can load or store its transpose.
-
-    @property
-    def slot_rows(self) -> int:
-        return self.rows * (CORE_ROWS if self.stacked else 1) + self.halo[0]
-
-    @property
-    def slot_pitch(self) -> int:
-        shared = self.share == "run" and self.ring is Ring.COLUMN
-        return self.pitch * (CORE_ROWS if shared else 1) + self.halo[1]
-
-    @property
-    def stacked(self) -> bool:
-        """Whether the four cores' tiles lie one below the other."""
-        return self.share in ("rows", "batch") and self.ring is Ring.COLUMN
-
-    @property
-    def size(self) -> int:
-        return self.slot_rows * self.slot_pitch
-
-    @property
-    def core_offset(self) -> int:
-        """Bytes from one core's part of a column slot to the next."""
-        if self.share == "whole" or self.ring is not Ring.COLUMN:
-            return 0
-        if self.share == "run":
-            return self.pitch * (self.rows if self.panel else 1)
-        if self.streamed:
-            return self.slot_bytes // CORE_ROWS
-        return self.rows * (self.panel or self.pitch)
 
 
 class Lasting(NamedTuple):
@@ -381,62 +324,3 @@ class Tiling:
         """A product's result leaves in strips of rows, since it is far larger than a slot."""
         layout = self.nest.layouts[index]
         return self.nest.routine.has_large_tiles and layout.rows == self.nest.axis("m")
-
-
-@lru_cache(maxsize=1024)
-def tiling_for(nest: Nest, configuration: Configuration, schedule: Schedule) -> Tiling:
-    """Raises DoesNotFit if the schedule makes no sense for the nest."""
-    tiles = [1] * len(nest.extents)
-    tiles[nest.axis("d")] = nest.extents[nest.axis("d")]
-    for role, size in schedule.tiles._asdict().items():
-        extent = nest.extents[nest.axis(role)]
-        if not size and extent > 1:
-            raise DoesNotFit(f"it has no tile size for {role}, whose extent is {extent}")
-        if role == "n" and size % GROUP and size < extent:
-            raise DoesNotFit(f"n is a multiple of {GROUP}, or covers its loop's {extent}")
-        if role == "k" and size > 1 and nest.routine.is_ordered:
-            raise DoesNotFit("an ordered loop takes one index at a time, so k is 1")
-        if role == "k" and extent > 1 and nest.page % min(size, extent):
-            raise DoesNotFit(f"k has to divide the {nest.page} elements that lie together")
-        tiles[nest.axis(role)] = max(1, min(size, extent))
-    across, down = (_loop_named(nest, name) for name in (schedule.across, schedule.down))
-    if down in nest.indexed:
-        raise DoesNotFit(f"{schedule.down} goes through a table, and so can only go across")
-    if schedule.direct and (not is_plain_copy(nest) or down != nest.nowhere):
-        raise DoesNotFit("only a copy of whole words, with no loop down, can be direct")
-    if schedule.direct and across in nest.indexed:
-        tiles[across] = min(schedule.direct, nest.extents[across])
-    buffering = schedule.row_depth, schedule.column_depth, schedule.resident, schedule.keep
-    tiling = Tiling(
-        configuration,
-        nest,
-        tuple(tiles),
-        across,
-        down,
-        *buffering,
-        schedule.direct,
-        schedule.columns,
-    )
-    if not tiling.writes_once:
-        raise DoesNotFit("several cores would write the same results")
-    return tiling
-
-
-def is_plain_copy(nest: Nest) -> bool:
-    """Whether the words that it reads are those that it writes, in the same order."""
-    if not nest.routine.is_copy or nest.layouts[0] != nest.layouts[1] or any(nest.skews):
-        return False
-    return nest.layouts[0].dense and nest.layouts[0].granule == 1 and not nest.layouts[0].transposed
-
-
-def _loop_named(nest: Nest, name: str) -> int:
-    """One with a single iteration has nothing to spread."""
-    if name == NOWHERE:
-        return nest.nowhere
-    loop = nest.axis(name) if name in "mn" else int(name[1:])
-    if loop < len(nest.extents) and nest.extents[loop] == 1:
-        return nest.nowhere
-    if loop not in nest.parallel:
-        others = [f"d{n}" for n in nest.parallel if n not in nest.axes]
-        raise DoesNotFit(f"{name} is no parallel loop; those are {', '.join(['m', 'n', *others])}")
-    return loop

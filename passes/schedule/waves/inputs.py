@@ -11,7 +11,8 @@ from npuc.dialect.schedule import DEPTHS
 from npuc.dialect.skeleton import COLUMN_CHANNEL, ROW_CHANNEL, Ring, row_stream_column
 from npuc.dialect.target import CORE_ROWS, WORD, Direction
 from npuc.dialect.waves import Descriptor, Dimension, LockUse
-from npuc.passes.schedule.tiling.tiling import Image, Tiling
+from npuc.passes.schedule.tiling.image import Image
+from npuc.passes.schedule.tiling.tiling import Tiling
 from npuc.passes.schedule.waves.patterns import Pattern, Walk, tile_patterns, walk
 from npuc.passes.schedule.waves.transfers import (
     Flow,

@@ -6,7 +6,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
-from npuc.runtime.devices.xrt.npu import Npu
+from npuc.runtime.installed.npu import Npu
 
 CACHE_LINE = 64
 

@@ -13,7 +13,7 @@ import numpy as np
 from npuc.dialect.dtypes import Array
 from npuc.dialect.target import USABLE_STREAM_BYTES, WATCHDOG_SECONDS, WORD
 from npuc.runtime.devices.xrt.buffer import XrtBuffer
-from npuc.runtime.devices.xrt.npu import Npu
+from npuc.runtime.installed.npu import Npu
 from npuc.runtime.linking.stream import Stream
 from npuc.runtime.toolchain.xclbin import KERNEL_NAME, XCLBIN
 

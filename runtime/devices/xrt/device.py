@@ -11,7 +11,7 @@ from npuc.dialect.target import MAX_HOST_BUFFERS, MAX_STREAM_BYTES, NPU1, WATCHD
 from npuc.runtime.device import Buffer, Configuration
 from npuc.runtime.devices.xrt.buffer import XrtBuffer
 from npuc.runtime.devices.xrt.context import Context, register
-from npuc.runtime.devices.xrt.npu import Npu
+from npuc.runtime.installed.npu import Npu
 from npuc.runtime.linking.stream import Stream
 from npuc.runtime.profiling.profile import record
 

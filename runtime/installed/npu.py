@@ -9,7 +9,7 @@ from typing import Any
 
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import DEFAULT_TARGET, MAX_STREAM_BYTES, TARGETS, Target
-from npuc.runtime.toolchain.tools import GET_XRT
+from npuc.runtime.installed.tools import GET_XRT
 
 DEVICE_NODES, NODE_FACTS = Path("/dev/accel"), Path("/sys/class/accel")
 _AMD = "0x1022"
