@@ -65,6 +65,12 @@ class Totals:
             values = [vector.shuffle(*values, *values, [*range(n, n + LANES)]) for n in (0, LANES)]
         return [Floats(self.code, half) for half in values]
 
+    @property
+    def terms(self) -> list[Floats]:
+        """The halves, for a sum. Peano has no shuffle that both takes the upper one and pads it."""
+        lower, upper = self.halves
+        return [lower, upper.opaque() if len(self.values) == 1 else upper]
+
     def plus(self, *products: Factors) -> "Totals":
         """npu2 adds one product to each of 32 totals at once, and npu1 two to each of 16."""
         code, bf16, values = self.code, ir.BF16Type.get(), list(self.values)

@@ -91,7 +91,7 @@ def expand(
     lower = _Plane(Index.of(code, 0), low, _low_bits(low.minimum(7)))
     second = (low & 7) * high.minimum(1) * (TILE * TILE // 8)
     upper = _Plane(second, high + whole, _low_bits(high) + top * EACH_BYTE, low & 7)
-    leading, raised_by = (top + LEADING_BYTE) * EACH_BYTE, start * 2**16
+    leading, raised_by = (top + LEADING_BYTE) * EACH_BYTE, start * 0x1_0001
     (scratch + _MINIMUMS).store(*[Ints.of(code, 0)] * (2 * _COLUMN_BYTES // VECTOR_BYTES))
     for group in groups.each():
         for number in depth.each():
@@ -105,7 +105,7 @@ def expand(
                 minimum = scale + _MINIMUMS + (panels & _PANELS) * (_COLUMN_BYTES // _PANELS)
                 for inner in panels.each():
                     panel, sign = first + inner, leading.broadcast()
-                    offset = Totals.of([raised_by.broadcast().floats] * 2)
+                    offset = Totals.zeros(code).plus((raised_by.broadcast(), constant(code, 1)))
                     pairs = zip(lower.pairs(tile, panel), upper.pairs(tile, panel), strict=True)
                     columns = [x for pair in pairs for x in _integers(*pair, sign, offset)]
                     places = (first_row + panel * row_bytes * BLOCK).strided(row_bytes, BLOCK)
@@ -161,6 +161,6 @@ def gemv(
             zeros = [Totals.zeros(c.code)] * (2 * width)
             sums = fold(k, zeros, partial(step, b + group * b_n, a + row * (2 * BLOCK)))
             for number, at in enumerate(upper.strided(VECTOR_BYTES, width)):
-                heads, tails = (each.halves for each in sums[2 * number : 2 * number + 2])
+                heads, tails = (each.terms for each in sums[2 * number : 2 * number + 2])
                 for place, head, tail in zip((at, at + c_stride), heads, tails, strict=True):
                     place.store(place.load().floats + (head + tail))

@@ -248,7 +248,7 @@ class Floats(Lanes):
         """The bits without the sign. They are ordered like the magnitudes, with NaNs on top."""
         op = producer(self.value)
         is_f32 = isinstance(self.value.type.element_type, ir.F32Type)
-        if op is not None and op.name == "func.call" and is_f32:
+        if op is not None and op.name in ("func.call", "vector.shuffle") and is_f32:
             return self.bits & self.bits.hidden(MAGNITUDE)  # LLVM would make `fabs` of it.
         return self.bits & MAGNITUDE
 

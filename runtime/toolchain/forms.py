@@ -49,6 +49,13 @@ RULES = (
     Rule(_ANY, f"part {_VECTOR}", "AIECombine.td: combine_vector_shuffle_extract_subvec"),
     Rule(_AIE2P, f"part {_ACC_2P}", "AIECombine.td: combine_vector_shuffle_extract_subvec"),
     Rule(_ANY, "join 16xbfloat", f"{_LEGALIZER} G_CONCAT_VECTORS, from combine_shuffle_vector"),
+    Rule(_AIE2P, "join 16x(i32|float)", f"{_PATTERNS} concat_vectors, in both register banks"),
+    Rule(_AIE2P, r"v32accfloat\.to\.v32bf16", f"{_PATTERNS} VCONV_bf16_fp32_mv_x_srs_bf"),
+    Rule(
+        _AIE2,
+        "phi 16xfloat|bitcast (16xfloat>(16xi32|8xi64)|(16xi32|8xi64)>16xfloat)",
+        f"{_LEGALIZER} G_PHI, G_BITCAST; LLVM's IRTranslator gives it the type of 16xi32",
+    ),
     Rule(_AIE2P, "join 32xfloat", "the tests' gemm-bfp16.ll"),
     Rule(_AIE2P, f"pad ({_ACC_2P}|{_V512})", "the tests' add-att-broadcasting.ll"),
     Rule(_AIE2P, f"spread {_V512}", "AIECombine.td: combine_vector_shuffle_broadcast"),

@@ -32,6 +32,15 @@ _OWN_PARAMETERS = {
     "transpose": {"rows": 2, "columns": 1},
     "shift": {"src": 16390},
     "window": {"a_tap": 4},
+    "expand": {
+        "depth": 1,
+        "src_tile": 832,
+        "low": 4,
+        "high": 1,
+        "panels": 4,
+        "factors": 2,
+        "fine": 8,
+    },
     **{name: {"first": 1} for name in ("gather", "scatter")},
 }
 _CALL = 16  # The word that holds the function's number. Its parameters follow.
@@ -158,6 +167,7 @@ def call_each(bench: Bench) -> None:
         parameters |= {pointer: 1024 + 15360 * n for n, pointer in enumerate(family.pointers)}
         parameters |= dict.fromkeys(COUNTS, 8) | {"m": 2, "n": 2, "groups": 2, "c_stride": 1024}
         parameters |= _OWN_PARAMETERS.get(family.name, {})
+        parameters |= {"b_n": 128} if name.startswith("gemv.f32") else {}
         for variant in range(len(members(name))):
             for memory, k in ((bits, 3), (numbers, 8), (halves, 12)):
                 k = 4 * -(-k // 4) if family.name == "gemv" else k
