@@ -11,7 +11,7 @@ RUNTIME := $(VENV)/.installed
 DEVELOPMENT := $(VENV)/.installed-dev
 TYPED := build/typed
 
-.PHONY: run test test-lowest pytest lit lint accept operators fuzz bench clean
+.PHONY: run test test-lowest pytest lit lint docs reference accept operators fuzz bench clean
 
 run: $(RUNTIME)
 	$(BIN)/python examples/mlp.py
@@ -37,6 +37,12 @@ lint: $(DEVELOPMENT)
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $(TYPED) .
 	cd $(TYPED) && $(BIN)/mypy --config-file "$(CURDIR)/pyproject.toml" \
 		--cache-dir "$(CURDIR)/.mypy_cache" -p npuc
+
+docs: $(DEVELOPMENT)
+	$(BIN)/mkdocs build
+
+reference: $(DEVELOPMENT)
+	$(BIN)/python -P scripts/write_reference.py
 
 accept: $(RUNTIME)
 	$(BIN)/python benchmarks/accept.py

@@ -1,4 +1,4 @@
-"""Gives the designs of docs/performance.md's modelled table to the real aiecc, with their streams.
+"""Gives the designs of bench_speed.py's modelled table to the real aiecc, with their streams.
 
 Arguments select rows by a part of their names. aiecc needs up to a minute for a megabyte of stream,
 so a very long one loses the waves that repeat an earlier one at other addresses, unless `--whole`.

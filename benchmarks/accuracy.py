@@ -1,4 +1,4 @@
-"""Prints the tables of docs/numerics.md: each f32 function's worst error on a simulated core.
+"""Prints each f32 function's worst error on a simulated core.
 
 The operands and the float64 references are those of the tests, with many more samples.
 """
@@ -17,6 +17,19 @@ from npuc.dialect.elementwise import FULL, ROUGH, accuracy_of
 from npuc.dialect.target import TARGETS
 from npuc.passes.core.footprint import program_bytes
 from npuc.passes.core.library import elementwise_function
+
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "accuracy.md"
+HEAD = """<!-- Written by `benchmarks/accuracy.py --write`. -->
+
+# Accuracy of the functions
+
+Measured on the simulator: the worst of {:,} seeded operands on each target, against float64,
+beyond the absolute part. u is 2^-24, the relative error of rounding to f32. For `add` and `sub` the
+error is relative to the larger operand. The last column is what the function adds to an otherwise
+empty core. Functions share subroutines, so together they take less.
+
+| Function | Worst ulp | Worst relative, u | Bound, u | Absolute part | Estimated bytes, {} |
+| --- | --- | --- | --- | --- | --- |"""
 
 
 def row(fn: str, rough: bool, samples: int) -> tuple[str, bool]:
@@ -39,16 +52,18 @@ def row(fn: str, rough: bool, samples: int) -> tuple[str, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=2_000_000, help="for each row and target")
-    samples = parser.parse_args().samples
+    parser.add_argument("--write", action="store_true", help="update the page in docs/reference")
+    options = parser.parse_args()
     variants = [(fn, False) for fn in FULL if FULL[fn].relative] + [(fn, True) for fn in ROUGH]
-    sizes = f"Estimated bytes, {' / '.join(TARGETS)}"
-    print(f"| Function | Worst ulp | Worst relative, u | Bound, u | Absolute part | {sizes} |")
-    print("| --- " * 6 + "|")
+    print(text := HEAD.format(options.samples, " / ".join(TARGETS)))
     failed = []
     for fn, rough in variants:
-        line, within = row(fn, rough, samples)
+        line, within = row(fn, rough, options.samples)
         print(line, flush=True)
+        text += f"\n{line}"
         failed += [] if within else [fn]
+    if options.write:
+        PAGE.write_text(f"{text}\n", encoding="utf-8")
     if failed:
         print(f"Beyond their bounds: {', '.join(failed)}", file=sys.stderr)
     return int(bool(failed))

@@ -1,4 +1,4 @@
-"""How soon, and in how many characters, input past each limit of docs/language.md is refused."""
+"""How soon, and in how many characters, input past each limit of the language is refused."""
 
 import tempfile
 import time

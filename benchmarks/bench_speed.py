@@ -1,7 +1,7 @@
 """npuc beside the published figures and the roofline, and the speed of its own tools.
 
-`--write` puts the tables into docs/performance.md. The models need about 4 GB and a few minutes;
-`--quick` leaves them out.
+`--write` puts the tables into docs/internals/performance.md. The models need about 4 GB and a few
+minutes; `--quick` leaves them out.
 """
 
 # ruff: noqa: E402  (The environment has to be set before NumPy loads.)
@@ -21,7 +21,7 @@ from speed_measured import measured_rows
 from speed_modelled import modelled_rows
 from speed_ratios import ratio_rows
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[1] / "docs" / "internals" / "performance.md"
 HEADS = {
     "modelled": (
         "Work",
@@ -45,7 +45,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="leave out the language models")
     parser.add_argument("--only", choices=list(HEADS))
-    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="update docs/internals/performance.md")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["NPUC_CACHE_DIR"] = cache

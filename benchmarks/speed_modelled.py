@@ -26,9 +26,10 @@ def linear(x, w):
     return x @ w.T
 
 
-def product(m, k, n, dtype=npu.bf16):
+def product(m, k, n, dtype=npu.bf16, format=None):
     def calls():
-        weights = npu.to_device(np.ones((n, k), dtype))
+        values = np.ones((n, k), dtype)
+        weights = npu.quantize(values, format) if format else npu.to_device(values)
         while True:
             yield linear, np.ones((m, k), dtype), weights
 
@@ -97,6 +98,15 @@ KERNELS = [
         CUBE,
         "TFLOP/s",
         CHESS,
+    ),
+    Row(
+        "GEMM 2048×2048×8192, bf16 by packed BFP16",
+        "gemm-29",
+        "strix",
+        product(2048, 2048, 8192, format="bfp16"),
+        FAST,
+        2 * 2048**2 * 8192 / 1e12,
+        "TFLOP/s",
     ),
     Row("GEMM 4096³, bf16", "gemm-04", "phoenix", product(*LARGE), NPU1, CUBE, "TFLOP/s", CHESS),
     Row("GEMM 2048³, exact bf16", "gemm-26", "krackan", product(2048, 2048, 2048), {}, None, "ms"),

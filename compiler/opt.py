@@ -34,10 +34,13 @@ def _passes(sizes: Mapping[str, int], cost: Cost | None) -> dict[str, list[Pass]
     return {"npu-pipeline": PIPELINE, "npu-schedule": second} | {p.name: [p] for p in single}
 
 
-def _parser() -> argparse.ArgumentParser:
+def argument_parser() -> argparse.ArgumentParser:
     parser = Parser(
         prog="npu-opt",
-        description="Run passes on a kernel or on IR, and print the result.",
+        description="Run passes on a kernel or on IR, and print the result. The IR is verified "
+        "after each pass, and with no pass the front end's is printed. A kernel's parameters need "
+        "whole types or defaults. Elements that the host would read count as 0. IR may nest 200 "
+        "deep, counting what its aliases stand for.",
         allow_abbrev=False,
     )
     add = parser.add_argument
@@ -48,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--precision", choices=PRECISIONS, help="default: the module's, or exact")
     text = "a dynamic size or an Index, for --npu-schedule. An unnamed size is ARGUMENT.AXIS"
     add("--dim", action="append", default=[], metavar="NAME=SIZE", help=text)
-    add("--show", choices=list(_SHOWN), help="print only these ops of the result")
+    add("--show", choices=list(_SHOWN), help="print only these ops, which do not read back")
     flags = {
         "--mlir-print-ir-after-all": "print the IR after each pass, to standard error",
         "--mlir-print-debuginfo": "print source locations",
@@ -190,4 +193,4 @@ def _run(options: argparse.Namespace, cost: Cost | None) -> None:
 
 
 def main(arguments: Sequence[str] | None = None, cost: Cost | None = None) -> int:
-    return exit_status(lambda: _run(_parser().parse_args(arguments), cost))
+    return exit_status(lambda: _run(argument_parser().parse_args(arguments), cost))

@@ -55,7 +55,7 @@ class Control(IntEnum):
 RELEASE = 0b1  # Give back the slot held.
 ACQUIRE = 0b1000  # Wait for the next slot, and put its address in the ring's register.
 END = 0b100_0000  # Wait for the next routine.
-RELEASES, ACQUIRES = ACQUIRE - RELEASE, END - ACQUIRE  # Those of all rings.
+RELEASES = ACQUIRE - RELEASE  # Those of all rings.
 REQUEST_SHIFT = 8  # In an instruction's first field.
 FIRST_SLOT_REGISTER = 1  # That of the first ring. The others follow.
 

@@ -47,6 +47,10 @@ def attention(
     `page_table` of [batch, pages], they are [pages, KV heads, page size, d]. `lengths` gives each
     request's valid keys. The last query stands at the last valid key: `causal` hides the keys after
     a query, and `window` all but that many up to it. A query with no valid key gives zeros.
+
+    q is bf16, f16 or f32, and k and v a float type or i8. `scale` is 1 / sqrt(d) by default, `bias`
+    broadcasts to [batch, q heads, q length, KV length], and `window` implies `causal`. Keys past a
+    length are never read. The batch and both lengths are dynamic.
     """
     _check_heads(q.shape[1], k, v)
     assert window is None or window > 0, f"the window must be positive, not {window}"
@@ -89,6 +93,8 @@ def beam_attention(
 
     q is [batch, beams, q heads, d]. Each beam sees the prefix, [batch, KV heads, length, d], and
     then its own keys, [batch, beams, KV heads, own length, d].
+
+    Its scores pass through DDR.
     """
     (batch, beams, heads, size), kv_heads, shared = q.shape, prefix_k.shape[1], prefix_k.shape[2]
     _check_heads(heads, prefix_k, prefix_v)

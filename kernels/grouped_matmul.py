@@ -28,6 +28,9 @@ def grouped_matmul(
     ("pairs"). Rows past the last group give zeros, and an expert without rows is not read.
 
     The list is data, so a new one compiles nothing. Another kernel may compute it and call this.
+
+    Such a list ends a dispatch, since the host turns it into transfers. For `w` in a block format,
+    "EID" is the fast layout.
     """
     assert layout in LAYOUTS, f"the layout is 'EDI' or 'EID', not {layout!r}"
     matrices = w if layout == "EDI" else npu.swapaxes(w, 1, 2)

@@ -26,6 +26,8 @@ class LMHead:
     shard the vocabulary and the columns the hidden axis. A device's share is split into `pieces` of
     `piece_columns`, at most `max_columns`. Packed shards are kept in `cache_dir`, or by default in
     npuc's cache. `activations` is the format that x is rounded to, on the device.
+
+    All pieces run in one dispatch. With `cache_dir=False` nothing is kept.
     """
 
     def __init__(
@@ -67,7 +69,11 @@ class LMHead:
         return logits[:, : self.vocabulary].reshape(*x.shape[:-1], self.vocabulary)
 
     def argmax(self, x: Any) -> Any:
-        """The first index [...] of the largest logit, which the devices find."""
+        """The first index [...] of the largest logit, which the devices find.
+
+        Each device returns one value and one token for each row, though the logits pass through its
+        DDR. On a 2-D mesh this follows the sum. Padding never wins.
+        """
         mesh, rows = self.mesh, self._spread(x)
         window = mesh.run(self._first_token, mesh.positions), self.vocabulary
         with npu.options(prefetch=self.prefetch):

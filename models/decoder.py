@@ -2,6 +2,11 @@
 """The decoder, in the DSL. One body compiles to a prompt chunk, a decode step, and a step of rows.
 
 The residual stream is f32, and what enters a product is bf16.
+
+A layer is nine steps: Q, K and V are one product, and keys and values enter the cache together. It
+avoids functions that it can do without, such as division, so that each version of a dense model is
+one configuration in every format. The weights are a frozen dataclass of device tensors, which a
+kernel checks once.
 """
 
 import math

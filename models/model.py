@@ -43,6 +43,21 @@ def load(
 
     With a `seed`, only `config.json` is needed, or its contents as a dict, and the weights are
     drawn. The KV cache has room for so many `sequences` of `max_seq_len` tokens.
+
+    - `name_or_folder`: a folder wins over a name. Of a name, only JSON, the chat template and
+      safetensors are downloaded. A GGUF file is a path, or `owner/repository:file.gguf`; any part
+      of a split one names the whole.
+    - `weights`: the format of every matrix that is not quantised already, the head included. The
+      routers of experts stay bf16. Packed blocks are kept in npuc's cache folder.
+    - `kv_cache`: "bf16", or "int8" with a bf16 scale for each key and value.
+    - `prefill_chunk`: the most tokens of one call.
+    - `progress`: called with the number of tensors packed and their total.
+    - `options`: those of `npu.options`, for every call of the model.
+
+    Keys of `config.json` that are absent or null get transformers' defaults, but sizes must be
+    given, and absent KV heads mean no grouping. JSON is UTF-8 or UTF-16. A model has at most 256
+    layers and 1,024 experts. A GGUF file has at most 256 parts, and in each 65,536 tensors, 4,096
+    keys, and 2,097,152 items in a list.
     """
     check_choice("weights", weights, WEIGHT_FORMATS)
     check_choice("kv_cache", kv_cache, CACHE_FORMATS)

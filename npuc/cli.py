@@ -22,7 +22,7 @@ COMMANDS = {
 }
 
 
-def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+def argument_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = Parser(prog="npuc", description="Compile and run kernels for the AMD XDNA NPU.")
     parser.add_argument("--version", action="version", version=importlib.metadata.version("npuc"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -39,7 +39,7 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     def run() -> None:
         given = sys.argv[1:] if arguments is None else arguments
-        options = _parser(given).parse_args(given)
+        options = argument_parser(given).parse_args(given)
         options.main(options)
 
     return exit_status(run)

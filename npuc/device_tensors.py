@@ -57,6 +57,10 @@ def quantize(
 
     Blocks run along the last axis, so `x @ w.T` is the fast way round. `.numpy()` gives the values
     that the result stands for. `cache` is a folder that keeps the packed bytes, or True for npuc's.
+
+    Its key is a SHA-256 of the values, with their shape, the format and the layout's version. A
+    damaged entry is packed again, and past 16 GiB the oldest go. A weight that is not finite, or
+    whose scale overflows f16, is an error.
     """
     dtype, values = weight_format(format), host_arrays.as_weights("array", array)
     device, _ = resolve(current_options())

@@ -116,6 +116,9 @@ class Executable:
 
         A call of several dispatches gives `aie.1.mlir` and `insts.1.bin` for the second, and so on.
         Beside them go the files from which `npu.load_executable` runs the kernel at any size.
+
+        Those are `program.mlir` and `executable.json`, the tensor-level program and its signature,
+        and `executable.mlir`, the lowered module, as a cache.
         """
         files: dict[str, bytes] = {}
         for number, dispatch in enumerate(self.dispatches(*args, **kwargs)):

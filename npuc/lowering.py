@@ -68,7 +68,11 @@ def fitted(made: Executable, build: Build) -> Executable:
 
 
 def load_executable(folder: str | os.PathLike[str], /, **options: Any) -> Executable:
-    """What `Executable.save` or `npuc compile` wrote. The options `device` and `check` apply."""
+    """What `Executable.save` or `npuc compile` wrote. The options `device` and `check` apply.
+
+    The format is version 2. Version 1 has no `program.mlir`, so the steps of its lowered module are
+    taken as the program.
+    """
     program, text, signature, saved = read_saved(Path(folder))
     chosen = replace(saved, **validate(options))
     for name in ("target", "precision"):

@@ -1,4 +1,15 @@
-"""Puts each configuration's tile functions on the array's skeleton."""
+"""Puts each configuration's tile functions on the array's skeleton.
+
+Four things in the text are there for the sake of the tools:
+
+- A bf16 `vector.contract` that never runs: mlir-aie sets nearest-even rounding only for a core that
+  holds one, and LLVM then deletes it.
+- `dlti.dl_spec` with a 32-bit `index`: a product of the default 64 bits is a library call on a
+  core.
+- `allocation_scheme = "basic-sequential"`: the default warns about a buffer that spans banks.
+- `deferred.call`: MLIR cannot look up a symbol from inside an unregistered op. `aie.mlir` has
+  `func.call`.
+"""
 
 from collections.abc import Sequence
 

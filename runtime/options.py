@@ -71,7 +71,17 @@ def current_options(**overrides: Any) -> Options:
 
 @contextmanager
 def options(**settings: Any) -> Iterator[None]:
-    """Set any of the fields of `Options` for the calls inside, in this thread."""
+    """Sets options for the calls inside, in this thread. `@jit` and `compile` take them too.
+
+    - `target`: "npu1" or "npu2". By default the NPU that is present, or else npu2.
+    - `device`: "sim" or "xrt". By default XRT where an NPU and its tools are present.
+    - `check`: whether each step of the device's work is checked. False by default.
+    - `precision`: "exact", or "fast" for npu2's lossy BFP16 products and cheaper functions.
+    - `prefetch`: whether a step's reads may start while the step before computes. It changes no
+      result.
+
+    Those given to `compile` win over those of `@jit`, which win over this block.
+    """
     token = _active.set({**_active.get(), **validate(settings)})
     try:
         yield

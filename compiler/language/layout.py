@@ -216,6 +216,8 @@ def scatter_add(b: Builder, out: Any, ids: Any, v: Any, axis: int = 0) -> Tensor
 
     `ids` has an index for each slice of `v` along the axis, or with the rank of `out` for each
     element. The terms of a repeated index are summed in their order.
+
+    The time grows with the length of that axis of `out`.
     """
     target = scalars.tensor(out, "scatter_add")
     gathers.add_at(b, target, gathers.as_indices(b, ids), v, scalars.axis(axis, target.rank))

@@ -107,7 +107,10 @@ def _cumulate(b: Builder, kind: str, x: Any, axis: Any) -> Tensor:
 
 @Builtin
 def topk(b: Builder, x: Any, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
-    """The `k` largest elements along an axis, largest first, and their i32 indices."""
+    """The `k` largest elements along an axis, largest first, and their i32 indices.
+
+    Of equals, the lowest index comes first.
+    """
     x, k = scalars.tensor(x, "topk"), scalars.static_integer(k, "k")
     axis = scalars.axis(axis, x.rank)
     if arithmetic.dtype_of(x) == bool_:

@@ -79,13 +79,35 @@ def assemble(b: Builder, tile: Any, offsets: Any, out: Any) -> None:
 
 @Builtin
 def tile_hint(b: Builder, vector: Any = None, matrix: Any = None) -> None:
-    """Suggest a core's tile sizes for the ops after this. A hint never changes a result."""
+    """Suggest a core's tile sizes for the ops after this. A hint never changes a result.
+
+    `vector` is [rows, columns] and `matrix` [m, k, n], though the search still picks k, and with it
+    the order of sums. A hint that does not fit is dropped with a `HintWarning` that says why.
+    """
     tensors.tile_hint(_hint(vector, "vector"), _hint(matrix, "matrix"))
 
 
 @Builtin
 def schedule_hint(b: Builder, text: Any = None) -> None:
-    """Pin a schedule, as `explain` prints it, for the ops after this. None frees them again."""
+    """Pin a schedule, as `explain` prints it, for the ops after this. None frees them again.
+
+    It holds in its block and below, and a step takes it if any of its ops does. It serves every
+    dynamic size, and changes no result beyond the order of sums. Only the first three fields are
+    needed.
+
+    - `tiles`: a core's `m` rows, `n` columns, and `k` elements of the summed axis at a time. `n` is
+      a multiple of 32. A size above the loop's extent covers the loop.
+    - `across`, `down`: the loop that goes over the array's columns, and the one over a column's
+      four cores: "m", "n", a batch loop as `explain` names it, such as "d0", or "none".
+    - `row_depth`, `column_depth`: 4, 8 or 16, for how many slots of each stream a memtile may read
+      ahead.
+    - `resident`: an operand that several rounds read stays in the memtiles, if it can.
+    - `keep`: a row that several passes need, as in a softmax, stays in the core, if it can.
+    - `piece`: a reduction or an attention runs in pieces of this length, a multiple of 8, which are
+      then merged.
+    - `columns`: the most columns of the array to use, since each one costs time to set up.
+    - `direct`: a copy goes through the memtiles alone, if it can.
+    """
     attributes = {} if text is None else {"schedule": records.attribute_of(_schedule(text))}
     ir.Operation.create(ScheduleHintOp.OPERATION_NAME, attributes=attributes)
 

@@ -1,6 +1,6 @@
 """The program memory, the stack and the constants that a core needs, by the model of `core`.
 
-Only Peano knows the real figures. docs/timing.md gives the model's error.
+Only Peano knows the real figures. docs/internals/timing.md gives the model's error.
 """
 
 import re

@@ -1,6 +1,15 @@
 """Say what was found, what is missing, and which device calls will use.
 
 The report can be pasted into a bug: it shows the home folder as `~`.
+
+The self-tests are checked kernels, simplest first: a copy, sums, products, signed and special
+values, each function that npuc builds from simpler operations, softmax, the block formats,
+attention, and two shapes on one configuration. A failure names what to suspect. Each builds an
+xclbin the first time.
+
+--build builds every version of every tile function for both targets, as many together as fit a
+core, and prints each one's real and estimated size. A build that fails is halved until the function
+is found.
 """
 
 import argparse

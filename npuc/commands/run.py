@@ -1,6 +1,18 @@
 """Run a kernel of a .npu file, and print its results and its profile.
 
-Tensors that are not given are drawn at random, from the seed.
+A dynamic size that neither --dim nor an input gives is 32. Tensors that are not given are drawn
+from the seed: floats from the standard normal distribution, i8 over its whole range, and i32 from 0
+to 3, since those are mostly indices. Arguments in a block format are quantised.
+
+The outputs are what the kernel returns, named `result` or `result.0`, `result.1` and so on, and
+then the arguments that it writes, under their own names.
+
+A .npy file has either order of axes and bytes. For bf16 it holds what `np.save` writes for an
+ml_dtypes array, or the bits as 16-bit integers; bf16 is written as f32, which holds it exactly. Of
+a .safetensors file, the only tensor is taken, or the one with the argument's name, or that of
+`FILE.safetensors:NAME`. A .bin file is raw, little-endian and row-major, and one unknown size
+follows from its length. A file of another width, such as f32 for bf16 or int64 for i32, is taken if
+no value changes, or with --round-inputs.
 """
 
 import argparse

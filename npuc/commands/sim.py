@@ -2,6 +2,8 @@
 
 Arguments are numbered from 0, as in the runtime sequence. One that is not given has the sequence's
 shape and type, and holds zeros if it is saved, and otherwise seeded random numbers.
+
+For modelled time, a step ends with each run of waits.
 """
 
 import argparse

@@ -21,7 +21,16 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compiles a graph for inference. `options` are npuc's, and those of `Settings`."""
+    """Compiles a graph for inference. `options` holds those of `npu.options`, and these:
+
+    - `strict`: fail, instead of leaving a call in torch.
+    - `products`: "bf16" rounds the f32 and f16 operands of products to bf16, as autocast does.
+      Without it, a model with large products of those types gets one `npu.HintWarning`.
+    - `weights`: a format for the weights of linear layers, such as "q8_0". "bf16" is the same as
+      `products`.
+    - `trust_versions`: rely on torch's version counters to notice a changed weight. Tensors made in
+      inference mode have no counter, and are still summed at each call.
+    """
     if mode not in (None, "default"):
         raise NpuError(f"the backend npuc has no mode {mode!r}; it takes options")
     settings = Settings.of(options or {})

@@ -37,6 +37,10 @@ def custom_op(
     """Registers a kernel as `torch.ops.library.op`, for the name "library::op", and gives the op.
 
     `returns` is how many tensors it returns, and `mutates_args` names those that it writes into.
+
+    A wrong declaration is an error. The schema follows from the annotations: `npu.Index` is a
+    `SymInt`, and a parameter with neither an annotation nor a default is a tensor. The shapes for
+    tracing come from the kernel's own IR, so its dynamic sizes stay dynamic in torch.
     """
     if not isinstance(kernel, Kernel):
         raise NpuError(f"custom_op takes a function under @npu.jit, not {kernel!r}")

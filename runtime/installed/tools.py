@@ -22,9 +22,9 @@ from npuc.dialect.target import (
 VERSION_SECONDS = 30
 _SHORT_COMMIT = 7
 
-GET_AIECC = f"install the wheel mlir_aie=={MLIR_AIE_VERSION}, as npuc's docs/hardware.md shows"
+GET_AIECC = f"install the wheel mlir_aie=={MLIR_AIE_VERSION}, as npuc's docs/guide/npu.md shows"
 GET_PEANO = (
-    f"install the wheel llvm-aie=={PEANO_VERSION}, as npuc's docs/hardware.md shows; "
+    f"install the wheel llvm-aie=={PEANO_VERSION}, as npuc's docs/guide/npu.md shows; "
     "or set PEANO_INSTALL_DIR"
 )
 GET_XRT = "install XRT and the amdxdna driver as mlir-aie's README says"

@@ -17,7 +17,18 @@ from npuc.simulator.timing import Timing, write_picture, write_trace
 
 @dataclass
 class Profile:
-    """Device figures are counted by the simulator as it runs. A real NPU gives none of them."""
+    """Device figures are counted by the simulator as it runs. A real NPU gives none of them.
+
+    - `compilations` and `dispatches`; `configurations`, which counts loads of the array.
+    - `cores`: the most that computed in one dispatch.
+    - `macs`: of matrix products, with the padding of partial tiles.
+    - `ddr_bytes_by_column`, and `packed_bytes` of weights that the host had to pack.
+    - `host_seconds`: measured CPU time in the calls, without the simulator's and the timing
+      model's.
+
+    A profile keeps its calls' streams, and models them only when asked. It adds up all its
+    dispatches, so the devices of a mesh count one after the other.
+    """
 
     compilations: int = 0
     packed_bytes: int = 0  # Of weights that the host had to pack.
@@ -35,7 +46,11 @@ class Profile:
 
     @property
     def timing(self) -> Timing:
-        """The timing model's account of the dispatches so far. It is worked out when asked for."""
+        """The timing model's account of the dispatches so far. It is worked out when asked for.
+
+        It has `steps` in order, `lines` by source line, `total`, `dispatch_seconds`,
+        `configuration_seconds` and `table()`.
+        """
         return self.log.timing()
 
     @property
@@ -49,11 +64,19 @@ class Profile:
         return self.timing.total.roofline_seconds
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes the modelled timeline, for Perfetto."""
+        """Writes the modelled timeline, for Perfetto.
+
+        It has a track for each core and DMA channel, the steps and the firmware. Pauses under
+        1/20,000 of a dispatch are not shown.
+        """
         write_trace(self.log.timing(timeline=True), path)
 
     def save_picture(self, path: str | os.PathLike[str]) -> None:
-        """Draws the array as SVG, in the configuration that is modelled to work longest."""
+        """Draws the array as SVG, in the configuration that is modelled to work longest.
+
+        It shows each tile's load and memory, and each flow from its source to its ends. Hovering
+        gives buffers and channels. The switches in between are chosen later, by mlir-aie's router.
+        """
         write_picture(self.timing, path)
 
     @property
@@ -99,6 +122,10 @@ def profile(machine: Machine | str | None = None, run: bool = True) -> Iterator[
 
     Times are modelled for `machine`, or else for the target's usual one. Without `run`, calls are
     only planned and modelled: they write nothing and give zeros, and no outer profile sees them.
+
+    Indices that the device would compute are then zeros too, and the first configuration counts as
+    loaded. Reset a language model afterwards, since its cache was not filled. `machine` is a name,
+    or a `Machine` of your own.
     """
     log = DispatchLog(None if machine is None else machine_named(machine))
     counts = Profile(runs=run and calls_run(), log=log)

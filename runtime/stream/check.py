@@ -3,6 +3,10 @@
 A stream learns that work has ended only from a sync. On the channel that it names, the check
 follows exactly what a sync proves. On the others it allows that a sync may prove any earlier task
 done, as a wave's last write does; the simulator judges whether it did.
+
+It refuses a transfer past a host buffer or a memtile, a descriptor that is unwritten, unpatched, of
+the wrong parity or rewritten in flight, a channel with no flow, a fifth task in a queue, a wait
+with no token, and a missing final wait.
 """
 
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The fenced blocks of a Markdown page. docs/extending.md says what their marks mean."""
+"""The fenced blocks of a Markdown page. docs/internals/contributing.md explains their marks."""
 
 import re
 import shlex

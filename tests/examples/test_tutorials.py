@@ -16,6 +16,6 @@ def test_a_tutorial_runs(path: Path, capsys: pytest.CaptureFixture[str]) -> None
 
 
 def test_the_page_lists_every_tutorial() -> None:
-    page = (ROOT / "docs" / "tutorials.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "guide" / "index.md").read_text(encoding="utf-8")
     assert len(TUTORIALS) >= 7
     assert [path.name for path in TUTORIALS if path.name not in page] == []

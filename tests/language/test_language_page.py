@@ -1,8 +1,9 @@
-"""Checks the tables of docs/language.md against NumPy. tests/docs runs its blocks as written."""
+"""Checks the functions' examples against NumPy, and the guide's kernels on the device."""
 
 import math
 import re
 import runpy
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,16 @@ import pytest
 import npuc as npu
 from npuc.compiler.language.namespace import FUNCTIONS
 
-DOCS = Path(__file__).parents[2] / "docs"
-PAGE = (DOCS / "language.md").read_text(encoding="utf-8")
-TABLES = {
-    title: re.findall(r"^\| `(.*)` \| `(.*)` \|$", body, re.MULTILINE)
-    for title, body in re.findall(r"^### (.*?)\n(.*?)(?=^##)", PAGE, re.MULTILINE | re.DOTALL)
-}
+GUIDE = Path(__file__).parents[2] / "docs" / "guide"
+PAGE = (GUIDE / "kernels.md").read_text(encoding="utf-8")
+EXAMPLES = Path(__file__).with_name("function_examples.toml").read_text(encoding="utf-8")
+TABLES = {title: list(rows.items()) for title, rows in tomllib.loads(EXAMPLES).items()}
 
 
 def blocks(language: str) -> str:
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
+    return "\n".join(
+        re.findall(rf"^```{language}[^\n]*\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+    )
 
 
 def table_kernels(title: str, folder: Path) -> tuple[npu.Kernel, npu.Kernel]:
@@ -59,7 +60,7 @@ def test_text_and_python_give_one_ir(title: str, inputs: dict[str, Any], tmp_pat
 
 def test_every_function_is_public_and_has_an_example() -> None:
     examples = blocks("python") + " ".join(row[0] for rows in TABLES.values() for row in rows)
-    examples += (DOCS / "tuning.md").read_text(encoding="utf-8")
+    examples += "".join((GUIDE / f"{name}.md").read_text("utf-8") for name in ("speed", "porting"))
     assert [name for name in FUNCTIONS if f"npu.{name}(" not in examples] == []
     assert all(getattr(npu, name) is function for name, function in FUNCTIONS.items())
 

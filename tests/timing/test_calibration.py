@@ -33,7 +33,7 @@ def test_the_margin_in_program_memory_covers_the_usual_error():
 def test_the_error_that_users_are_told_is_the_real_one():
     figures = summary(case.error for case in TIMED)
     assert CODE_ERROR.startswith(figures)
-    assert figures in (DOCS / "timing.md").read_text(encoding="utf-8")
+    assert figures in (DOCS / "internals" / "timing.md").read_text(encoding="utf-8")
 
 
 def test_no_product_beats_peanos_best_unless_its_schedule_is_shown(target):
@@ -41,4 +41,4 @@ def test_no_product_beats_peanos_best_unless_its_schedule_is_shown(target):
         if (TARGETS[target], operands) not in SHOWN:
             granted = rate(quickest_turn(TARGETS[target], operands))
             assert 0 < granted <= BEST_BY_PEANO[target, operands][0]
-    assert (DOCS / "schedules.md").read_text(encoding="utf-8").endswith(listings())
+    assert (DOCS / "reference" / "schedules.md").read_text(encoding="utf-8").endswith(listings())

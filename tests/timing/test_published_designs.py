@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from published.page import page
 from published.plot import plot
 from published.rows import ROWS, Row, hardware_results, summary
 
@@ -45,7 +46,8 @@ def test_copies_are_modelled_well_though_held_out() -> None:
 def test_the_error_that_users_are_told_is_the_real_one() -> None:
     figures = summary(errors(HELD_OUT))
     assert KNOWN_ERROR.startswith(figures)
-    assert figures in (DOCS / "timing.md").read_text(encoding="utf-8")
+    assert figures in (DOCS / "internals" / "timing.md").read_text(encoding="utf-8")
+    assert page(modelled()) == (DOCS / "reference" / "calibration.md").read_text(encoding="utf-8")
     assert plot(modelled()) == (DOCS / "images" / "timing-fit.svg").read_text(encoding="utf-8")
 
 

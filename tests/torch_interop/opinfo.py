@@ -18,7 +18,7 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "i32": torch.int32, "boo
 TOLERANCES = {torch.float32: 2e-5, torch.bfloat16: 2.0**-6, torch.float16: 2.0**-9}
 BATCH = 8  # Samples in one graph.
 
-# The differences that docs/torch.md lists: for each operator, a pattern of its faults.
+# The differences that docs/guide/torch.md lists: for each operator, a pattern of its faults.
 KNOWN = {
     "topk": r"(bf16|i32) \w+: result 1 ",  # Of equal elements, npuc gives the first.
     "_softmax_backward_data": r"f32 \w+: result 0 has -?0\.00",  # Its sum cancels.

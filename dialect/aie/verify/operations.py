@@ -2,6 +2,18 @@
 
 mlir-aie passes on what it has no pattern for, and gets some patterns wrong. So this lists what is
 known to become AIE intrinsics, or plain LLVM IR that Peano has a rule for, and refuses the rest.
+
+What mlir-aie does with some of those:
+
+- An `llvm` op in a core drops the whole core.
+- f16 arithmetic and conversions are read as bf16.
+- `extf(truncf(x))`, and chained bf16 sums, lose the rounding.
+- Unsigned vector comparisons and `maxui` compare as signed, and a scalar `shrsi` rounds to nearest.
+- `trunci` saturates on npu1, and `vector.transpose` on npu2 becomes npu1's intrinsic.
+- `vector.transfer_read` loses its mask and its padding.
+- Vector shifts, `xori` on npu1, a product whose only user is a sum, and f32 `exp`, `tanh` and
+  `sqrt` stay plain LLVM IR that Peano has no rule for.
+- f32 `fma`, maximum, comparison and select fail, as do f32 `mulf` and integer `muli` on npu2.
 """
 
 from collections.abc import Callable

@@ -5,27 +5,30 @@ once, with the scale multiplied by their number. A program returns at each lock 
 entered again where it left, so its values live in a frame.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from llvmlite import ir
 
 from npuc.dialect.core.lifetimes import is_call
 from npuc.dialect.core.schedule import Cost, Schedule, schedule
 from npuc.dialect.core.selection import LOADS
+from npuc.dialect.generic.attributes import Dense
 from npuc.dialect.generic.tree import Block, Operation, Region, Value
-from npuc.simulator.design import ACQUIRE_AT_LEAST, RELEASE
+from npuc.dialect.machines import Generation
+from npuc.dialect.target import CORE
+from npuc.simulator.design import ACQUIRE_AT_LEAST, RELEASE, Design
 from npuc.simulator.errors import DesignError
 from npuc.simulator.native import flow
 from npuc.simulator.native.primitives import I1, I64, POINTER, VOID, call_named
 from npuc.simulator.native.records import FIELD_BYTES, field_offset
 from npuc.simulator.timing.cores import values
+from npuc.simulator.timing.cores.control import Control
 from npuc.simulator.timing.events.loop import FUEL
 from npuc.simulator.timing.events.state import Core, Request
 
-if TYPE_CHECKING:
-    from npuc.simulator.timing.cores.program import Library
-
+OWN_CODE = "core"  # The account of a program's own ops.
 LARGEST_ACCESS = 4096  # Bytes.
 _LARGEST_SCALE = 2**31
 _ITERATIONS_BETWEEN_PAUSES = 64
@@ -35,11 +38,65 @@ def _bits(value: Value) -> int:
     return value.type.bits if value.type.kind == "scalar" and value.type.bits <= 64 else 64
 
 
+@dataclass
+class Library:
+    """The LLVM module under construction, and what its code refers to by number."""
+
+    design: Design
+    generation: Generation
+    control: Control
+    kernel_cycles: Mapping[str, int]
+    module: Any = field(default_factory=ir.Module)
+    accounts: dict[str, int] = field(default_factory=lambda: {OWN_CODE: 0})
+    scratch: bytearray = field(default_factory=bytearray)  # What each core's starts with.
+    _places: dict[Hashable, int] = field(default_factory=dict)
+    _functions: dict[Operation, Any] = field(default_factory=dict)
+
+    def function(self, callee: Operation) -> Any:
+        """It takes the core, a scale, an account, and those arguments that control depends on."""
+        if callee not in self._functions:
+            self._functions[callee] = None
+            needed = self.control.needed.intersection(callee.regions[0][0].arguments)
+            ends = [block.operations[-1] for block in callee.regions[0]]
+            results = max([len(end.operands) for end in ends if not end.successors], default=0)
+            kind = ir.FunctionType(ir.LiteralStructType([I64] * results), [I64] * (3 + len(needed)))
+            function = ir.Function(self.module, kind, f"function{len(self._functions)}")
+            function.linkage = "internal"
+            Emitter(self, function).emit(callee)
+            self._functions[callee] = function
+        if self._functions[callee] is None:
+            raise DesignError("the timing model does not support recursion", callee.line)
+        return self._functions[callee]
+
+    def account_of(self, name: str) -> int:
+        return self.accounts.setdefault(name, len(self.accounts))
+
+    def cycles_of_kernel(self, call: Operation) -> int:
+        name = call.attributes["callee"]
+        if name not in self.kernel_cycles:
+            details = f"the design only declares {name}, so the timing model needs its cycles"
+            raise DesignError(details, call.line)
+        return self.kernel_cycles[name]
+
+    def scratch_for(self, op: Operation) -> int:
+        """Where a stack variable or a global lies."""
+        name = op.attributes.get("name")
+        if (name or op) not in self._places:
+            declared = self.design.globals.get(name or "")
+            initial = declared.attributes.get("initial_value") if declared else None
+            if len(self.scratch) + op.result.type.bytes > CORE.memory_bytes:
+                raise DesignError(f"{op.result.type} does not fit a core's memory", op.line)
+            self._places[name or op] = len(self.scratch)
+            size = op.result.type.bytes
+            self.scratch += initial.to_bytes() if isinstance(initial, Dense) else bytes(size)
+        return self._places[name or op]
+
+
 class Emitter:
     """One LLVM function. That of a program has `inputs`, which start its frame."""
 
     def __init__(
-        self, library: "Library", function: Any, inputs: Sequence[Value] | None = None
+        self, library: Library, function: Any, inputs: Sequence[Value] | None = None
     ) -> None:
         self.library, self.control, self.function = library, library.control, function
         self.prologue = ir.IRBuilder(function.append_basic_block())
