@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 # Importing a module of ops adds them to the dialect.
 import npuc.dialect.ops.dma
@@ -75,7 +76,8 @@ def source_location(location: ir.Location) -> SourceLocation | None:
     elif isinstance(location, ir.FusedLoc):
         inner = list(location.locations)
     elif isinstance(location, ir.NameLoc):
-        inner = [location.child_loc]
+        place = source_location(location.child_loc)
+        return place and replace(place, module=location.name_str)
     else:
         inner = []
     return next(filter(None, map(source_location, inner)), None)
@@ -98,7 +100,8 @@ def reported_at(op: ir.OpView | ir.Operation, subject: str) -> Iterator[None]:
 def location_of(place: SourceLocation | None) -> ir.Location:
     if place is None:
         return ir.Location.unknown()
-    return ir.Location.file(place.file, place.line, place.column)
+    line = ir.Location.file(place.file, place.line, place.column)
+    return ir.Location.name(place.module, line) if place.module else line
 
 
 @contextmanager

@@ -13,9 +13,14 @@ class SourceLocation:
     file: str
     line: int
     column: int = 1
+    module: str = ""  # Of a torch model, whose modules share their lines.
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}{self.in_module}"
+
+    @property
+    def in_module(self) -> str:
+        return f" in {self.module}" * bool(self.module)
 
     def excerpt(self) -> str:
         """The source line with a caret under the column, or "" if the source is not at hand."""

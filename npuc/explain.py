@@ -62,9 +62,10 @@ def _described(program: Program, entry: _Entry) -> Iterator[str]:
     yield f"{step}{what}{f', {count} launches' * (count > 1)}"
     ops = program.steps[step].ops if step in program.steps else []
     computed = [op.location for op in ops if op.name != "npu.sized"]
-    places = sorted({(at.file, at.line) for at in (*computed, location) if at})
-    for file, line in places[:MOST_LINES]:
-        yield f"  {file.rpartition('/')[2]}:{line}: {linecache.getline(file, line).strip():.160}"
+    places = sorted({(at.file, at.line, at.in_module) for at in (*computed, location) if at})
+    for file, line, module in places[:MOST_LINES]:
+        text = linecache.getline(file, line).strip()
+        yield f"  {file.rpartition('/')[2]}:{line}{module}: {text:.160}"
     usages = [wave.transfers.usage for wave in part.waves if wave.transfers]
     memtile = max(usage.counts.memory + sum(usage.middle) for usage in usages)
     resident = max(usage.middle.operand for usage in usages)

@@ -70,7 +70,7 @@ def _pieces(value: object) -> Sequence[str | Polynomial]:
 class Builder(Solver):
     """Builds an integer's ops when it is first needed, and shares them while they are in scope."""
 
-    origin: tuple[str, int] | None = None  # Where its ops count as written, if not in the kernel.
+    origin: tuple[str, int, str] | None = None  # The file, line and module, if not the kernel's.
 
     def __init__(self) -> None:
         super().__init__()

@@ -341,9 +341,11 @@ class _At:
         limits.check_unrolled(owner.steps, 0)
         self._inner = None
         if not isinstance(node, ast.Name):
-            file, line = owner.b.origin or (file, node.lineno)
+            file, line, module = owner.b.origin or (file, node.lineno, "")
             name = file.encode(errors="backslashreplace").decode()
             self._inner = ir.Location.file(name, line, 1 if owner.b.origin else node.col_offset + 1)
+            if module:
+                self._inner = ir.Location.name(module, self._inner)
 
     def __enter__(self) -> None:
         if self._inner is not None:

@@ -8,5 +8,5 @@ from npuc.compiler.language.registry import Builtin
 
 @Builtin
 def written_at(b: Builder, place: Any) -> None:
-    """Gives the ops that follow this file and line, or with None their own."""
+    """Gives the ops that follow this file, line and module, or with None their own."""
     b.origin = place

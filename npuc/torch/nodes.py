@@ -32,18 +32,24 @@ def writes(node: Node) -> bool:
     return name_of(node) in ("copy_", "index_copy_", "index_put_")
 
 
-def place_of(node: Node) -> tuple[str, int] | None:
-    """The file and the line of the model that makes the call."""
+def place_of(node: Node) -> tuple[str, int, str] | None:
+    """The model's file, line and module that make the call. Numbered layers count as one."""
     frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
     own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])] or frames
-    return (own[-1][0], int(own[-1][1])) if own else None
+    # A path is such as L['self'].layers[slice(None, 2, None)]._modules['0'].up
+    *_, (path, _) = ("", None), *(node.meta.get("nn_module_stack") or {}).values()
+    names = [
+        name for name in re.findall(r"\w+", path)[2:] if name not in ("_modules", "slice", "None")
+    ]
+    module = ".".join("*" if name.isdigit() else name for name in names)
+    return (own[-1][0], int(own[-1][1]), module) if own else None
 
 
 def call_before(node: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
     """A new call, which counts as made by the same line."""
     with node.graph.inserting_before(node):
         made = node.graph.call_function(target, args, kwargs)
-    made.meta["stack_trace"] = node.meta.get("stack_trace")
+    made.meta |= {key: node.meta.get(key) for key in ("stack_trace", "nn_module_stack")}
     retrace(made)
     return made
 

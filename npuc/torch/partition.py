@@ -155,4 +155,4 @@ def _laid_out(result: Any, dtype: torch.dtype, order: list[int]) -> Any:
 
 
 def _fallback(node: Node, reason: str) -> Fallback:
-    return Fallback(str(node.target), reason, ":".join(map(str, place_of(node) or ())))
+    return Fallback(str(node.target), reason, ":".join(map(str, (place_of(node) or ())[:2])))

@@ -43,7 +43,7 @@ class _Value(int):
         return f"%{int(self)}"
 
 
-_Place: TypeAlias = tuple[str, int] | None
+_Place: TypeAlias = tuple[str, int, str] | None
 _Call: TypeAlias = tuple[Meaning, tuple[Any, ...], tuple[tuple[str, Any], ...], Any]
 
 

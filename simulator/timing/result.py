@@ -177,7 +177,7 @@ def _row(step: Step, functions: int) -> list[str]:
     longest = sorted(step.functions.items(), key=lambda pair: -pair[1])[:functions]
     return [
         step.name,
-        f"{place.file.rpartition('/')[2]}:{place.line}" if place else "",
+        f"{place.file.rpartition('/')[2]}:{place.line}{place.in_module}" if place else "",
         f"{step.seconds * 1e6:,.1f}",
         step.limit,
         *(f"{step.busy[resource] / seconds:.0%}" for resource in RESOURCES),

@@ -240,3 +240,26 @@ def test_a_model_runs_outside_no_grad_but_gives_no_gradients(interpreted):
 def test_an_unknown_option_is_named():
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="unknown option 'speed'"):
         compiled(lambda x: x + 1, speed=3)(torch.zeros(2))
+
+
+class Stack(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        pair = {"up": (64, 96), "down": (96, 64)}
+        self.layers = torch.nn.ModuleList(
+            torch.nn.ModuleDict({name: torch.nn.Linear(*sizes) for name, sizes in pair.items()})
+            for _ in range(2)
+        )
+
+    def forward(self, x):
+        for layer in self.layers[:2]:
+            x = layer["down"](layer["up"](x))
+        return x
+
+
+def test_a_profile_names_the_models_lines_and_modules():
+    with torch.no_grad(), npu.profile(run=False) as profile:
+        compiled(Stack().bfloat16())(torch.ones(8, 64, dtype=torch.bfloat16))
+    places = {(line.location.file, line.location.module) for line in profile.timing.lines}
+    assert places == {(__file__, "layers.*.up"), (__file__, "layers.*.down")}
+    assert " in layers.*.up" in profile.timing.table()
