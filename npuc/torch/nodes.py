@@ -38,9 +38,7 @@ def place_of(node: Node) -> tuple[str, int, str] | None:
     own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])] or frames
     # A path is such as L['self'].layers[slice(None, 2, None)]._modules['0'].up
     *_, (path, _) = ("", None), *(node.meta.get("nn_module_stack") or {}).values()
-    names = [
-        name for name in re.findall(r"\w+", path)[2:] if name not in ("_modules", "slice", "None")
-    ]
+    names = re.findall(r"\w+", re.sub(r"slice\(.*?\)|\b_modules\b", "", path))[2:]
     module = ".".join("*" if name.isdigit() else name for name in names)
     return (own[-1][0], int(own[-1][1]), module) if own else None
 
