@@ -31,7 +31,7 @@ pytestmark = pytest.mark.skipif(
 _LOWERS_TO = {
     "arith.addf": r"add\.accfloat|accfloat\.add",
     "arith.subf": r"sub\.accfloat|accfloat\.sub",
-    "arith.truncf": r"v16accfloat\.to\.v16bf16",
+    "arith.truncf": r"v\d+accfloat\.to\.v\d+bf16",
     "arith.extf": r"v16bf16\.to\.v16accfloat",
     "arith.extsi": r"acc32\.v\d+\.I256\.ups",
     "arith.select": r"vsel32",

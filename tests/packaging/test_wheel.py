@@ -70,6 +70,7 @@ def test_a_checkout_imports_whole_without_an_editable_install() -> None:
 
 def test_the_lowest_constraints_are_the_lower_bounds() -> None:
     bounds = [each for each in PROJECT["project"]["dependencies"] if "torch-mlir" not in each]
+    bounds += PROJECT["project"]["optional-dependencies"]["serve"]
     lowest = (ROOT / "constraints" / "lowest.txt").read_text(encoding="utf-8").splitlines()[1:]
     assert [each.replace("==", ">=") for each in lowest] == bounds
 
