@@ -43,14 +43,16 @@ def row(name, first, second):
 
 def step_of(config, context=POSITIONS, **settings):
     """A function that profiles a step of so many tokens and sequences at the end of the context."""
-    engine = npu.models.load(config, "q4_0", context, seed=0, **settings)._pool.engine
+    device = IdleDevice()  # Its results are whatever its memory held, so each model needs its own.
+    with use_device(device):
+        engine = npu.models.load(config, "q4_0", context, seed=0, **settings)._pool.engine
     each = engine.setup.pages_each
 
     def step(count, sequences=1):
         for back in reversed(range(EARLIER_CALLS + 1)):
             pages = (list(range(n * each, (n + 1) * each)) for n in range(sequences))
             spans = [Span([back] * count, context - count - back, own) for own in pages]
-            with npu.profile() as profile:
+            with use_device(device), npu.profile() as profile:
                 engine.decode(spans)
         return profile
 
@@ -97,5 +99,5 @@ def model_rows():
 def ratio_rows(with_models):
     with use_device(IdleDevice()):
         yield from kernel_rows()
-        if with_models:
-            yield from model_rows()
+    if with_models:
+        yield from model_rows()
