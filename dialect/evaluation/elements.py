@@ -73,13 +73,13 @@ class Elements:
         if 0 in view.shape:
             return None
         if (data := self._given(view, in_forall)) is not None:
-            whole = self._tape.record(partial(_whole, *view[1:5]), [data])
+            whole = self._tape.shared(_whole, *view[1:5], data)
         elif (found := self._host.elements(view)) is not None:
             whole = self._tape.record(np.copy, [found.copy()])
         else:
             raise op.error("these indices are used before they are written")
         check_indices(op, whole.value, length)
-        return self._tape.record(partial(_from_front, length), [whole])
+        return self._tape.shared(_from_front, length, whole)
 
     def table(self, op: Op, view: View, length: int) -> Tracked:
         return self.check(op, view, length, False) or self._tape.record(

@@ -3,12 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from npuc.dialect.evaluation.launches import (
-    Paged,
-)
+import numpy as np
+
+from npuc.dialect.dtypes import Array
+from npuc.dialect.evaluation.launches import Paged
 from npuc.dialect.evaluation.views import FOLDED, View
 from npuc.dialect.plans import INDEXED
 from npuc.dialect.routine import NO_LOOP, Node, Routine, Term
+
+
+def are_adjacent(pages: Array) -> bool:
+    return bool((np.diff(pages) == 1).all())
+
+
+def first_of(pages: Array) -> int:
+    return int(pages[0])
 
 
 def sums_along_fold(routine: Routine, load: Node, view: View) -> bool:

@@ -35,6 +35,7 @@ class Tape:
         self.values: list[Any] = []
         self.pinned: set[int] = set()
         self._entries: list[_Entry] = []
+        self._shared: dict[_Entry, Tracked] = {}
 
     def argument(self, number: int, value: Any, convert: Callable[[Any], Any] = int) -> Tracked:
         return self._append(_Entry(convert, (_Argument(number),)), convert(value), None)
@@ -45,6 +46,15 @@ class Tape:
         """Applies a function, which may raise Mismatch, to constants and to variables."""
         value = function(*[each.value if type(each) is Tracked else each for each in inputs])
         return self._append(_Entry(function, tuple(inputs)), value, depth)
+
+    def shared(self, function: Callable[..., Any], *inputs: Any) -> Tracked:
+        """As `record`, but only once, however many layers ask. Constants must be hashable."""
+        names = tuple(
+            each._replace(value=None) if type(each) is Tracked else each for each in inputs
+        )
+        if (key := _Entry(function, names)) not in self._shared:
+            self._shared[key] = self.record(function, inputs)
+        return self._shared[key]
 
     def _append(self, entry: _Entry, value: Any, depth: int | None) -> Tracked:
         self._entries.append(entry)

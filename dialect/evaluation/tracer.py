@@ -24,7 +24,7 @@ from npuc.dialect.evaluation.launches import (
     copy_routine,
     strides_along,
 )
-from npuc.dialect.evaluation.pages import as_pages, sums_along_fold
+from npuc.dialect.evaluation.pages import are_adjacent, as_pages, first_of, sums_along_fold
 from npuc.dialect.evaluation.program import Program
 from npuc.dialect.evaluation.spreading import Iteration, spread
 from npuc.dialect.evaluation.tape import Mismatch, Tracked
@@ -239,9 +239,9 @@ class Tracer(Evaluation):
             raise Irregular(0)
         table = self._elements.table(op, self._plain(op, indices), view.shape[axis])
         stride, whole = view.strides[axis], with_size(view.shape, axis, indices.shape[0])
-        in_order = self.tape.record(lambda pages: set(np.diff(pages)) <= {1}, [table])
+        in_order = self.tape.shared(are_adjacent, table)
         if adjacent := self.size(in_order) and indices.shape[0]:
-            table = self.tape.record(lambda pages: int(pages[0]), [table])
+            table = self.tape.shared(first_of, table)
             view = view._replace(offset=view.offset + table.value * stride)
         paged = view._replace(
             shape=whole,
