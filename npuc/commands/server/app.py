@@ -57,9 +57,14 @@ class Served:
 
 def application(served: Served, rules: Rules) -> FastAPI:
     app, tokenizer = FastAPI(openapi_url=None), served.tokenizer
-    app.add_middleware(Guard, rules)
+    app.add_middleware(Guard, rules=rules)
     if rules.origins:
-        app.add_middleware(CORSMiddleware, list(rules.origins), ["GET", "POST"], ["*"])
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=list(rules.origins),
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+        )
     for kind in (ApiError, NpuError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     card = {"id": served.name, "object": "model", "created": int(time.time()), "owned_by": "npuc"}
