@@ -6,7 +6,6 @@ import sys
 import tempfile
 
 TRIALS = 3
-GOAL = 1 / 3
 
 PROGRAM = """
 import time
@@ -40,7 +39,7 @@ def main() -> None:
     for name, trials in (("empty cache", cold), ("full cache", warm)):
         seconds, compilations = min(trials)
         print(f"  {name:<12} {seconds:6.2f} s  compilations: {compilations}")
-    print(f"  {'ratio':<12} {min(warm)[0] / min(cold)[0]:6.2f}    goal: at most {GOAL:.2f}")
+    print(f"  {'ratio':<12} {min(warm)[0] / min(cold)[0]:6.2f}")
 
 
 if __name__ == "__main__":

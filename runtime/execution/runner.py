@@ -18,7 +18,7 @@ from npuc.runtime.storage.memory import memory_of
 from npuc.runtime.storage.tensor import DeviceTensor
 
 KEPT_SHAPES = 16  # For each device.
-KEPT_RECORDINGS = 4  # For each of those: calls whose integers differ in more than addresses.
+KEPT_RECORDINGS = 8  # For each of those: calls whose integers differ in more than addresses.
 
 _Recordings = OrderedDict[tuple[Hashable, ...], list[Recording]]
 
