@@ -108,7 +108,9 @@ class Engine:
             sizes = self._chunk_sizes(position)
             every = position < PREPARED_POSITIONS or position in longer
             for size in sizes if every else sizes[-1:]:
-                prefill.prepare(*self._shared, np.zeros(size, np.int32), position, 1, 0, *table)
+                tokens = np.zeros(size, np.int32)
+                for rows in (1, 0) if every and size == chunk else (1,):  # 0 if more chunks follow.
+                    prefill.prepare(*self._shared, tokens, position, rows, 0, *table)
         for position in reversed(range(0, min(capacity, PREPARED_POSITIONS), decoder.KEY_BLOCK)):
             decode.prepare(*self._shared, 0, position, *table)
 
