@@ -37,7 +37,8 @@ def place_of(node: Node) -> tuple[str, int, str] | None:
     frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
     own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])] or frames
     # A path is such as L['self'].layers[slice(None, 2, None)]._modules['0'].up
-    *_, (path, _) = ("", None), *(node.meta.get("nn_module_stack") or {}).values()
+    stack: dict[str, tuple[str, Any]] = node.meta.get("nn_module_stack") or {}
+    path = next((name for name, _ in reversed(stack.values())), "")
     names = re.findall(r"\w+", re.sub(r"slice\(.*?\)|\b_modules\b", "", path))[2:]
     module = ".".join("*" if name.isdigit() else name for name in names)
     return (own[-1][0], int(own[-1][1]), module) if own else None
