@@ -19,7 +19,7 @@ _POISON_BYTES = np.array([POISON], "<u4").view(np.uint8)
 
 def reserve(size: int) -> Array:
     """Zeroed, page-aligned bytes, which take memory only where they are touched."""
-    options = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+    options: dict[str, Any] = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
         mapping = mmap.mmap(-1, size, **options)
     except (OSError, OverflowError) as error:
