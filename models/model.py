@@ -83,7 +83,7 @@ def _checkpoint(source: Source | Mapping[str, Any], seed: int | None) -> Checkpo
 
 
 class Sequence:
-    """A context in a model's KV cache. A call that fails leaves it as it was.
+    """A context in a model's KV cache. A `prefill` or `decode` that fails leaves it as it was.
 
     Its pages are free again after `reset`, or once nothing refers to it.
     """

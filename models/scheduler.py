@@ -28,6 +28,7 @@ class Scheduler:
     """A finished request's context stays in the cache, for a later one that begins like it."""
 
     def __init__(self, pool: Pool, most_waiting: int, drafter: Drafter | None = None) -> None:
+        self._asked: dict[Context, int] = {}  # The length of each one's last prompt.
         self._idle = [Context(pool) for _ in range(pool.engine.setup.sequences)]  # Oldest first.
         self._limit, self._drafter = len(self._idle) + most_waiting, drafter
         self.waiting: deque[Job] = deque()
@@ -71,9 +72,14 @@ class Scheduler:
             self._step([job for job in self.running if job.generation.tokens])
 
     def _take_context(self, prompt: list[int]) -> Context:
-        """One that the prompt goes on from, or else the one that was used longest ago."""
+        """That of the same conversation, an empty one, a much alike one, or the least recent."""
         best = max(self._idle, key=lambda each: each.common(prompt))
-        context = best if 2 * best.common(prompt) > best.held else self._idle[0]
+        common, empty = best.common(prompt), [each for each in self._idle if not each.held]
+        if empty and common < self._asked.get(best, 0):
+            context = empty[0]
+        else:
+            context = best if 2 * common > best.held else self._idle[0]
+        self._asked[context] = len(prompt)
         self._idle.remove(context)
         return context
 

@@ -18,6 +18,7 @@ import openai
 import pytest
 from byte_model import END, TEMPLATE, configure, write_byte_model
 from safetensors.numpy import save_file
+from tokenizers import Tokenizer, decoders, models
 from variants import drawn_tensors
 
 import npuc as npu
@@ -27,6 +28,7 @@ from npuc.commands.server.replies import tool_calls
 from npuc.commands.server.requests import MAX_BODY_BYTES
 from npuc.models.generation import Generation
 from npuc.models.scheduler import Job, QueueFull
+from npuc.models.text_stream import TextStream
 
 KEY, CONTEXT = "open-sesame", 250
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -251,6 +253,40 @@ def test_the_scheduler_shares_steps_and_outlives_a_failure(folder, monkeypatch):
     assert not scheduler.running
 
 
+def test_conversations_with_one_system_prompt_both_stay_cached(folder):
+    model = npu.models.load(folder, max_seq_len=32, sequences=2).reference()
+
+    def cached(prompt):
+        generation, events = (
+            Generation(model.setup, prompt, 1, npu.models.Sampler(), ()),
+            queue.Queue(),
+        )
+        scheduler.submit(Job(generation, events.put))
+        list(iter(events.get, None))
+        return generation.cached
+
+    first, second = [1] * 10 + [2, 2], [1] * 10 + [3, 3]
+    with closing(model.scheduler(most_waiting=1)) as scheduler:
+        found = [cached(prompt) for prompt in (first, second, [*first, 4], [*second, 4])]
+    assert found[2:] == [12, 12]
+
+
+@pytest.mark.parametrize(
+    ("after", "tokens", "text"),
+    [
+        (["▁Hi", "<0x0A>"], ["<0xF0>", "<0x9F>", "▁ok", "▁ok"], "\ufffd\ufffd ok ok"),
+        (["▁Hi", "<0xF0>"], ["▁ok"], " ok"),
+    ],
+)
+def test_stray_bytes_spoil_only_themselves(after, tokens, text):
+    ids = {name: n for n, name in enumerate(["▁Hi", "▁ok", "<0x0A>", "<0xF0>", "<0x9F>"])}
+    tokenizer = Tokenizer(models.BPE(ids, [], byte_fallback=True))
+    steps = decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1)])
+    stream = TextStream(tokenizer, [ids[name] for name in after], ())
+    assert "".join(stream.add(ids[name]) for name in tokens) + stream.finish() == text
+
+
 @pytest.mark.parametrize(
     ("text", "rest", "arguments"),
     [
@@ -260,6 +296,7 @@ def test_the_scheduler_shares_steps_and_outlives_a_failure(folder, monkeypatch):
             ['{"a": 1}'],
         ),
         ('{"name": "now", "parameters": {}}', "", ["{}"]),
+        ('<tool_call>{"name": "now", "arguments": {}}</tool_call> Wait.', "Wait.", ["{}"]),
         ('{"name": "other", "parameters": {}}', None, []),
         ("<tool_call>{", None, []),
         ("7", None, []),

@@ -108,7 +108,7 @@ def tool_calls(text: str, names: Collection[str]) -> tuple[str, list[Json]]:
     """The text without its calls, and those. Each is JSON: in <tool_call> tags, or alone."""
     rest, *tagged = re.split("</?tool_call>", text)
     calls = []
-    for part in filter(str.strip, tagged or [text]) if names else ():
+    for part in filter(str.strip, tagged[::2] or [text]) if names else ():
         try:
             found = json.loads(part)
             for call in found if isinstance(found, list) else [found]:
@@ -119,7 +119,7 @@ def tool_calls(text: str, names: Collection[str]) -> tuple[str, list[Json]]:
                 calls.append({"id": uuid.uuid4().hex[:9], "type": "function", "function": function})
         except (ValueError, LookupError, TypeError, RecursionError):
             return text, []
-    return rest.strip() if tagged else "", calls
+    return "".join([rest, *tagged[1::2]]).strip() if tagged else "", calls
 
 
 def _usage(generation: Generation, count: int) -> Json:
