@@ -63,3 +63,7 @@ def test_the_programs_notice_a_size_that_wraps(tmp_path, monkeypatch):
     exact = functions.scalar
     monkeypatch.setattr(functions, "scalar", lambda n, to: exact((n + 2**31) % 2**32 - 2**31, to))
     assert finds_a_fault(r"\+ 70000\) - 1\)", tmp_path)
+
+
+def test_a_slice_that_starts_inside_a_word_is_not_read_past_its_slot(tmp_path: Path) -> None:
+    judge(generate(371, "plain"), tmp_path)

@@ -280,7 +280,13 @@ class Tiling:
         size = self.slot_bytes(ring)
         image = Image(ring, size, share, padded_rows, pitch, element, direct, panel, turned=turned)
         tail = round_up(halo[1], GROUP if direct or turned else WORD) * element
-        return replace(image, halo=(halo[0], tail)) if any(halo) else image, rows
+        image = replace(image, halo=(halo[0], tail)) if any(halo) else image
+        if skew and direct and 0 <= size - image.size < VECTOR_BYTES:
+            raise DoesNotFit(
+                f"operand {index} starts inside a word, so its tile is read a vector past its end, "
+                "and may not fill a slot"
+            )
+        return image, rows
 
     def _run_and_rows(self, index: int, element: int) -> tuple[int, int]:
         """A tile's elements in each run, and its runs. A block format counts rows of
