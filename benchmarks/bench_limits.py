@@ -33,6 +33,7 @@ BODIES = {
     "two nested loops of 2^24": "for i in loop(2**24):\n    for j in loop(2**24):\n        x += 1",
     "50,001 operations, unrolled": "for i in range(50001):\n    x = x + 1\nreturn x",
     "50,001 operations, written out": "x = x + 1\n" * 50_001 + "return x",
+    "50,001 operations, written out in pairs": "x = exp(x) * 2\n" * 25_001 + "return x",
     "over 1,000,000 expressions": f"for i in range(60000):\n    n = {' + '.join('i' * 20)}",
     "a result of 16 GB": "return x[:, None, None] * x[:, None] * x[:1000]",
 }

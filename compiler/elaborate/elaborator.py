@@ -127,7 +127,8 @@ class Elaborator(Statements):
         return self._run_python(function, args, kwargs)
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, Tensor):
+        # Arithmetic on elements gives integers and conditions, or a constant if the unknowns cancel.
+        if isinstance(owner, RUN_TIME) or (isinstance(owner, int) and name == "astype"):
             return tensor_attribute(self.b, owner, name)
         if isinstance(owner, Opaque) or not (self.environment.is_python or _is_open(owner, name)):
             raise NpuError(f"{describe(owner)} has no attribute {name!r}")

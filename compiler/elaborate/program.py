@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from npuc.compiler import spelt_out
 from npuc.compiler.elaborate import arithmetic
 from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.elaborate.captures import Captures
@@ -71,6 +72,9 @@ def elaborate(
     elaborator = Elaborator(Environment(""))
     function, b = elaborator.function_of(definition), elaborator.b
     elaborator.environment = function.environment
+    if isinstance(function.node, ast.FunctionDef):
+        names = [name for name, value in arguments.items() if isinstance(value, TensorPlaceholder)]
+        spelt_out.check_body(function.node.body, names, function.environment.file)
     with recent_context(), elaborator.locating_errors(), elaborator.at(function.node):
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):

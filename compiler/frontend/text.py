@@ -11,7 +11,7 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 from lark.indenter import DedentError, Indenter
 
-from npuc.compiler import limits
+from npuc.compiler import limits, spelt_out
 from npuc.compiler.frontend.text_tree import Declaration, TreeBuilder
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.locks import Lock
@@ -35,6 +35,7 @@ def parse(text: str, file: str) -> list[Declaration]:
         raise NpuError(f"{file} is larger than the limit of {limits.MAX_SOURCE_BYTES} bytes")
     lines = [f"{line}\n" for line in text.split("\n")]
     linecache.cache[file] = (len(text), None, lines, file)
+    spelt_out.check_text(text, file)
     with _PARSE_LOCK:
         parser, blocks = _parser()
         try:

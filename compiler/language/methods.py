@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from npuc.compiler.elaborate.arithmetic import as_tensor
 from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.elaborate.integers import product
 from npuc.compiler.elaborate.tensor import Tensor, copy
@@ -45,7 +46,9 @@ _METHODS = {
 }
 
 
-def tensor_attribute(b: Builder, tensor: Tensor, name: str) -> object:
+def tensor_attribute(b: Builder, owner: object, name: str) -> object:
+    """A scalar has those of a tensor without axes."""
+    tensor = as_tensor(b, owner)
     if name in _ATTRIBUTES:
         return _ATTRIBUTES[name](b, tensor)
     if name in _METHODS:

@@ -271,3 +271,30 @@ def test_a_long_line_that_nests_too_deep_gives_a_short_message(line):
     with pytest.raises(npu.NpuError, match="nested more than 200 deep") as caught:
         text_kernel(f"kernel k(x):\n    return {line}\n")
     assert len(str(caught.value)) < 600
+
+
+def test_operations_that_are_spelt_out_are_counted_before_any_is_built(monkeypatch):
+    monkeypatch.setattr("npuc.compiler.limits.MAX_TENSORS", 20)
+    body = ["y = x * 2", "y += x"] * 10 + ["y = y - 1", "return y"]
+    with pytest.raises(npu.NpuError, match=r"(?s):23:.*spells out more than 20 tensor operations"):
+        text_kernel("dim B\nkernel k(x: f32[B, ?]):\n" + "".join(f"    {n}\n" for n in body))
+    with pytest.raises(npu.NpuError, match="spells out more than 20 tensor operations"):
+        python_kernel("x", "\n".join(body)).ir(ramp(3))
+
+
+@pytest.mark.parametrize("first", ["n: int", "n=0"])
+def test_arithmetic_on_numbers_is_no_tensor_operation(monkeypatch, first):
+    monkeypatch.setattr("npuc.compiler.limits.MAX_TENSORS", 20)
+    body = ["m = x", "m = n"] + ["m = m + 1"] * 30 + ["return x + m"]
+    kernel = text_kernel(f"kernel k(x, {first}):\n" + "".join(f"    {n}\n" for n in body))
+    assert kernel.reference(ramp(3), 2).tolist() == (ramp(3) + 32).tolist()
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("x[4] >= -128", 1), ("x[4] < 0", 0), ("x[4] * 3 + 1", 13), ("x[4] - x[4]", 0)],
+)
+def test_arithmetic_on_an_element_has_a_tensors_methods(value, expected):
+    kernel = python_kernel("x", f"return ({value}).astype(npu.f32)")
+    for result in both(kernel, np.arange(6, dtype=np.int8)):
+        assert (result.dtype, result.shape, result) == (np.float32, (), expected)
