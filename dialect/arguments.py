@@ -54,7 +54,7 @@ UNNAMED = "?"
 # On an argument of a kernel in IR: its name, and those of its dynamic sizes.
 NAME_ATTRIBUTE, DIMS_ATTRIBUTE = "npu.name", "npu.dims"
 
-SlotShape = tuple[int | str, ...]
+PlaceholderShape = tuple[int | str, ...]
 """For each axis its static size, the name of its `Dim`, or `UNNAMED` for `DYNAMIC`."""
 
 
@@ -140,7 +140,7 @@ class TensorPlaceholder(NamedTuple):
 
     name: str
     dtype: DType
-    shape: SlotShape
+    shape: PlaceholderShape
 
     def __str__(self) -> str:
         return describe_tensor(self.dtype, self.shape)
@@ -180,7 +180,10 @@ def find_dtype(value: object) -> DType | None:
     if torch is not None and isinstance(value, torch.dtype):
         name = str(value).removeprefix("torch.")
     elif isinstance(value, np.dtype | type):
-        name = np.dtype(value).name
+        try:
+            name = np.dtype(value).name
+        except TypeError:  # An abstract type, such as np.floating.
+            return None
     else:
         return None
     return next((dtype for dtype in DTYPES.values() if dtype.numpy.name == name), None)

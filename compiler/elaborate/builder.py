@@ -37,6 +37,7 @@ class Scope:
     step: Integer = 1
     values: dict[object, Any] = field(default_factory=dict)  # What is built, for sharing.
     snapshots: dict[object, ir.Value] = field(default_factory=dict)  # Reads that still hold.
+    read: set[object] = field(default_factory=set)  # The storages that it reads.
     stale: bool = False  # Set when the body has to be elaborated again.
 
 

@@ -22,6 +22,7 @@ from npuc.compiler.elaborate.environment import (
     Inlinable,
     unknown_name,
 )
+from npuc.compiler.elaborate.expressions import dict_key
 from npuc.compiler.elaborate.integers import Integer
 from npuc.compiler.elaborate.loops import RunTimeLoop
 from npuc.compiler.elaborate.operators import RUN_TIME, plain
@@ -39,7 +40,7 @@ from npuc.dialect.structures import Opaque, leaves, members
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "ml_dtypes", "torch"}  # Called, never inlined.
 _ITERATING = (enumerate, list, reversed, tuple, zip)
-_STRUCTURAL = (dataclasses.replace, dict, functools.partial, hasattr, print, slice, super, type)
+_STRUCTURAL = (dataclasses.replace, dict, functools.partial, print, slice, super, type)
 _MUTATING = {"append", "clear", "extend", "insert", "pop", "reverse", "setdefault", "update"}
 _CHANGING = _MUTATING | {"add", "appendleft", "discard", "popitem", "popleft", "remove", "sort"}
 _READING = {"copy", "get", "items", "keys", "values"}
@@ -127,7 +128,8 @@ class Elaborator(Statements):
         return self._run_python(function, args, kwargs)
 
     def attribute(self, owner: Any, name: str) -> Any:
-        # Arithmetic on elements gives integers and conditions, or a constant if the unknowns cancel.
+        # Arithmetic on elements gives integers and conditions, or a constant if the unknowns
+        # cancel.
         if isinstance(owner, RUN_TIME) or (isinstance(owner, int) and name == "astype"):
             return tensor_attribute(self.b, owner, name)
         if isinstance(owner, Opaque) or not (self.environment.is_python or _is_open(owner, name)):
@@ -204,6 +206,8 @@ class Elaborator(Statements):
             args = [*(items_of(self.b, each) for each in args[:counts]), *args[counts:]]
             run = operator.call
         elif isinstance(owner, list | dict) and name in _MUTATING | _READING:
+            if isinstance(owner, dict) and name in ("get", "pop", "setdefault") and args:
+                dict_key(args[0])
             run = operator.call
         elif any(isinstance(leaf, RUN_TIME) for leaf in leaves([args, kwargs])):
             if function in MEANINGS:

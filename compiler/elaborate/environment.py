@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from npuc.compiler.elaborate.captures import MISSING, Captures
 from npuc.compiler.frontend import python_source
@@ -96,6 +96,10 @@ class Function(Opaque):
     @property
     def location(self) -> SourceLocation:
         return SourceLocation(self.environment.file, self.node.lineno, self.node.col_offset + 1)
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        """The elaborator inlines it, so only a library gets here, as with `sorted(key=...)`."""
+        raise NpuError(f"Python's libraries cannot call the kernel's {self.name}; write a loop")
 
     def __repr__(self) -> str:
         return f"<function {self.name} at {id(self):#x}>"

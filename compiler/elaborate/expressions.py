@@ -6,7 +6,7 @@ import operator
 import re
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -171,7 +171,9 @@ class Expressions(ABC):
                 return self.made(self._comprehend(node.generators, item))
             case ast.DictComp(key=key, value=item):
                 pair = ast.copy_location(ast.Tuple([key, item], ast.Load()), node)
-                return self.made({_key(k): v for k, v in self._comprehend(node.generators, pair)})
+                return self.made(
+                    {dict_key(k): v for k, v in self._comprehend(node.generators, pair)}
+                )
             case ast.Lambda():
                 return self.define("lambda", node)
             case ast.JoinedStr(values=parts):
@@ -259,7 +261,7 @@ class Expressions(ABC):
             if key is None:
                 result |= _mapping(self.evaluate(item))
             else:
-                result[_key(self.evaluate(key))] = self.evaluate(item)
+                result[dict_key(self.evaluate(key))] = self.evaluate(item)
         return result
 
     def _compare(self, node: ast.Compare) -> Any:
@@ -370,7 +372,9 @@ def _mapping(value: object) -> dict[Any, Any]:
     return value
 
 
-def _key(value: T) -> T:
-    if isinstance(value, (*operators.RUN_TIME, list, dict)):
+def dict_key(value: T) -> T:
+    for part in value if isinstance(value, tuple) else ():
+        dict_key(part)
+    if isinstance(value, operators.RUN_TIME) or not isinstance(value, Hashable):
         raise NpuError(f"{describe(value)} cannot be a dict's key")
     return value

@@ -10,7 +10,7 @@ from npuc.compiler.elaborate.integers import Integer, product
 from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.elaborate.tensor import Tensor, copy, load, permute, store, to_buffer, wrap
 from npuc.dialect import tensors
-from npuc.dialect.dtypes import bool_, f32, i32
+from npuc.dialect.dtypes import bool_, i32, widest
 from npuc.dialect.errors import NpuError
 from npuc.dialect.index_ranges import is_within, moves_as_rows
 from npuc.dialect.tensors import with_size
@@ -74,7 +74,7 @@ def add_at(b: Builder, target: Tensor, indices: Tensor, value: object, axis: int
             f"scatter_add needs indices with 1 or {target.rank} axes, not {describe(indices)}"
         )
     axes = _off_axis(b, extents(target), indices, axis, "scatter_add")
-    wide = f32 if target.dtype.kind == "float" else i32
+    wide = widest(target.dtype)
     if arithmetic.promote([target, value]).kind != wide.kind:
         raise NpuError(f"cannot add {describe(value)} to a tensor of {target.dtype}")
     kept = isinstance(value, Tensor) and value.dtype.kind == wide.kind

@@ -14,7 +14,7 @@ from npuc.dialect import tensors
 from npuc.dialect.dtypes import i32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
-from npuc.dialect.ops.mixed_types import MAX_RUNS
+from npuc.dialect.ops.mixed_types import MAX_TYPE_RUNS
 from npuc.dialect.tensors import with_size
 
 
@@ -88,7 +88,7 @@ def box(
 
 def joined(b: Builder, parts: list[ir.Value], lengths: list[Integer], axis: int) -> ir.Value:
     """The concatenation of IR tensors, in halves if one op cannot take so many."""
-    if len(parts) >= MAX_RUNS:
+    if len(parts) >= MAX_TYPE_RUNS:
         halves = slice(len(parts) // 2), slice(len(parts) // 2, None)
         parts = [joined(b, parts[half], lengths[half], axis) for half in halves]
     return tensors.concatenate(parts, axis, b.size(sum(lengths))) if parts[1:] else parts[0]

@@ -13,7 +13,7 @@ from npuc.compiler.elaborate import arithmetic, broadcasting, liveness, scalars
 from npuc.compiler.elaborate.broadcasting import extents
 from npuc.compiler.elaborate.builder import Builder, Scope, Text
 from npuc.compiler.elaborate.environment import Unavailable
-from npuc.compiler.elaborate.integers import Condition, Polynomial, newest_order
+from npuc.compiler.elaborate.integers import Condition, Polynomial, Truth, negation, newest_order
 from npuc.compiler.elaborate.scalars import describe, is_integer
 from npuc.compiler.elaborate.statements import Jump, Returned, Statements
 from npuc.compiler.elaborate.tensor import Tensor, load, store, wrap
@@ -22,7 +22,7 @@ from npuc.dialect import tensors
 from npuc.dialect.dtypes import f32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
-from npuc.dialect.structures import leaves, map_leaves
+from npuc.dialect.structures import leaves, map_leaves, members
 
 Key = tuple[str, int]  # A variable, and the position of a value among the leaves that it holds.
 Entry = tuple[Any, Any]  # A carried value as an iteration starts, and its IR value if a tensor.
@@ -56,7 +56,7 @@ class RunTimeLoop:
             (name, position): leaf
             for name in self.names
             for position, leaf in enumerate(leaves(self.before[name]))
-            if isinstance(leaf, (int, float, Tensor, Polynomial))
+            if isinstance(leaf, (int, float, Tensor, Polynomial, Condition))
         }
 
     def run(self) -> None:
@@ -93,7 +93,8 @@ class RunTimeLoop:
                 for key in entries
                 if key not in unchanged and not _fits(b, entries[key][0], nexts[key])
             ]
-            settled = not (unchanged or changed or scope.stale)
+            shared = [name for name in self.names if self._is_seen_otherwise(name, scope)]
+            settled = not (unchanged or changed or shared or scope.stale)
             if settled:
                 tensors.yield_([_to_ir(b, nexts[key], entries[key][0]) for key in entries])
         self.variables.clear()
@@ -103,11 +104,21 @@ class RunTimeLoop:
             return True
         op.erase()
         del b.accesses[accesses:]
+        if shared:  # They are not carried, so `+=` writes to their memory.
+            self.names = [name for name in self.names if name not in shared]
+            self.firsts = {key: v for key, v in self.firsts.items() if key[0] not in shared}
+            return False
         for key in changed:
             self.firsts[key] = _widen(b, key[0], self.firsts[key], nexts[key], known)
         for key in unchanged:
             del self.firsts[key]
         return False
+
+    def _is_seen_otherwise(self, name: str, scope: Scope) -> bool:
+        """Whether the body updates a tensor with `+=`, and reads it through another name too."""
+        old = self.before[name]
+        updated = self.assigned[name] == {"augmented"} and _is_update(old, old)
+        return updated and isinstance(old, Tensor) and old.storage in scope.read
 
     def _run_body(self) -> None:
         outcome = self.elaborator.execute(self.node.body)
@@ -119,7 +130,9 @@ class RunTimeLoop:
         """Put IR values into the carried variables. Gives each as it is now, and its contents."""
         entries: dict[Key, Entry] = {}
         for (key, first), value in zip(self.firsts.items(), values, strict=True):
-            if is_integer(first):
+            if isinstance(first, Truth):
+                entries[key] = negation(self.b.eq(self.b.adopt(value, key[0]), 0)), None
+            elif is_integer(first):
                 entries[key] = self.b.adopt(value, key[0]), None
             else:
                 valid, shape = (first.valid, first.shape) if isinstance(first, Tensor) else ((), ())
@@ -136,7 +149,8 @@ class RunTimeLoop:
 
     def _nexts(self) -> Iterator[tuple[Key, Any]]:
         for name in self.names:
-            old, new = list(leaves(self.before[name])), list(leaves(self.variables[name]))
+            old = list(leaves(self.before[name]))
+            new = list(_leaves_like(name, self.before[name], self.variables[name]))
             if len(old) != len(new):
                 raise _changes(name, self.before[name], self.variables[name])
             for position, (first, following) in enumerate(zip(old, new, strict=True)):
@@ -162,6 +176,22 @@ class RunTimeLoop:
         self.variables[self.induction] = _LOCAL
 
 
+def _leaves_like(name: str, old: object, new: object) -> Iterator[Any]:
+    """The leaves of `new`, with its dicts in the order of those in `old`."""
+    before, after = members(old), members(new)
+    if before is None or after is None or len(before) != len(after):
+        yield from leaves(new)
+        return
+    by_key = isinstance(old, dict) or isinstance(new, dict)
+    if by_key and before.keys() != after.keys():
+        raise NpuError(
+            f"{name} has the keys {list(before)} before the loop and {list(after)} after an "
+            "iteration, but a carried dict keeps its keys"
+        )
+    for first, key in zip(before.values(), before if by_key else after, strict=True):
+        yield from _leaves_like(name, first, after[key])
+
+
 def _carries(value: object, ways: set[str]) -> bool:
     """Whether assigning it so gives the variable a new value, and does not write to memory."""
     if isinstance(value, Unavailable):
@@ -169,7 +199,8 @@ def _carries(value: object, ways: set[str]) -> bool:
     if "name" in ways:
         return True
     if isinstance(value, Tensor):
-        return ways == {"augmented"} and _is_plain(value)
+        is_scalar = not value.rank and value.storage.buffer is None  # `+=` rebinds it.
+        return "augmented" in ways if is_scalar else ways == {"augmented"} and _is_plain(value)
     return "augmented" in ways or isinstance(value, list | dict)
 
 
@@ -183,7 +214,7 @@ def _is_update(old: object, new: object) -> bool:
 def _to_ir(b: Builder, value: Any, like: Any = None) -> ir.Value:
     """A carried value in the IR, with the type of `like` if that is given."""
     like = value if like is None else like
-    if is_integer(like):
+    if is_integer(like) or isinstance(like, Condition):
         return b.index(scalars.integer(b, value, "a carried integer"))
     if isinstance(like, Tensor):
         return arithmetic.converted(b, value, like.dtype, extents(like))
@@ -210,10 +241,12 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 def _fits(b: Builder, entry: Any, following: Any) -> bool:
+    if isinstance(entry, Condition):
+        return isinstance(following, Truth)
     if is_integer(entry):
         return is_integer(following) or isinstance(following, Condition)
     if not isinstance(following, Tensor):
-        scalar = isinstance(following, int | float | Polynomial)
+        scalar = isinstance(following, int | float | Polynomial | Condition)
         return scalar and arithmetic.promote([entry, following]) == entry.dtype
     if following.rank != entry.rank or (entry.weak and not following.weak):
         return False
@@ -224,8 +257,9 @@ def _fits(b: Builder, entry: Any, following: Any) -> bool:
 
 def _widen(b: Builder, name: str, first: Any, following: Any, known: int) -> Any:
     """The first value, in the type and shape that the body turns it into."""
-    is_float = isinstance(following, float) or (isinstance(following, Tensor) and following.weak)
-    if is_float and not (isinstance(first, Tensor) and first.rank):
+    if isinstance(first, Truth) and is_integer(following):
+        return scalars.integer(b, first, name)
+    if scalars.is_float(following) and not (isinstance(first, Tensor) and first.rank):
         tensor = arithmetic.cast(b, arithmetic.as_tensor(b, first), f32)
         return Tensor(tensor.storage, tensor.window, (), weak=True)
     if not isinstance(following, Tensor):

@@ -14,7 +14,7 @@ from npuc.dialect.errors import NpuError
 def describe(value: object) -> str:
     """A value as an error message names it."""
     if isinstance(value, Tensor):
-        return "a run-time float" if value.weak else f"a tensor {value}"
+        return "a run-time float" if is_float(value) else f"a tensor {value}"
     if isinstance(value, Polynomial):
         return f"the run-time integer {value}"
     if isinstance(value, Condition):
@@ -35,6 +35,12 @@ def is_integer(value: object) -> bool:
     )
 
 
+def is_float(value: object) -> bool:
+    """Whether it promotes as a Python float does, whether static or run-time."""
+    is_weak = isinstance(value, Tensor) and value.weak and value.dtype.kind == "float"
+    return is_weak or isinstance(value, float)
+
+
 def integer(b: Builder, value: object, what: str) -> Integer:
     """An integer, which the host reads from the device if that is where it is."""
     if isinstance(value, int):
@@ -48,8 +54,7 @@ def integer(b: Builder, value: object, what: str) -> Integer:
             return value.integer
         return element(b, load(b, value), ())
     refuse_dim(value)
-    divided = isinstance(value, float) or (isinstance(value, Tensor) and value.weak)
-    hint = "; `//` divides to an integer" if divided else ""
+    hint = "; `//` divides to an integer" if is_float(value) else ""
     raise NpuError(f"{what} must be an integer, not {describe(value)}{hint}")
 
 

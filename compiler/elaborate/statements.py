@@ -11,7 +11,7 @@ from typing import Any
 from npuc.compiler import limits
 from npuc.compiler.elaborate import arithmetic, gathers, indexing, operators
 from npuc.compiler.elaborate.builder import Text
-from npuc.compiler.elaborate.expressions import Expressions, unsupported
+from npuc.compiler.elaborate.expressions import Expressions, dict_key, unsupported
 from npuc.compiler.elaborate.integers import Condition, negation
 from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.elaborate.tensor import Tensor
@@ -123,11 +123,13 @@ class Statements(Expressions):
     def _set_item(self, owner: Any, key: object, value: object) -> None:
         if isinstance(owner, Tensor):
             gathers.assign(self.b, owner, key, value)
-        elif isinstance(owner, list | dict) and isinstance(key, int | str):
+        elif isinstance(owner, dict):
             self.b.check_changeable(owner)
-            if isinstance(owner, list):
-                self.item(owner, key)
-            owner[key] = value  # type: ignore[index]
+            owner[dict_key(key)] = value
+        elif isinstance(owner, list) and isinstance(key, int):
+            self.b.check_changeable(owner)
+            self.item(owner, key)
+            owner[key] = value
         else:
             raise NpuError(f"cannot assign to {describe(owner)} at {describe(key)}")
 
@@ -145,6 +147,10 @@ class Statements(Expressions):
         if isinstance(old, list):
             self.b.check_changeable(old)
             old[:], new = new, old
+        elif isinstance(old, dict):
+            self.b.check_changeable(old)
+            old.update(new)
+            new = old
         elif isinstance(old, Tensor) and isinstance(new, Tensor):
             new = self._update(old, new)
         if isinstance(target, ast.Subscript):

@@ -121,6 +121,8 @@ def copy(b: Builder, tensor: Tensor) -> Tensor:
 def contents(b: Builder, tensor: Tensor) -> ir.Value:
     """What the tensor's whole storage holds now."""
     storage = tensor.storage
+    for scope in b.scopes[1:]:
+        scope.read.add(storage)
     if storage.argument is not None:
         b.accesses.append(Access(storage, tensor.window, tuple(b.scopes[1:]), False))
     if storage.buffer is None:

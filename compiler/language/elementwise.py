@@ -12,6 +12,7 @@ from npuc.compiler.elaborate.integers import Truth
 from npuc.compiler.elaborate.tensor import Tensor, copy
 from npuc.compiler.language.registry import Builtin
 from npuc.dialect.arguments import as_dtype
+from npuc.dialect.dtypes import u8
 from npuc.dialect.elementwise import FUNCTIONS, Function
 from npuc.dialect.errors import NpuError
 
@@ -65,16 +66,12 @@ def abs_(b: Builder, x: Any) -> Any:
 @Builtin
 def round_(b: Builder, x: Any) -> Any:
     """Each element rounded to the nearest whole number, and ties to even. It keeps its dtype."""
-    if isinstance(x, float) and math.isfinite(x):
-        return round(x)
-    if arithmetic.dtype_of(x).kind != "float":
-        return copy(b, x) if isinstance(x, Tensor) else x
-    return arithmetic.apply(b, "round", x)
+    return _to_whole(b, "round", x)
 
 
 def _to_whole(b: Builder, name: str, x: Any) -> Any:
     if isinstance(x, float) and math.isfinite(x):
-        return getattr(math, name)(x)
+        return round(x) if name == "round" else getattr(math, name)(x)
     if arithmetic.dtype_of(x).kind != "float":
         return copy(b, x) if isinstance(x, Tensor) else x
     return arithmetic.apply(b, name, x)
@@ -99,6 +96,8 @@ def sign(b: Builder, x: Any) -> Any:
         return x if x != x else type(x)((x > 0) - (x < 0))
     if arithmetic.dtype_of(x).kind == "bool":
         raise NpuError("sign needs a float or integer tensor, not a bool one")
+    if arithmetic.dtype_of(x) == u8:
+        return arithmetic.apply(b, "minimum", x, 1)
     below = arithmetic.apply(b, "where", arithmetic.apply(b, "lt", x, 0), -1, x)
     return arithmetic.apply(b, "where", arithmetic.apply(b, "gt", x, 0), 1, below)
 

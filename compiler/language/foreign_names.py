@@ -19,7 +19,7 @@ FOR_FUNCTIONS = {
     "uint8": "u8",
     "int32": "i32",
     "pow": "the operator **",
-    "argmin": "argmax(-x)",
+    "argmin": "argmax(-x), or argmax(~x) for integers",
     "concat": "concatenate",
     "cat": "concatenate",
     "clamp": "clip",

@@ -44,6 +44,7 @@ _METHODS = {
         *(reductions.any_, reductions.all_, reductions.cumsum, reductions.cumprod),
     )
 }
+NAMES = (*_ATTRIBUTES, *_METHODS)
 
 
 def tensor_attribute(b: Builder, owner: object, name: str) -> object:
@@ -53,8 +54,7 @@ def tensor_attribute(b: Builder, owner: object, name: str) -> object:
         return _ATTRIBUTES[name](b, tensor)
     if name in _METHODS:
         return partial(_METHODS[name], tensor)
-    known = [*_ATTRIBUTES, *_METHODS]
-    close = None if name in FOR_FUNCTIONS else misspelt(name, known)
+    close = None if name in FOR_FUNCTIONS else misspelt(name, NAMES)
     instead = FOR_METHODS.get(name) or (close and f".{close}")
-    hint = f"use {instead}" if instead else f"it has {', '.join(known)}; the rest are functions"
+    hint = f"use {instead}" if instead else f"it has {', '.join(NAMES)}; the rest are functions"
     raise NpuError(f"a tensor has no attribute {name!r}; {hint}")

@@ -2,6 +2,8 @@
 
 import ast
 import math
+import types
+import typing
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
@@ -10,10 +12,10 @@ from typing import Any
 from npuc.compiler import limits
 from npuc.compiler.elaborate import arithmetic, indexing, operators, scalars
 from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import Polynomial, all_of, any_of
+from npuc.compiler.elaborate.integers import Condition, Polynomial, all_of, any_of
 from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.elaborate.tensor import Tensor
-from npuc.compiler.language import elementwise
+from npuc.compiler.language import elementwise, methods
 from npuc.compiler.language.registry import Builtin
 from npuc.compiler.language.tiles import LoopRange
 from npuc.dialect import arguments
@@ -149,12 +151,21 @@ def _ceil(b: Builder, value: Any) -> Any:
 
 @_means(isinstance)
 def _isinstance(b: Builder, value: Any, kinds: Any) -> bool:
-    listed = kinds if isinstance(kinds, tuple) else (kinds,)
+    if isinstance(kinds, tuple) or typing.get_origin(kinds) in (typing.Union, types.UnionType):
+        listed = kinds if isinstance(kinds, tuple) else typing.get_args(kinds)
+        return any(MEANINGS[isinstance].build(b, value, kind) for kind in listed)
     if isinstance(value, Tensor):
-        return arguments.Tensor in listed
+        return kinds is arguments.Tensor
     if isinstance(value, Polynomial):
-        return int in listed or arguments.Index in listed
-    return isinstance(value, kinds)
+        return kinds is int or kinds is arguments.Index
+    return kinds in (int, bool) if isinstance(value, Condition) else isinstance(value, kinds)
+
+
+@_means(hasattr)
+def _hasattr(b: Builder, value: Any, name: Any) -> bool:
+    if isinstance(value, Tensor):
+        return name in methods.NAMES
+    return hasattr(0 if isinstance(value, operators.RUN_TIME) else value, name)
 
 
 _IN_MATH = ("exp", "log", "sin", "cos", "tanh", "sqrt", "log1p", "expm1", "erf")

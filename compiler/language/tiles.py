@@ -79,10 +79,11 @@ def assemble(b: Builder, tile: Any, offsets: Any, out: Any) -> None:
 
 @Builtin
 def tile_hint(b: Builder, vector: Any = None, matrix: Any = None) -> None:
-    """Suggest a core's tile sizes for the ops after this. A hint never changes a result.
+    """Suggest a core's tile sizes for the ops after this.
 
-    `vector` is [rows, columns] and `matrix` [m, k, n], though the search still picks k, and with it
-    the order of sums. A hint that does not fit is dropped with a `HintWarning` that says why.
+    `vector` is [rows, columns] and `matrix` [m, k, n], though the search still picks k. It changes
+    no result beyond the order of sums, and gathers, scatters, scans and `topk` take none. A hint
+    that does not fit is dropped with a `HintWarning` that says why.
     """
     tensors.tile_hint(_hint(vector, "vector"), _hint(matrix, "matrix"))
 
@@ -106,7 +107,7 @@ def schedule_hint(b: Builder, text: Any = None) -> None:
     - `piece`: a reduction or an attention runs in pieces of this length, a multiple of 8, which are
       then merged.
     - `columns`: the most columns of the array to use, since each one costs time to set up.
-    - `direct`: a copy goes through the memtiles alone, if it can.
+    - `direct`: a copy goes through the memtiles alone, if it can, so many tiles at a time.
     """
     attributes = {} if text is None else {"schedule": records.attribute_of(_schedule(text))}
     ir.Operation.create(ScheduleHintOp.OPERATION_NAME, attributes=attributes)

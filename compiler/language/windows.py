@@ -88,6 +88,8 @@ def padded(
         return wrap(b, load(b, x), x.valid)
     if not isinstance(value, int | float):
         raise NpuError(f"constant_values is one compile-time number, not {scalars.describe(value)}")
+    if isinstance(value, int) and abs(value) >= 2**64:
+        raise NpuError("constant_values does not fit in 64 bits")
     if x.dtype.kind == "int":
         if not math.isfinite(value):
             raise NpuError(f"cannot pad a tensor of {x.dtype} with {value}")
@@ -115,8 +117,8 @@ def _extended(b: Builder, x: Tensor, axis: int, low: Integer, high: Integer, mod
         if mode == "wrap":
             first, last = part(size - low, size), part(0, high)
         else:
-            ends = (part(skip, skip + low), low), (part(size - skip - high, size - skip), high)
-            first, last = (flip.build(b, end, axis) for end, _ in ends)
+            mirrored = part(skip, skip + low), part(size - skip - high, size - skip)
+            first, last = (flip.build(b, end, axis) for end in mirrored)
     whole: Tensor = layout.concatenate.build(b, [first, x, last], axis)
     return whole
 

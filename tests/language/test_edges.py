@@ -298,3 +298,16 @@ def test_arithmetic_on_an_element_has_a_tensors_methods(value, expected):
     kernel = python_kernel("x", f"return ({value}).astype(npu.f32)")
     for result in both(kernel, np.arange(6, dtype=np.int8)):
         assert (result.dtype, result.shape, result) == (np.float32, (), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        (npu.bf16, "npu.cumprod(x, axis=1) + 1"),
+        (npu.f32, "npu.exp((x - x[0]).astype(npu.f32)).astype(npu.bf16)"),
+    ],
+)
+def test_rough_functions_are_looked_for_past_scans_and_casts(dtype, value):
+    x = np.random.default_rng(0).uniform(0.5, 1.5, (4, 16)).astype(dtype.numpy)
+    expected, got = (each.astype(float) for each in both(python_kernel("x", f"return {value}"), x))
+    np.testing.assert_allclose(got, expected, rtol=2**-7)
