@@ -48,7 +48,8 @@ accept: $(RUNTIME)
 	$(BIN)/python benchmarks/accept.py
 
 operators: $(DEVELOPMENT)
-	$(BIN)/python benchmarks/torch_operators.py --jobs $(JOBS)
+	mkdir -p build
+	$(BIN)/python benchmarks/torch_operators.py --jobs $(JOBS) --record build/operators.jsonl
 
 fuzz: $(RUNTIME)
 	$(BIN)/python benchmarks/fuzz.py --count 2000 --jobs $(JOBS)

@@ -6,6 +6,7 @@ python benchmarks/fuzz.py --first 417 --count 1 --show
 
 import argparse
 import faulthandler
+import gc
 import sys
 import tempfile
 import traceback
@@ -55,6 +56,8 @@ def main() -> int:
     parser.add_argument("--show", action="store_true", help="print each kernel that fails")
     options = parser.parse_args()
     seeds, failed = range(options.first, options.first + options.count), []
+    gc.freeze()
+    gc.set_threshold(100_000)  # The workers inherit both, and spend less time collecting.
     with ProcessPoolExecutor(options.jobs) as pool:
         for done, (seed, failure) in enumerate(
             zip(seeds, pool.map(partial(failure_of, options.kind), seeds), strict=True), 1

@@ -1,1 +1,5 @@
-"""The `npu` dialect, the AIE builders and verifier, and the descriptions of the targets."""
+"""What all the other packages share.
+
+The `npu` dialect and the evaluation of its stream programs; the AIE builders and verifiers; the
+model of a core; the descriptions of targets and formats; errors; and the disk cache.
+"""

@@ -26,6 +26,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array, DType
 from npuc.dialect.errors import NpuError
+from npuc.dialect.rounding import ceil_div
 
 LAYOUT_VERSION = 1  # Of the bytes. Whatever keeps packed weights includes it in its key.
 TILE = 32
@@ -109,7 +110,7 @@ class BlockFormat(DType):
     def tiled_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         """The shape of a tensor's bytes. A vector counts as a matrix of one row."""
         *batch, rows, columns = shape if len(shape) > 1 else (1, *shape)
-        return (*batch, -(-rows // TILE), -(-columns // TILE), self.tile_bytes)
+        return (*batch, ceil_div(rows, TILE), ceil_div(columns, TILE), self.tile_bytes)
 
     def encode(self, values: Array) -> Blocks:
         """Of whole rows of whole micro-tiles. The codes are i8, and the scales f32."""

@@ -45,3 +45,8 @@ i32 = DType("i32", "i32", np.dtype(np.int32), "int")
 bool_ = DType("bool", "i1", np.dtype(np.bool_), "bool")
 
 DTYPES = {dtype.name: dtype for dtype in (bf16, f16, f32, i8, u8, i32, bool_)}
+
+
+def widest(dtype: DType) -> DType:
+    """The type in which values of this one are summed."""
+    return f32 if dtype.kind == "float" else i32

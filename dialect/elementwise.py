@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from npuc.dialect.accuracy import EXACT, HALF_ULP, Accuracy
-from npuc.dialect.dtypes import Array, DType, bool_, f32, i32
+from npuc.dialect.dtypes import Array, DType, bool_, widest
 
 FLOATS = ("float",)
 NUMBERS = ("float", "int")
@@ -63,7 +63,7 @@ class Function:
         first, *others = operands[self.conditions :]
         if all(other == first for other in others):
             return first
-        return f32 if first.kind == "float" else i32
+        return widest(first)
 
 
 _erfc = np.frompyfunc(math.erfc, 1, 1)

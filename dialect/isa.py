@@ -20,18 +20,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-REGISTERS = 16
+from npuc.dialect.target import VECTOR_BYTES as VECTOR_BYTES
+
+FIELD_BYTES, REGISTER_BITS = 2, 4  # An instruction is fields, of which one names its registers.
+REGISTERS = 2**REGISTER_BITS
 LANES = 16
-VECTOR_BYTES = 64
 GROUP = 32  # Elements that a conversion handles at once: two vectors.
 BLOCK = 8  # Products work on blocks of 8 by 8 elements.
 PIECE_BYTES = BLOCK * VECTOR_BYTES  # Of a product's accumulator: 8 rows of 16 columns.
 FEW_ROWS = 4  # Up to so many, even a narrow `gemv` is done sooner than `mma` is with a block.
 NO_LABEL = 2**31 - 1  # Of an element that a selection is to pass over.
-TRANSPOSE, SHIFT = (
-    "transpose.word",
-    "shift.bytes",
-)  # Where a configuration lacks one, `move` serves.
+COPY = "unary.copy"
+# Where a configuration lacks one of these, `move` serves.
+TRANSPOSE, SHIFT = "transpose.word", "shift.bytes"
 EXPAND, EXPANDED_GEMV, EXPAND_SCRATCH = "expand.f16", "gemv.f32", 8 * VECTOR_BYTES
 SHORT_RUN = 32  # Elements. `move` is quick enough for a run of no more.
 

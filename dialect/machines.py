@@ -13,6 +13,7 @@ from typing import NamedTuple
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import NPU1, NPU2, Target
 
+SLOWEST_CLOCK = 0.8e9  # Hertz, in the lowest power mode. It bounds a dispatch for the watchdog.
 DESCRIPTOR_CYCLES = 8  # For a DMA channel to go from one descriptor to the next. Assumed.
 
 # DDR is read and written in whole lines, in bursts that end at a multiple of DDR_BURST_BYTES.

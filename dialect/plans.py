@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npuc.dialect.dtypes import Array, DType
+from npuc.dialect.rounding import ceil_div
 from npuc.dialect.routine import Band
 from npuc.dialect.schedule import Schedule
 from npuc.dialect.waves import Wave
@@ -102,7 +103,9 @@ class Mask(NamedTuple):
         """
         levels = [sum(integers[n] * factor for n, factor in band.scalars) for band in self.bands]
         spans = tuple(self._span(row, levels) for row in self.slacks)
-        kept = sum(end - first for first, end in spans) / len(spans) / -(-self.extent // self.slab)
+        kept = (
+            sum(end - first for first, end in spans) / len(spans) / ceil_div(self.extent, self.slab)
+        )
         pays = kept < 1 and (cycles is None or (1 - kept) * cycles > WORTH_A_PLAN)
         return spans if pays else None
 

@@ -265,3 +265,7 @@ def ancestry(
     for root in roots:
         visit(root)
     return tuple(order)
+
+
+def through_casts(node: Node) -> Node:
+    return through_casts(node.operands[0]) if node.op == "cast" else node

@@ -1,4 +1,4 @@
-"""A schedule: how one launch is cut into tiles and spread over the array. It is plain data.
+"""A schedule: how one part is cut into tiles and spread over the array. It is plain data.
 
 The search makes one, a user may write one, and the passes after `npu-choose-schedule` apply it.
 """
@@ -44,7 +44,7 @@ class Schedule:
 
     def check(self) -> None:
         sizes = (*self.tiles, self.piece, self.direct, self.columns)
-        expect(all(0 <= n <= LARGEST for n in sizes), f"needs sizes from 1 to {LARGEST}")
+        expect(all(0 <= n <= LARGEST for n in sizes), f"needs sizes from 0 to {LARGEST}")
         for name in ("across", "down"):
             known = re.fullmatch(rf"m|n|d\d{{1,3}}|{NOWHERE}", getattr(self, name))
             expect(bool(known), f'needs "m", "n", "{NOWHERE}" or a loop such as "d2" as {name}')

@@ -1,6 +1,8 @@
-"""The two NPUs as data. Hardware numbers stand here and nowhere else.
+"""The two NPUs as data.
 
-The limits are those of mlir-aie's target model and of aie-rt's register tables.
+The limits are those of mlir-aie's target model and of aie-rt's register tables. The rest of the
+hardware's description is in `machines` (speeds), `vector_unit`, `core.instructions` and
+`aie.registers`. The simulator has register tables of its own, so that it can judge these.
 """
 
 from dataclasses import dataclass
@@ -20,6 +22,13 @@ BROKEN_PEANO_DAYS = range(20260821, 20260827)
 WORD = 4  # Bytes. DMA offsets, lengths and strides are whole words.
 SHIM_ROW, MEMTILE_ROW, FIRST_CORE_ROW = 0, 1, 2
 CORE_ROWS = 4
+ROWS = FIRST_CORE_ROW + CORE_ROWS
+VECTOR_BYTES = 64
+NARROW_ALIGNMENT = 32  # Bytes, for accesses of less than a whole vector.
+OWN_LOCKS = 48  # The number by which a core names its tile's first lock.
+NEIGHBOURLY_CHANNELS = 4  # A memtile's first channels also reach the memtiles beside it.
+STREAM_DIMENSIONS = 3  # mlir-aie never fills a memtile's fourth from a runtime sequence.
+MAX_HOST_OFFSET = 2**32 - WORD  # In an instruction stream.
 PROGRAM_BYTES = 16 * 1024
 MAX_LOCK_VALUE = 63
 MAX_ITERATIONS = 64  # Of one descriptor.
@@ -52,15 +61,16 @@ class TileKind:
     channels: int  # In each direction.
     descriptors: int
     locks: int
-    dimensions: int  # Of a static descriptor. The stream writes at most three.
+    dimensions: int  # Of a static descriptor.
     max_wrap: int
     max_stride: int
     max_length: int
+    banks: int = 0  # As mlir-aie places buffers.
 
 
 SHIM = TileKind("shim", 0, 2, 16, 16, 3, 1023, 2**20, 2**32 - 1)
-MEMTILE = TileKind("memtile", 512 * 1024, 6, 48, 64, 4, 1023, 2**17, 2**17 - 1)
-CORE = TileKind("core", 64 * 1024, 2, 16, 16, 3, 255, 2**13, 2**14 - 1)
+MEMTILE = TileKind("memtile", 512 * 1024, 6, 48, 64, 4, 1023, 2**17, 2**17 - 1, 8)
+CORE = TileKind("core", 64 * 1024, 2, 16, 16, 3, 255, 2**13, 2**14 - 1, 4)
 
 
 def tile_kind(row: int) -> TileKind:

@@ -52,13 +52,14 @@ def attention(
     broadcasts to [batch, q heads, q length, KV length], and `window` implies `causal`. Keys past a
     length are never read. The batch and both lengths are dynamic.
     """
-    _check_heads(q.shape[1], k, v)
+    _check_operands(q, q.shape[1], k, v)
     assert window is None or window > 0, f"the window must be positive, not {window}"
     factor = (q.shape[-1] ** -0.5 if scale is None else scale) * kv_scale
     capacity = k.shape[2] if page_table is None else k.shape[2] * page_table.shape[1]
     if page_table is None:
         assert k.shape[0] == q.shape[0], f"q has a batch of {q.shape[0]}, but k of {k.shape[0]}"
     if bias is not None:
+        assert bias.dtype != npu.bool, "the bias is added; for a mask, give where(mask, 0, -inf)"
         bias = bias.reshape(*[1] * (4 - len(bias.shape)), *bias.shape)
         assert bias.shape[3] == capacity, f"the bias is for {bias.shape[3]} keys, not {capacity}"
     if lengths is None and page_table is None:
@@ -97,7 +98,7 @@ def beam_attention(
     Its scores pass through DDR.
     """
     (batch, beams, heads, size), kv_heads, shared = q.shape, prefix_k.shape[1], prefix_k.shape[2]
-    _check_heads(heads, prefix_k, prefix_v)
+    _check_operands(q, heads, prefix_k, prefix_v)
     group = heads // kv_heads
     q = q.reshape(batch, beams, kv_heads, group, size).swapaxes(1, 2)
 
@@ -116,7 +117,8 @@ def beam_attention(
     return (out * kv_scale).astype(q.dtype).swapaxes(1, 2).reshape(batch, beams, heads, -1)
 
 
-def _check_heads(heads: int, k: Any, v: Any) -> None:
+def _check_operands(q: Any, heads: int, k: Any, v: Any) -> None:
+    assert q.dtype in (npu.bf16, npu.f16, npu.f32), f"q must be bf16, f16 or f32, not {q.dtype}"
     assert k.shape[1] == v.shape[1], f"k has {k.shape[1]} heads, but v has {v.shape[1]}"
     assert k.shape[1] > 0 and heads % k.shape[1] == 0, (
         f"the {heads} query heads are no multiple of the {k.shape[1]} KV heads"

@@ -22,6 +22,7 @@ def rope(x: Heads, cos: Table, sin: Table, position: npu.Index = 0) -> Any:
     assert x.shape[3] == 2 * cos.shape[1], (
         f"heads of {x.shape[3]} need tables of half that width, not of {cos.shape[1]}"
     )
+    assert sin.shape[1] == half, f"cos is {half} wide, but sin {sin.shape[1]}"
     _check_room(position, tokens, cos.shape[0], "the tables")
     cos, sin = (npu.view(t, [tokens, half], [position, 0]).astype(npu.f32) for t in (cos, sin))
     first, second = x[..., :half], x[..., half:]
@@ -41,10 +42,14 @@ def append_kv(
 
     An i8 cache gets the nearest integers, saturated.
     """
+    assert (new.shape[1], new.shape[3]) == (cache.shape[1], cache.shape[3]), (
+        f"the cache has {cache.shape[1]} heads of {cache.shape[3]}, "
+        f"but the new keys {new.shape[1]} of {new.shape[3]}"
+    )
     if kv_scale != 1:
         new = new.astype(npu.f32) / kv_scale
     if cache.dtype == npu.i8 and new.dtype != npu.i8:
-        new = npu.round(new)
+        new = npu.round(new.astype(npu.f32) if new.dtype in (npu.i32, npu.u8) else new)
     new, tokens, size = new.astype(cache.dtype), new.shape[2], cache.shape[2]
     if page_table is None:
         assert cache.shape[0] == new.shape[0], (

@@ -69,10 +69,10 @@ class LMHead:
         return logits[:, : self.vocabulary].reshape(*x.shape[:-1], self.vocabulary)
 
     def argmax(self, x: Any) -> Any:
-        """The first index [...] of the largest logit, which the devices find.
+        """The first index [...] of the largest logit.
 
         Each device returns one value and one token for each row, though the logits pass through its
-        DDR. On a 2-D mesh this follows the sum. Padding never wins.
+        DDR, and the host picks among those. On a 2-D mesh this follows the sum. Padding never wins.
         """
         mesh, rows = self.mesh, self._spread(x)
         window = mesh.run(self._first_token, mesh.positions), self.vocabulary

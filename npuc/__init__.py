@@ -40,6 +40,6 @@ else:
         return [*__getattr__("__all__"), *_LIBRARIES]
 
 
-if "PMI_SIZE" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ:
+if os.environ.keys() & {"PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"}:
     # Under mpiexec, a rank may fail before it makes its mesh, and the others would wait for ever.
     importlib.import_module("npuc.runtime.mesh.ranks").end_job_on_failure()

@@ -15,9 +15,9 @@ from npuc.dialect.rounding import round_up
 from npuc.runtime.arguments import host_arrays
 from npuc.runtime.devices import resolve
 from npuc.runtime.options import current_options
+from npuc.runtime.packed_weights import pack_weights, repack_weights, weight_cache
 from npuc.runtime.storage.arena import ALIGNMENT
 from npuc.runtime.storage.memory import memory_of
-from npuc.runtime.storage.packed_weights import pack_weights, repack_weights, weight_cache
 from npuc.runtime.storage.tensor import DeviceTensor
 
 

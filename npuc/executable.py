@@ -70,13 +70,7 @@ class Executable:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """An `npu.options` block can still choose the device, check, or stop prefetching."""
-        bound, settings = self.signature.bind(args, kwargs), active_settings()
-        options = replace(
-            self.options,
-            device=self.options.device or settings.get("device"),
-            check=self.options.check or settings.get("check", False),
-            prefetch=self.options.prefetch and settings.get("prefetch", True),
-        )
+        bound, options = self.signature.bind(args, kwargs), self._options_now()
         with host_time():
             return bound.finish(self.run(bound.arguments, options))
 
@@ -86,7 +80,7 @@ class Executable:
 
     def dispatches(self, /, *args: Any, **kwargs: Any) -> list[Dispatch]:
         """What a call would give the device. Only those whose results the host reads are run."""
-        return self.plan(self.signature.bind(args, kwargs).arguments, self.options)
+        return self.plan(self.signature.bind(args, kwargs).arguments, self._options_now())
 
     def plan(self, arguments: Sequence[Argument], options: Options) -> list[Dispatch]:
         """The same for flat arguments."""
@@ -102,14 +96,14 @@ class Executable:
     def explained(self, arguments: Sequence[Argument], machine: str | None = None) -> str:
         """The same for flat arguments."""
         with profile(run=False):
-            dispatches = self.plan(arguments, self.options)
+            dispatches = self.plan(arguments, self._options_now())
         return explanation(self._runner.program, dispatches, machine)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Plans such a call now, and runs nothing, so that the first real one is quick."""
-        arguments = self.signature.bind(args, kwargs).arguments
+        arguments, options = self.signature.bind(args, kwargs).arguments, self._options_now()
         with profile(run=False):
-            self._runner.prepare(arguments, self._device(self.options), self.options)
+            self._runner.prepare(arguments, self._device(options), options)
 
     def save(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Writes `aie.mlir`, with the runtime sequence for these arguments, and `insts.bin`.
@@ -139,6 +133,15 @@ class Executable:
                     path.unlink()
         except OSError as error:
             raise NpuError(f"cannot write {error.filename}: {error.strerror}") from None
+
+    def _options_now(self) -> Options:
+        settings = active_settings()
+        return replace(
+            self.options,
+            device=self.options.device or settings.get("device"),
+            check=self.options.check or settings.get("check", False),
+            prefetch=self.options.prefetch and settings.get("prefetch", True),
+        )
 
     def _device(self, options: Options) -> Device:
         return resolve(with_target(options, self.target.name))[0]

@@ -1,1 +1,1 @@
-"""The compiler passes, one to a file. `pipeline` lists them in order."""
+"""The compiler passes, one to a file, and the analyses that they share. `pipeline` lists them."""

@@ -6,13 +6,14 @@ from abc import ABC, abstractmethod
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import PassManager, ir
 from npuc.dialect.target import DEFAULT_TARGET, PRECISIONS, Precision, Target, target_named
+from npuc.dialect.vector_unit import PRODUCT_SHAPES
 
 TARGET_ATTRIBUTE = "npu.target"
 PRECISION_ATTRIBUTE = "npu.precision"
 
 
 class Pass(ABC):
-    """A rewrite of a module in place. A pass reads nothing but the module.
+    """A rewrite of a module in place. A pass reads nothing but the module and its own arguments.
 
     A subclass sets `name`, its flag in `npu-opt`, and the first line of its docstring is its help.
     """
@@ -59,6 +60,11 @@ def precision_of(module: ir.Module) -> Precision:
         if name == precision:
             return precision
     raise NpuError(f"unknown precision {name!r}; it is one of {', '.join(PRECISIONS)}")
+
+
+def is_fast(module: ir.Module) -> bool:
+    """Whether it may use lossy products, on a target that has them."""
+    return precision_of(module) == "fast" and "bfp16" in PRODUCT_SHAPES[target_of(module).name]
 
 
 def set_options(module: ir.Module, target: str | None = None, precision: str | None = None) -> None:

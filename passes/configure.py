@@ -9,7 +9,7 @@ from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.configurations import build_configuration, configurations_of, skeleton_of
 from npuc.dialect.context import error_at
 from npuc.dialect.formats import FORMATS
-from npuc.dialect.isa import EXPAND, EXPANDED_GEMV, SHIFT, SHORT_RUN, TRANSPOSE
+from npuc.dialect.isa import COPY, EXPAND, EXPANDED_GEMV, SHIFT, SHORT_RUN, TRANSPOSE
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.steps import LaunchOp
 from npuc.dialect.routine import Node, Routine
@@ -22,7 +22,7 @@ from npuc.passes.outline import kernel_functions
 from npuc.passes.rewriting import walk
 
 # Every configuration can copy, mask the edge of a tile and make a constant.
-BASE_FUNCTIONS = frozenset(("move.1", "move.2", "move.4", "fill.word", "unary.copy"))
+BASE_FUNCTIONS = frozenset(("move.1", "move.2", "move.4", "fill.word", COPY))
 
 # Quicker functions, and the general ones that serve for them where room is short.
 STAND_INS = {

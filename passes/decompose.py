@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npuc.dialect import ops, tensors
-from npuc.dialect.dtypes import f32, i8, i32, u8
+from npuc.dialect.dtypes import f32, i8, i32, u8, widest
 from npuc.dialect.isa import LANES
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.base import ShapedOp, is_tensor
@@ -122,7 +122,7 @@ def _long_sum(op: ops.CumulateOp) -> None:
     if length < LONG_SUM or not 0 < math.prod(others) < LANES:
         return
     piece = 1 << (length.bit_length() - 1) // 2
-    pieces, wide = ceil_div(length, piece), f32 if tensors.dtype(op.output).kind == "float" else i32
+    pieces, wide = ceil_div(length, piece), widest(tensors.dtype(op.output))
     x, origin = op.source, [0] * len(whole)
     if length % piece:
         x = tensors.pad(x, origin, with_size(whole, axis, pieces * piece))
@@ -206,7 +206,10 @@ _RULES: list[dict[type, Callable[[Any], None]]] = [
 
 
 class Decompose(Pass):
-    """Write silu, argmax, take, flip, pad, concatenate and u8 products as simpler ops."""
+    """Write silu, argmax, take, flip, pad, concatenate and u8 products as simpler ops.
+
+    A large `topk` and a long `cumsum` are cut into pieces.
+    """
 
     name = "npu-decompose"
 

@@ -12,10 +12,9 @@ import numpy as np
 
 from npuc.dialect.dtypes import DType, bf16, f32
 from npuc.dialect.mlir import ir
-from npuc.dialect.routine import Node, Routine
+from npuc.dialect.routine import Node, Routine, through_casts
 from npuc.dialect.routine_ir import rewrite_routines
-from npuc.dialect.vector_unit import PRODUCT_SHAPES
-from npuc.passes.base import Pass, precision_of, target_of
+from npuc.passes.base import Pass, is_fast
 
 # A row with no finite score gives zeros: its maximum stays finite, and its sum is raised to a floor
 # that no other row's sum is below, since the largest score contributes 1.
@@ -29,7 +28,7 @@ class ExpandSoftmax(Pass):
     name = "npu-expand-softmax"
 
     def run(self, module: ir.Module) -> None:
-        fast = precision_of(module) == "fast" and "bfp16" in PRODUCT_SHAPES[target_of(module).name]
+        fast = is_fast(module)
         rewrite_routines(module, lambda routine: [_expand(routine, fast)])
 
 
@@ -46,7 +45,7 @@ def _expand(routine: Routine, fast: bool) -> Routine:
             return _in_passes(node)
         if node.fn == "mul" and routine.users(old.operands[0]) == (old,):
             return _scale_hoisted(node, fast)
-        if node.op == "contract" and _through_casts(node.operands[0]).op == "softmax":
+        if node.op == "contract" and through_casts(node.operands[0]).op == "softmax":
             return _online(node)
         return node
 
@@ -69,10 +68,6 @@ def _scale_hoisted(node: Node, fast: bool) -> Node:
         return node
     scaled = apply("mul", queries, replace(scale, frame=queries.frame), dtype=queries.dtype)
     return replace(scores, operands=(scaled, keys))
-
-
-def _through_casts(node: Node) -> Node:
-    return _through_casts(node.operands[0]) if node.op == "cast" else node
 
 
 def _constant(value: float, frame: str) -> Node:
@@ -98,7 +93,7 @@ def _in_passes(softmax: Node) -> Node:
 def _online(product: Node) -> Node:
     """The update's pairs are the maximum, the sum and the weighted values, in that order."""
     left, values = product.operands
-    (scores,) = _through_casts(left).operands
+    (scores,) = through_casts(left).operands
     peak = Node("carry", f32, scores.frame, value=LOWEST)
     total, output = Node("carry", f32, scores.frame), Node("carry", f32, product.frame)
 
@@ -113,4 +108,4 @@ def _online(product: Node) -> Node:
     update = Node("update", f32, product.frame, pairs)
     last_total = Node("final", f32, total.frame, (update,), argument=1)
     last_output = Node("final", f32, output.frame, (update,), argument=2)
-    return _normalised(last_output, last_total, product.dtype, _through_casts(left))
+    return _normalised(last_output, last_total, product.dtype, through_casts(left))

@@ -36,7 +36,7 @@ from npuc.passes.step_space import (
     is_layout,
 )
 
-FEW_ROWS = 8  # Up to this many rows, an operand as large as a product's tile fits one slot.
+ROWS_IN_A_SLOT = 8  # Up to this many rows, an operand as large as a product's tile fits one slot.
 MOST_ADDENDS = 1  # Each takes a quarter of a memtile.
 _RETURNED = "the kernel returns it"
 _BY_ITSELF = "a gather, a scatter, a selection or a scan is a step by itself"
@@ -223,7 +223,9 @@ def _has_large_addend(space: StepSpace) -> bool:
     if space.matrix is None:
         return False
     rows = space.loops[space.matrix[0]].size
-    if (isinstance(rows, int) and rows <= FEW_ROWS) or is_one(space.loops[space.matrix[1]].size):
+    if (isinstance(rows, int) and rows <= ROWS_IN_A_SLOT) or is_one(
+        space.loops[space.matrix[1]].size
+    ):
         return False
     addends = [
         [loop for loop in request.axes if loop != NO_LOOP and not is_one(space.loops[loop].size)]

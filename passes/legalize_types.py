@@ -16,17 +16,15 @@ import numpy as np
 
 from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32, u8
-from npuc.dialect.isa import BLOCK, EXPAND, EXPANDED_GEMV, TRANSPOSE, WIDEST
+from npuc.dialect.isa import BLOCK, COPY, EXPAND, EXPANDED_GEMV, TRANSPOSE, WIDEST
 from npuc.dialect.mlir import ir
-from npuc.dialect.routine import NO_LOOP, Node, Routine
+from npuc.dialect.routine import NO_LOOP, Node, Routine, through_casts
 from npuc.dialect.routine_ir import read_routine, rewrite_routines, routine_ops
 from npuc.dialect.target import Target
-from npuc.dialect.vector_unit import PRODUCT_SHAPES
-from npuc.passes.base import Pass, precision_of, target_of
+from npuc.passes.base import Pass, is_fast, target_of
 from npuc.passes.core.library import arrange_function, elementwise_function
 from npuc.passes.roughness import ends_narrow, is_generated, rough_nodes, sums_roughly
 
-COPY = "unary.copy"
 PARTS = ("high", "middle", "low")
 MIRRORED = {"gt": "lt", "ge": "le"}
 MASKS = {"binary.le_i32": "mask_le", "binary.lt_i32": "mask_lt"}
@@ -40,9 +38,9 @@ class LegalizeTypes(Pass):
     name = "npu-legalize-types"
 
     def run(self, module: ir.Module) -> None:
-        target, precision = target_of(module), precision_of(module)
+        target = target_of(module)
         routines = [read_routine(op) for op in routine_ops(module)]
-        fast = precision == "fast" and "bfp16" in PRODUCT_SHAPES[target.name]
+        fast = is_fast(module)
         narrow = {name for r in routines if ends_narrow(r) for name in (r.name, *r.split)}
         rough_sums = {name for r in routines if sums_roughly(r, fast) for name in r.split}
         shared = _Formats.of(routines)
@@ -214,7 +212,7 @@ class _Legalizer:
         That includes the decays, whose errors add up over a row.
         """
         is_factor = any(user.op == "contract" for user in self._routine.users(exp))
-        return exp.operands[0].operands[1].fn == "peak" and (is_factor or self._fast)
+        return through_casts(exp.operands[0]).operands[1].fn == "peak" and (is_factor or self._fast)
 
     def _times_bf16(self, old: Node, node: Node) -> Node | None:
         """A factor that bf16 holds has no bits for the cheaper products to lose.

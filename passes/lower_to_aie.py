@@ -34,6 +34,7 @@ from npuc.dialect.target import (
     FIRST_CORE_ROW,
     MEMTILE,
     MEMTILE_ROW,
+    ROWS,
     SHIM_ROW,
     Direction,
     Target,
@@ -74,7 +75,7 @@ def lower_configuration(holder: ir.Operation, names: Sequence[str], target: Targ
     ops.defer_symbols(device)
     with ops.inside(device):
         emit_sequencer(functions, skeleton)
-        rows = range(FIRST_CORE_ROW + CORE_ROWS)
+        rows = range(ROWS)
         tiles = {(c, r): ops.tile(c, r) for c in range(target.columns) for r in rows}
         _routes(tiles, target)
         for column in range(target.columns):

@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 
 from npuc.dialect import ops, tensors
-from npuc.dialect.dtypes import DType, f32, i32, u8
+from npuc.dialect.dtypes import DType, i32, u8, widest
 from npuc.dialect.isa import BLOCK, LANES
 from npuc.dialect.mlir import ir
 from npuc.dialect.rounding import round_up
@@ -187,7 +187,7 @@ def _folded(
 ) -> ir.Value:
     """The cores go through the taps of the last axis where they can, and the DMAs the others."""
     of, inner, rank = dtype(op.output), axes[-1], len(result)
-    wide = f32 if of.kind == "float" else i32
+    wide = widest(of)
     stride, dilation = list(op.strides)[-1], list(op.dilations)[-1]
     count = sizes.add(shape(x)[inner], (1 - window[-1]) * dilation)
     count = result[inner] if stride == 1 else count

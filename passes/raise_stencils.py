@@ -12,6 +12,7 @@ from npuc.dialect import ops, tensors
 from npuc.dialect.dtypes import bf16, f16, f32
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.windows import WINDOW_FOLDS
+from npuc.dialect.target import SHIM
 from npuc.dialect.tensors import Size, constant_of, dtype, is_one, producer, shape, with_size
 from npuc.passes import sizes
 from npuc.passes.base import Pass
@@ -19,7 +20,7 @@ from npuc.passes.rewriting import before, erase_dead_code, function_of, users, w
 
 # How far a window may reach beyond a tile, along its lanes and down its rows, and still fit a slot.
 LONGEST_HALO, TALLEST_HALO = 1000, 30
-LONGEST_ROW = 2**18  # Elements from one row of a halo to the next. A DMA strides no further.
+LONGEST_ROW = SHIM.max_stride // 4  # Elements from one row of a halo to the next: well in reach.
 FEWEST_TERMS = 4  # Of a sum of slices. A shorter one is as quick in one ordinary step.
 
 

@@ -1,8 +1,8 @@
 """Finding, building beside and replacing ops.
 
-A handle to an erased op dangles, so passes replace uses as they go and leave the erasing to one
-`erase_dead_code` at the end. An op's hash changes with its operands, so tables that last through
-a rewrite are keyed by results.
+A handle to an erased op dangles, so passes replace uses as they go and leave the ops that
+they have still to visit to `erase_dead_code`. An op's hash changes with its operands, so tables
+that last through a rewrite are keyed by results.
 """
 
 from collections.abc import Iterator, Sequence

@@ -47,6 +47,8 @@ def _is_positive(node: Node) -> bool:
     """Whether a value is made of squares and positive constants, so that nothing in it cancels."""
     if node.op == "constant":
         return node.value >= 0
-    if node.fn == "mul" and node.operands[0] is node.operands[1]:
+    if node.op not in ("map", "reduce"):
+        return False
+    if node.op == "map" and node.fn == "mul" and node.operands[0] is node.operands[1]:
         return True
     return node.fn in ("add", "mul", "div") and all(map(_is_positive, node.operands))

@@ -5,6 +5,7 @@ result lacks, has to be whole in that tile. There may be one such; all others ar
 """
 
 from npuc.dialect import ops
+from npuc.dialect.isa import GROUP
 from npuc.dialect.mlir import ir
 from npuc.dialect.ops.base import is_tensor
 from npuc.dialect.routine import NO_LOOP
@@ -62,7 +63,7 @@ class ScanSpace:
             raise Unsuitable
         in_rows = length <= MOST_ROWS and len(self.sizes) > 1
         self.frame = "mn" if not whole else "dn" if in_rows else "md"
-        _check_room(op, body, length * 32 if in_rows else max(length, 32))
+        _check_room(op, body, length * GROUP if in_rows else max(length, GROUP))
 
     def loops(self, value: ir.Value) -> tuple[int, ...]:
         """For each axis of a value in the body."""

@@ -12,7 +12,7 @@ from npuc.dialect import ops, tensors
 from npuc.dialect.dtypes import bf16, f16, f32
 from npuc.dialect.mlir import ir
 from npuc.dialect.tensors import dtype, producer, shape, with_size
-from npuc.passes.base import Pass, precision_of
+from npuc.passes.base import Pass, is_fast
 from npuc.passes.legalize_types import terms_of
 from npuc.passes.rewriting import before, erase_dead_code, replace_uses, walk
 
@@ -27,7 +27,7 @@ class SplitOperands(Pass):
     name = "npu-split-operands"
 
     def run(self, module: ir.Module) -> None:
-        if precision_of(module) == "fast":  # It would round the parts to BFP16.
+        if is_fast(module):  # It would round the parts to BFP16.
             return
         for op in [op for op in walk(module.body) if isinstance(op, ops.MatmulOp) and _pays(op)]:
             with before(op):

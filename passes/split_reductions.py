@@ -6,7 +6,7 @@ routine makes several passes, each becomes a routine that first merges the state
 
 from dataclasses import replace
 
-from npuc.dialect.dtypes import DType, f32, i32
+from npuc.dialect.dtypes import DType, f32, i32, widest
 from npuc.dialect.mlir import ir
 from npuc.dialect.routine import Loop, Node, Routine, along, ancestry
 from npuc.dialect.routine_ir import rewrite_routines
@@ -105,7 +105,7 @@ def _state_stores(routine: Routine, states: list[Node]) -> list[Node]:
         axes += [
             i for i, loop in enumerate(routine.loops) if "d" in set(loop.roles) & set(state.frame)
         ]
-        dtype = f32 if state.dtype.kind == "float" else i32
+        dtype = widest(state.dtype)
         indexing, location = (
             along((len(routine.loops), *axes)),
             state.location or state.operands[0].location,

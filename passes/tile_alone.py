@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from npuc.dialect import ops
 from npuc.dialect.context import error_at, source_location
-from npuc.dialect.dtypes import DType, bool_, f32, i32
+from npuc.dialect.dtypes import DType, bool_, f32, i32, widest
 from npuc.dialect.mlir import func, ir
 from npuc.dialect.ops.base import is_tensor
 from npuc.dialect.ops.indexed import WRAPS
@@ -51,7 +51,7 @@ class _Tiler:
         terms = with_size(own, axis, len(own))
         operands = self._indices(op, terms, "mk", result[axis]), self._load(op.source, terms, "kn")
         of = dtype(op.output)
-        wide = f32 if of.kind == "float" else i32
+        wide = widest(of)
         total = Node("scatter", wide, "mn", operands, loop=axis, fn=FOLDS[op.kind.value])
         roles = [
             "m" if n == axis else "n" * is_one(size) for n, size in enumerate(shape(op.indices))

@@ -11,6 +11,7 @@ from collections import Counter
 from npuc.dialect.aie.size import PROGRAM_ROOM
 from npuc.dialect.configurations import COST_VECTORS, configurations_of, functions_of, set_functions
 from npuc.dialect.isa import (
+    COPY,
     EXPANDED_GEMV,
     LANES,
     MERGED_FAMILIES,
@@ -29,7 +30,6 @@ from npuc.passes.base import Pass, target_of
 from npuc.passes.core.footprint import costs, fits, own_bytes, program_bytes, smallest, stack_bytes
 from npuc.passes.rewriting import walk
 
-COPY = "unary.copy"  # Code calls it in more places than a routine shows.
 FEWEST_ELEMENTS = 2048  # A function that sees fewer in a launch takes less time than the launch.
 DYNAMIC_EXTENT = 1024  # What a loop counts as when only the call knows its extent.
 PRODUCTS_PER_ELEMENT = 64  # Widening saves as much on so many multiplications as on one element.

@@ -7,6 +7,7 @@ Entries are checksummed and renamed into place. Their keys:
 - A step's plan: the lowered module, and the step's sizes and strides.
 - A tile function's size and cycles: its name, the target, and the generators' sources.
 - An xclbin, with its real sizes: the configuration's text, the flags, and the tools' versions.
+- Packed weights, modelled times and the verdicts on torch's calls: their inputs, and the sources.
 - The simulator's machine code: the cores' code, the simulator's sources, and the host CPU.
 """
 

@@ -80,7 +80,8 @@ def options(**settings: Any) -> Iterator[None]:
     - `prefetch`: whether a step's reads may start while the step before computes. It changes no
       result.
 
-    Those given to `compile` win over those of `@jit`, which win over this block.
+    Those given to `compile` win over those of `@jit`, which win over this block. But a block
+    can always turn `check` on and `prefetch` off.
     """
     token = _active.set({**_active.get(), **validate(settings)})
     try:

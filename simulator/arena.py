@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from npuc.dialect.dtypes import Array
+from npuc.dialect.rounding import round_up
 from npuc.simulator.errors import DesignError
 from npuc.simulator.host import reserve
 from npuc.simulator.native.records import FIELD_BYTES, I64, Chain, Record, Table, field_offset
@@ -30,7 +31,7 @@ class Arena:
 
     def state(self, size: int) -> int:
         start = self._state
-        self._state += -(-size // _ALIGNMENT) * _ALIGNMENT
+        self._state += round_up(size, _ALIGNMENT)
         if self._state > _STATE_BYTES:
             raise DesignError("the design's state is too large for the simulator")
         self.bytes[start : self._state] = 0
@@ -38,7 +39,7 @@ class Arena:
 
     def scratch(self, size: int) -> int:
         start = self._scratch
-        self._scratch += -(-size // _ALIGNMENT) * _ALIGNMENT
+        self._scratch += round_up(size, _ALIGNMENT)
         if self._scratch > self.bytes.size:
             raise DesignError("the design's state is too large for the simulator")
         return self.base + start

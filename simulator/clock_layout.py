@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from npuc.dialect.rounding import round_up
 from npuc.dialect.target import CORE, WORD, Tile
 from npuc.simulator.arena import Arena
 from npuc.simulator.cores.program import Program
@@ -45,7 +46,7 @@ class ClockLayout:
             if group := self.groups.get(_tile_of(place)):
                 group.first = self._indices[place]
         words = max([2 + len(places), *(g.first + state.WINDOW for g in self.groups.values())])
-        machine.clock_words = -(-words // MERGE_WORDS) * MERGE_WORDS
+        machine.clock_words = round_up(words, MERGE_WORDS)
         self.wide_bytes = machine.clock_words * WORD
 
         locks = CORE.locks + 4 * CORE.channels

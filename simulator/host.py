@@ -8,6 +8,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.target import WORD
 from npuc.simulator.engine.state import POISON
 
@@ -40,7 +41,7 @@ class HostBuffer:
         if not 0 <= size <= MAX_BUFFER_BYTES:
             raise NpuError(f"a device buffer holds at most {MAX_BUFFER_BYTES} bytes, not {size}")
         self.size = size
-        self.words = -(-size // WORD)
+        self.words = ceil_div(size, WORD)
         self.data = reserve(self.words * WORD + 1)
         self.written = reserve(self.words // 8 + 16)  # The engine reads bits 64 at a time.
 
@@ -54,7 +55,7 @@ class HostBuffer:
             if edge % WORD and not self.written[word // 8] >> word % 8 & 1:
                 self.data[word * WORD : (word + 1) * WORD] = _POISON_BYTES
         self.data[offset:end] = data.reshape(-1).view(np.uint8)
-        self._mark(offset // WORD, -(-end // WORD), True)
+        self._mark(offset // WORD, ceil_div(end, WORD), True)
 
     def read(self, offset: int, size: int) -> Array:
         missing = self._missing(offset, size)
@@ -66,9 +67,9 @@ class HostBuffer:
 
     def forget(self, offset: int, size: int) -> None:
         self._check(offset, size)
-        self._mark(-(-offset // WORD), (offset + size) // WORD, False)
+        self._mark(ceil_div(offset, WORD), (offset + size) // WORD, False)
         if size >= _HUGE_FROM // 2 and hasattr(mmap, "MADV_DONTNEED"):
-            first = -(-offset // mmap.PAGESIZE) * mmap.PAGESIZE
+            first = round_up(offset, mmap.PAGESIZE)
             length = (offset + size - first) // mmap.PAGESIZE * mmap.PAGESIZE
             mapping: Any = self.data.base
             getattr(mapping, "obj", mapping).madvise(mmap.MADV_DONTNEED, first, length)
@@ -105,8 +106,8 @@ class HostBuffer:
     def _missing(self, offset: int, size: int) -> Array | None:
         """The same for each word that the bytes lie in."""
         self._check(offset, size)
-        first, end = offset // WORD, -(-(offset + size) // WORD)
-        groups = self.written[first // 8 : -(-end // 8)]
+        first, end = offset // WORD, ceil_div(offset + size, WORD)
+        groups = self.written[first // 8 : ceil_div(end, 8)]
         if size == 0 or groups.min() == 0xFF:
             return None
         bits = np.unpackbits(groups, bitorder="little")[first % 8 :][: end - first]

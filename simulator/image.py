@@ -7,11 +7,13 @@ from itertools import permutations, product
 import numpy as np
 
 from npuc.dialect.dtypes import Array
+from npuc.dialect.rounding import ceil_div
 from npuc.dialect.target import (
     CORE_ROWS,
     FIRST_CORE_ROW,
     MEMTILE,
     MEMTILE_ROW,
+    ROWS,
     SHIM_ROW,
     WORD,
     Direction,
@@ -28,7 +30,6 @@ from npuc.simulator.host import mark_bits
 from npuc.simulator.native.records import FIELD_BYTES, I64, U8, U32, Table
 from npuc.simulator.registers import DESCRIPTOR_PITCH, ENABLE, LAYOUTS, Field, pack_descriptor
 
-ROWS = FIRST_CORE_ROW + CORE_ROWS
 MAX_BUFFERS = 64
 # Accesses that a channel's log keeps. An older one can no longer be found in a race.
 _LOG_ENTRIES = {"shim": 1024, "memtile": 64, "core": 8}
@@ -91,7 +92,7 @@ class Image:
                 place = arena.view(tile.data.address + buffer.address, len(buffer.initial))
                 place[:] = np.frombuffer(buffer.initial, np.uint8)
                 shadow = arena.view(tile.written.address, tile.words // 8)
-                mark_bits(shadow, buffer.address // WORD, -(-buffer.end // WORD), True)
+                mark_bits(shadow, buffer.address // WORD, ceil_div(buffer.end, WORD), True)
 
     def memtile_contents(self) -> list[Array]:
         """Views of each memtile's data and shadow."""

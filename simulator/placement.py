@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from npuc.dialect.target import MEMTILE_ROW, Tile
+from npuc.dialect.rounding import ceil_div, round_up
+from npuc.dialect.target import Tile
 from npuc.simulator.design import Buffer, Design
 from npuc.simulator.errors import DesignError
 
 UNPLACED = -1
-_CORE_BANKS, _MEMTILE_BANKS = 4, 8
 
 
 def number_locks(design: Design) -> None:
@@ -38,17 +38,17 @@ def place_buffers(design: Design, banks: dict[Buffer, int]) -> None:
 
 
 def _place(buffer: Buffer, lowest: int) -> None:
-    buffer.address = -(-lowest // buffer.alignment) * buffer.alignment
+    buffer.address = round_up(lowest, buffer.alignment)
 
 
 def _deal(
     tile: Tile, stack: int, fixed: list[Buffer], loose: list[Buffer], banks: dict[Buffer, int]
 ) -> bool:
-    count = _MEMTILE_BANKS if tile.row == MEMTILE_ROW else _CORE_BANKS
+    count = tile.kind.banks
     size = tile.kind.memory_bytes // count
     free = [max(bank * size, stack) for bank in range(count)]
     for buffer in fixed:
-        for bank in range(buffer.address // size, min(-(-buffer.end // size), count)):
+        for bank in range(buffer.address // size, min(ceil_div(buffer.end, size), count)):
             free[bank] = max(free[bank], buffer.end)
     turn = 0
     for buffer in loose:

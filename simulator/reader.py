@@ -7,9 +7,11 @@ from npuc.dialect.generic.attributes import Dense
 from npuc.dialect.generic.parser import parse
 from npuc.dialect.generic.tree import Operation, Value
 from npuc.dialect.target import (
-    CORE_ROWS,
+    DEFAULT_STACK_BYTES,
     FIRST_CORE_ROW,
     MAX_LOCK_VALUE,
+    MAX_PACKET_ID,
+    ROWS,
     SHIM_ROW,
     TARGETS,
     Direction,
@@ -21,7 +23,6 @@ from npuc.simulator.errors import DesignError, UnloweredError
 from npuc.simulator.foreign.fifos import lower_fifos
 from npuc.simulator.placement import UNPLACED, number_locks, place_buffers
 
-DEFAULT_STACK_BYTES = 1024
 _BUNDLES = ("Core", "DMA", "FIFO", "South", "West", "North", "East", "PLIO", "NOC", "Trace")
 _DMA, _TILE_CONTROL = 1, 10
 _DECLARATIONS = ("aie.buffer", "aie.lock")
@@ -123,9 +124,7 @@ class _Reader:
 
     def tile(self, op: Operation) -> None:
         tile = Tile(op.attributes["col"], op.attributes["row"])
-        if not (
-            0 <= tile.column < self.design.columns and 0 <= tile.row < FIRST_CORE_ROW + CORE_ROWS
-        ):
+        if not (0 <= tile.column < self.design.columns and 0 <= tile.row < ROWS):
             raise DesignError(f"the device has no tile {tuple(tile)}", op.line)
         self.tiles[op.result] = tile
 
@@ -197,7 +196,9 @@ class _Reader:
             source = self.port(start, start.operands[0], "", Direction.MM2S)
             for end in destinations:
                 destination = self.port(end, end.operands[0], "", Direction.S2MM)
-                self.connect(op, Flow(source, destination, op.attributes["ID"] % 32, keeps_header))
+                self.connect(
+                    op, Flow(source, destination, op.attributes["ID"] & MAX_PACKET_ID, keeps_header)
+                )
 
     def core(self, op: Operation) -> None:
         tile = self.tiles[op.operands[0]]

@@ -154,7 +154,8 @@ def _core_fault(names: Names, fault: Fault) -> tuple[str, str]:
         type_ = op.result.type if op.results else op.operands[0].type
         type_ = parse_type(type_.element) if op.name == "memref.copy" else type_
         alignment = alignment_of(type_, image.design.target.vector_alignment)
-        access = f"{who} {'reads' if op.results else 'writes'} {type_.bytes} bytes at"
+        verb = "reads" if op.results else "accesses" if op.name == "memref.copy" else "writes"
+        access = f"{who} {verb} {type_.bytes} bytes at"
         where = names.core_address(core, machine.third)
         if machine.third % alignment:
             return "misaligned access", f"{access} {where}, which is no multiple of {alignment}"
@@ -168,4 +169,6 @@ def _core_fault(names: Names, fault: Fault) -> tuple[str, str]:
         return "runaway loop", f"{who} has a step below 1, or {MAX_TRIPS} or more iterations"
     if fault == Fault.CORE_DIVISION:
         return "invalid division", f"{who} divides by zero or overflows"
-    return "failed assertion", f"{who} reports {op.attributes.get('msg')!r}"
+    message = op.attributes.get("msg")
+    found = "finds its condition false" if message is None else f"reports {message!r}"
+    return "failed assertion", f"{who} {found}"

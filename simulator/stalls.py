@@ -48,7 +48,7 @@ class _Waits:
         self.image, self.names = image, Names(image)
 
     def story(self, roots: list[state.Channel] | list[state.Machine]) -> str:
-        """A line for each agent that the roots wait for, nearest first."""
+        """A line for each agent that the roots wait for, depth first."""
         pending: deque[state.Agent] = deque(roots)
         seen, lines = set(pending), []
         while pending:

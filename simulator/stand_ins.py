@@ -16,7 +16,6 @@ from npuc.dialect.generic.tree import Type
 from npuc.dialect.target import WORD
 from npuc.simulator.cores.modules import function_type, stand_in_offsets
 from npuc.simulator.engine import state
-from npuc.simulator.host import mark_bits
 from npuc.simulator.image import Image
 from npuc.simulator.native.records import I64
 
@@ -113,8 +112,8 @@ class StandIns:
             return
         arena, below = self._image.arena, state.VIEW_BELOW
         shadow = arena.view(core.written.address - below // state.GRANULE, state.VIEW_BYTES)
-        first, end = offset + below + changed[0], offset + below + changed[-1]
-        mark_bits(shadow, int(first) // WORD, int(end) // WORD + 1, True)
+        words = (offset + below + changed) // WORD
+        np.bitwise_or.at(shadow, words // 8, (1 << words % 8).astype(np.uint8))
         stamps = arena.view(core.stamps.at(-below // state.GRANULE).address, 2**30).view(np.uint32)
         addresses = offset + changed
         stamps[(addresses + below) // state.GRANULE + state.GRANULE_WRITES] = core.stamp | 1

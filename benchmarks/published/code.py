@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from npuc.dialect.generic.building import Builder
 from npuc.dialect.generic.tree import Block, Operation, Value, parse_type
+from npuc.simulator.foreign.building import Builder
 
 MEMORY = "memref<65536xi8>"
 

@@ -16,6 +16,7 @@ from npuc.dialect.generic.tree import Value
 from npuc.dialect.machines import MACHINES, Generation
 from npuc.dialect.machines import NPU1_GENERATION as NPU1
 from npuc.dialect.machines import NPU2_GENERATION as NPU2
+from npuc.dialect.target import OWN_LOCKS
 from published.code import MEMORY, Code, vector
 from published.products import Gemm, gemm
 from published.rows import STRIX, Row
@@ -204,7 +205,7 @@ def gemm_core(converts: bool) -> Code:
         return c.value("memref.get_global", [], MEMORY)
 
     def lock(number: int) -> None:
-        c.add("aie.use_lock", [c.constant(48 + number), c.constant(-1)])
+        c.add("aie.use_lock", [c.constant(OWN_LOCKS + number), c.constant(-1)])
 
     def acquire(ring: int) -> Value:
         lock(2 * ring)

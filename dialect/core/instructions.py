@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
 
+from npuc.dialect.rounding import ceil_div
+
 # The slots of a bundle: two loads, a store, a scalar op, a move and a vector op. Shuffles and
 # integer vector ops take the move slot, and the way out of an accumulator takes the store slot.
 A, B, S, X, M, V = (1 << n for n in range(6))
@@ -14,6 +16,8 @@ LOAD_LATENCY = 7
 FLOAT_LATENCY, INTEGER_LATENCY = 6, 5  # Of the multiplier and the adder.
 MOVE_LATENCY = 2  # One less from a move to a move.
 BLOCK_FLOAT_LATENCY = 4
+HARDWARE_LOOP_BUNDLES, HARDWARE_LOOP_BYTES = 7, 112  # The least from its set-up to its end.
+FREE_SCALARS = 20  # Scalars and pointers that a function may use without saving them.
 JUMP_CYCLES = 6  # With the five delay slots, which the end of the block fills.
 LOCK_CYCLES = 4  # Assumed, as is the next.
 EMULATED_CYCLES = 40  # A scalar division or floating-point op, for which there is no hardware.
@@ -59,4 +63,4 @@ def bundle_bytes(slots: int) -> int:
     if slots == LONG or slots.bit_count() < 2:
         return 2 + 2 * slots.bit_count()
     bits = 7 + sum(width for slot, width in SLOT_BITS.items() if slots & slot)
-    return min(16, -(-bits // 16) * 2)
+    return min(16, ceil_div(bits, 16) * 2)

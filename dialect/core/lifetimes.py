@@ -1,10 +1,8 @@
 """How long each value of a function lives, and so which must outlast a call on the stack."""
 
-from npuc.dialect.core.instructions import SAVED_REGISTERS
+from npuc.dialect.core.instructions import FREE_SCALARS, SAVED_REGISTERS
 from npuc.dialect.core.selection import bits_of, is_intrinsic, is_static, origin
 from npuc.dialect.generic.tree import Operation, Value
-
-_FREE_SCALARS = 20  # Scalars and pointers that a function may use without saving them.
 
 
 def is_call(op: Operation) -> bool:
@@ -36,7 +34,7 @@ class Lifetimes:
             self.stacked_bits = max(self.stacked_bits, sum(bits_of(x.type) for x in stacked))
             kept = max(kept, 1 + min(len(scalars), SAVED_REGISTERS))
         peak = max(sum(bits_of(x.type) <= 64 for x in live) for live in self._before.values())
-        self.saved = max(kept, peak - _FREE_SCALARS)  # Words, the return address among them.
+        self.saved = max(kept, peak - FREE_SCALARS)  # Words, the return address among them.
 
     def outlives(self, value: Value, op: Operation, past: bool = False) -> bool:
         """Whether the op or a later one uses it. With `past`, only a later one counts."""

@@ -7,7 +7,20 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from npuc.dialect.core import instructions as core
-from npuc.dialect.core.instructions import LONG, A, B, File, Instruction, M, Register, S, V, X
+from npuc.dialect.core.instructions import (
+    HARDWARE_LOOP_BUNDLES,
+    HARDWARE_LOOP_BYTES,
+    LONG,
+    A,
+    B,
+    File,
+    Instruction,
+    M,
+    Register,
+    S,
+    V,
+    X,
+)
 from npuc.dialect.core.lifetimes import Lifetimes, breaks_flow, is_call
 from npuc.dialect.core.placement import (
     Carried,
@@ -31,6 +44,7 @@ from npuc.dialect.core.selection import (
 from npuc.dialect.generic.errors import DesignError
 from npuc.dialect.generic.tree import Block, Operation, Value
 from npuc.dialect.machines import Generation
+from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.target import WORD
 from npuc.dialect.vector_unit import ASSUME
 
@@ -38,7 +52,6 @@ LABEL_BYTES = (
     10  # A little over the mean padding that brings a jump's target to a multiple of 16 bytes.
 )
 FRAME_ALIGNMENT = 64
-HARDWARE_LOOP_BUNDLES, HARDWARE_LOOP_BYTES = 7, 112  # The least from its set-up to its end.
 UNROLLED_TRIPS, UNROLLED_OPS, PARTLY_UNROLLED_TRIPS = 32, 200, 4  # The most, for a constant loop.
 # Of eight banks, a DMA channel at full rate takes one in every fourth cycle, and an access may span
 # two. Two loads in one bundle meet in a bank every fourth time.
@@ -87,7 +100,7 @@ def trip_count(loop: Operation) -> int | None:
     start, stop, step = (origin(value).constant for value in loop.operands[:3])
     if start is None or stop is None or not step:
         return None
-    return max(0, -(-(stop - start) // step))
+    return max(0, ceil_div(stop - start, step))
 
 
 class _Scheduler:
@@ -355,4 +368,4 @@ def _split(
 
 
 def _aligned(size: int) -> int:
-    return -(-size // FRAME_ALIGNMENT) * FRAME_ALIGNMENT
+    return round_up(size, FRAME_ALIGNMENT)

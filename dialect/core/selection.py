@@ -10,6 +10,8 @@ from npuc.dialect.core.instructions import LONG, A, B, File, Instruction, M, Reg
 from npuc.dialect.generic.errors import DesignError
 from npuc.dialect.generic.tree import Operation, Type, Value
 from npuc.dialect.machines import Generation, Product
+from npuc.dialect.rounding import ceil_div
+from npuc.dialect.target import VECTOR_BYTES
 
 LOADS = ("memref.load", "vector.load", "vector.transfer_read")
 STORES = ("memref.store", "vector.store", "vector.transfer_write")
@@ -28,7 +30,7 @@ _SUM = re.compile(r"accfloat\.(add|sub|neg)|(add|sub)\.acc")
 _WIDENING = re.compile(r"(\.ups|to\.v\d+accfloat)$")
 _F32_PRODUCT_STEPS = 9  # Three bf16 parts of each operand.
 _SHORT_IMMEDIATE = 512
-_VECTOR_BITS = 512
+_VECTOR_BITS = 8 * VECTOR_BYTES
 ANYWHERE = "anywhere"  # The memory of an access that may overlap any other.
 
 
@@ -69,9 +71,9 @@ class Context:
 
     def register(self, file: File, bits: int) -> Register:
         if file == File.SCALAR or bits <= 64:
-            return Register(File.SCALAR, bits, -(-bits // 32))
+            return Register(File.SCALAR, bits, ceil_div(bits, 32))
         unit = 256 if file == File.VECTOR else self.generation.accumulator_bits
-        return Register(file, bits, -(-bits // unit))
+        return Register(file, bits, ceil_div(bits, unit))
 
     def home(self, value: Value) -> File:
         """Where a value lies between blocks."""
@@ -95,7 +97,7 @@ class Context:
         return (B, A) if register.file == File.VECTOR else (A,)
 
     def pieces(self, bits: int) -> int:
-        return -(-bits // self.generation.memory_port_bits)
+        return ceil_div(bits, self.generation.memory_port_bits)
 
     def reload(self, register: Register) -> tuple[Instruction, ...]:
         slots = self.load_slots(register)
@@ -193,7 +195,7 @@ class Selection:
     ) -> Register:
         output = self.context.register(file, bits)
         instruction = Instruction(name, (M,), core.MOVE_LATENCY, inputs, output)
-        return self.emit(instruction, -(-bits // _VECTOR_BITS))
+        return self.emit(instruction, ceil_div(bits, _VECTOR_BITS))
 
     def _making(self, value: Value, register: Register) -> tuple[Instruction, ...]:
         short = value.constant is not None and abs(value.constant) < _SHORT_IMMEDIATE
@@ -334,7 +336,7 @@ class Selection:
         )
         bits, is_narrow = 32 * min(lanes, result.count), result.element == "bf16"
         parts = []
-        for _ in range(-(-result.count // lanes)):
+        for _ in range(ceil_div(result.count, lanes)):
             terms = [
                 self._converted(self.use(x, File.VECTOR), bits)
                 if is_narrow

@@ -10,6 +10,8 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
+from npuc.dialect.rounding import ceil_div
+
 DYNAMIC = -(2**63)  # In a list of static numbers, the place of an operand.
 FLOAT_BITS = {"bf16": 16, "f16": 16, "f32": 32, "f64": 64}
 
@@ -41,7 +43,7 @@ class Type:
 
     @property
     def element_bytes(self) -> int:
-        return -(-self.bits // 8)
+        return ceil_div(self.bits, 8)
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -59,7 +59,7 @@ class NpuOp(Npu.Operation):
         """MLIR calls this before it checks the declared fields."""
         for kind, leading in self._mixed.items():
             if not mixed_types.mark_runs(self, kind, leading):
-                return self._reject(f"has {kind} of more than {mixed_types.MAX_RUNS} types")
+                return self._reject(f"has {kind} of more than {mixed_types.MAX_TYPE_RUNS} types")
         return True
 
     def verify_region_invariants(self) -> bool:

@@ -45,7 +45,7 @@ class YieldOp(NpuOp, name="yield", traits=[ir.IsTerminatorTrait]):
     def check(self) -> None:
         parent = self.operation.parent
         in_loop = parent is not None and parent.name in ("npu.loop", "npu.forall", "npu.scan")
-        expect(in_loop, "must end an npu.loop")
+        expect(in_loop, "must end an npu.loop, npu.forall or npu.scan")
 
 
 class LoopOp(NpuOp, name="loop"):

@@ -13,7 +13,7 @@ from typing import Any
 
 from npuc.dialect.mlir import ext, ir
 
-MAX_RUNS = 48
+MAX_TYPE_RUNS = 48
 """The most runs of equal types among an op's variadic operands, or its results."""
 
 _SEGMENTS = {"operands": "operandSegmentSizes", "results": "resultSegmentSizes"}
@@ -28,7 +28,9 @@ def split_fields(fields: Sequence[Any]) -> list[Any]:
     split = []
     for field in fields:
         if is_mixed(field):
-            split += [dataclasses.replace(field, name=f"{field.name}{i}") for i in range(MAX_RUNS)]
+            split += [
+                dataclasses.replace(field, name=f"{field.name}{i}") for i in range(MAX_TYPE_RUNS)
+            ]
         else:
             split.append(field)
     return split
@@ -38,9 +40,9 @@ def mark_runs(op: ir.OpView, kind: str, leading: int) -> bool:
     """Tell IRDL the runs of the "operands" or "results" after the `leading` single ones."""
     types = [value.type for value in getattr(op.operation, kind)][leading:]
     runs = [len(list(run)) for _, run in itertools.groupby(types)]
-    if len(runs) > MAX_RUNS:
+    if len(runs) > MAX_TYPE_RUNS:
         return False
-    sizes = [1] * leading + runs + [0] * (MAX_RUNS - len(runs))
+    sizes = [1] * leading + runs + [0] * (MAX_TYPE_RUNS - len(runs))
     op.attributes[_SEGMENTS[kind]] = ir.DenseI32ArrayAttr.get(sizes, op.context)
     return True
 

@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="an argument: a .npy, .safetensors or raw .bin file, or a number",
+        help="an argument: a .npy, .safetensors or raw .bin file, a number, or a string",
     )
     add("--round-inputs", action="store_true", help="round floats to their arguments' types")
     add("--seed", type=int, default=0, help="for tensors that are not given (default: 0)")
@@ -56,7 +56,8 @@ def load(options: argparse.Namespace) -> tuple[Kernel, dict[str, Any]]:
     for name, parameter in parameters.items():
         if name not in arguments:
             arguments[name] = _missing(parameter, sizes, options.seed)
-        if isinstance(dtype := getattr(parameter.annotation, "dtype", None), BlockFormat):
+        dtype = getattr(parameter.annotation, "dtype", None)
+        if isinstance(dtype, BlockFormat) and arguments[name] is not None:
             arguments[name] = quantize(arguments[name], dtype)
     return kernel, {name: arguments[name] for name in parameters}
 
@@ -85,6 +86,8 @@ def _size(name: str, text: str) -> int:
 
 def _given(parameter: inspect.Parameter, text: str, sizes: dict[str, int], rounds: bool) -> Any:
     name, spec = parameter.name, parameter.annotation
+    if isinstance(parameter.default, str):
+        return text
     if not isinstance(spec, TensorSpec):
         number = None if spec is Tensor else _number(parameter, text)
         return read_tensor(text, name, None) if number is None else number

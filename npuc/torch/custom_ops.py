@@ -50,6 +50,8 @@ def custom_op(
     declared = ", ".join(_declaration(each, mutates_args) for each in parameters.values())
     results = "Tensor" if returns == 1 else f"({', '.join(['Tensor'] * returns)})"
 
+    overload = f"{name.replace('::', '.')}.default"
+
     def check(*args: Any) -> None:
         """torch takes the declaration on trust, and a wrong one gives wrong results."""
         signature = kernel.signature_for(*args)
@@ -59,6 +61,9 @@ def custom_op(
         count = sum(leaf is not None for leaf in leaves(signature.results))
         if count != returns:
             raise NpuError(f"{name} returns {count} tensors; register it with returns={count}")
+        flat = _packed([leaf for leaf in leaves(signature.results) if leaf is not None])
+        if flat != (tuple(r) if isinstance(r := signature.results, list) else r):
+            _kernels.pop(overload, None)  # Inlined, its results would not be the operator's.
 
     def run(*args: Any) -> Any:
         check(*args)
@@ -72,7 +77,6 @@ def custom_op(
     schema = f"({declared}) -> {results}"
     op = torch.library.custom_op(name, run, mutates_args=mutates_args, schema=schema)
     op.register_fake(trace)
-    overload = f"{name.replace('::', '.')}.default"
     _kernels.pop(overload, None)
     if not mutates_args:
         _kernels[overload] = kernel

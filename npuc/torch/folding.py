@@ -4,8 +4,9 @@ torch does it once, and again when one of those weights changes. The results are
 """
 
 import operator
+import weakref
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -37,6 +38,12 @@ def constant_nodes(graph: Graph, weights: Collection[Node]) -> set[Node]:
 def _grows(node: Node) -> bool:
     given = sum(each.numel() for source in node.all_input_nodes for each in tensors_of(source))
     return bool(sum(each.numel() for each in tensors_of(node)) > max(given, LARGEST_TABLE))
+
+
+class _Entry(NamedTuple):
+    states: list[tuple[object, ...]]
+    values: list[Any]
+    watchers: Sequence[object]
 
 
 class Folded:
@@ -81,19 +88,22 @@ class Folded:
         for node, new in zip(ends, self.nodes, strict=True):
             node.replace_all_uses_with(new)
         graph.eliminate_dead_code()
-        self._states: object = None
-        self._values: list[Any] = []
+        # Several modules of one class share a graph. An entry goes when any of its sources does.
+        self._known: dict[tuple[int, ...], _Entry] = {}
         self._lock = Lock()
 
     def __call__(self, args: Sequence[Any], trust_versions: bool) -> list[Any]:
         sources = [args[position] for position in self._sources]
         states = [state_of(each, trust_versions) for each in sources]
+        key, known = tuple(map(id, sources)), self._known
         with self._lock:
-            if states != self._states:
+            entry = known.get(key)
+            if entry is None or entry.states != states:
                 with torch.inference_mode(False), torch.no_grad():
-                    self._values = [each.detach().clone() for each in self._compute(*sources)]
-                self._states = states
-            return self._values
+                    values = [each.detach().clone() for each in self._compute(*sources)]
+                watchers = [weakref.ref(each, lambda _: known.pop(key, None)) for each in sources]
+                entry = known[key] = _Entry(states, values, watchers)
+            return entry.values
 
 
 def _leaves(node: Node, folded: set[Node]) -> bool:

@@ -11,9 +11,11 @@ from npuc.dialect.errors import HintWarning, NpuError
 from npuc.torch import layouts, reports
 from npuc.torch.folding import Folded, constant_nodes
 from npuc.torch.nodes import has_floats
-from npuc.torch.partition import Part, partition, simplify
+from npuc.torch.partition import partition
 from npuc.torch.products import restore_products
 from npuc.torch.settings import Settings
+from npuc.torch.simplify import simplify
+from npuc.torch.subgraph import Subgraph
 from npuc.torch.support import Support
 from npuc.torch.updates import update_in_place, written_arguments
 from npuc.torch.weights import FORMAT, WEIGHTS
@@ -66,7 +68,7 @@ class CompiledGraph:
         for position, node in enumerate(graph.find_nodes(op="placeholder")):
             calls = [user for user in node.users if user.op == "call_module"]
             parts = [(module.get_submodule(call.target), call.args.index(node)) for call in calls]
-            parts = [(part, place) for part, place in parts if isinstance(part, Part)]
+            parts = [(part, place) for part, place in parts if isinstance(part, Subgraph)]
             self._unsent += [(position, node.meta.get(FORMAT))] * (node in kept and bool(parts))
             self._updated += [position] * any(place in part.updated for part, place in parts)
         self._tell(wide)

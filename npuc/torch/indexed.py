@@ -3,6 +3,7 @@
 from typing import Any
 
 import npuc as npu
+from npuc.torch.axes import at
 
 
 def _from_zero(indices: Any, size: Any) -> Any:
@@ -15,10 +16,6 @@ def _from_zero(indices: Any, size: Any) -> Any:
 
 def _with_axis(x: Any) -> Any:
     return x if x.ndim else x[None]
-
-
-def _at(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * (dim % x.ndim), index)
 
 
 def _corner(index: Any, dim: int | None = None) -> tuple[Any, ...]:
@@ -72,7 +69,7 @@ def index_put(
 
 def index_copy(x: Any, dim: int, index: Any, source: Any, in_place: bool = False) -> Any:
     result = _with_axis(x) if in_place else _with_axis(x).copy()
-    result[_at(result, dim, _from_zero(index, result.shape[dim]).reshape(-1))] = source
+    result[at(result, dim, _from_zero(index, result.shape[dim]).reshape(-1))] = source
     return result if x.ndim else result[0]
 
 

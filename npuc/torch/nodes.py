@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
@@ -58,3 +58,7 @@ def retrace(node: Node) -> None:
     args, kwargs = map_arg((node.args, node.kwargs), lambda each: each.meta["val"])
     with detect_fake_mode(tree_leaves(args)), torch._dispatch.python.enable_python_dispatcher():
         node.meta["val"] = node.target(*args, **kwargs)
+
+
+def calls_of(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if node.op == "call_function"]

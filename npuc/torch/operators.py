@@ -11,6 +11,7 @@ from typing import Any
 
 import npuc as npu
 from npuc.torch import composites, indexed, layers, windows
+from npuc.torch.axes import at
 
 Meaning = Callable[..., Any]
 
@@ -173,10 +174,6 @@ def _reversed(x: Any) -> Any:
     return -x if x.dtype.kind == "float" else ~x
 
 
-def _at(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * (dim % x.ndim), index)
-
-
 @_means("aten.alias", "aten.clone", "aten.lift_fresh_copy")
 def _same(x: Any, memory_format: Any = None) -> Any:
     return x
@@ -255,14 +252,14 @@ def _from_start(index: Any, size: Any) -> Any:
 
 @_means("aten.select.int")
 def _select(x: Any, dim: int, index: Any) -> Any:
-    return x[_at(x, dim, _from_start(index, x.shape[dim]))]
+    return x[at(x, dim, _from_start(index, x.shape[dim]))]
 
 
 def _range(x: Any, dim: int = 0, start: Any = None, stop: Any = None, step: int = 1) -> Any:
     if isinstance(stop, int) and stop >= 2**62:  # How torch writes "to the end".
         stop = None
     size = x.shape[dim]
-    return _at(x, dim, slice(_bound(start, size), _bound(stop, size), step))
+    return at(x, dim, slice(_bound(start, size), _bound(stop, size), step))
 
 
 def _bound(index: Any, size: Any) -> Any:
@@ -287,14 +284,14 @@ def _replace_slice(x: Any, part: Any, *bounds: Any) -> Any:
 @_means("aten.select_scatter")
 def _replace_element(x: Any, part: Any, dim: int, index: Any) -> Any:
     result = x.copy()
-    result[_at(x, dim, _from_start(index, x.shape[dim]))] = part
+    result[at(x, dim, _from_start(index, x.shape[dim]))] = part
     return result
 
 
 @_means("aten.split_with_sizes")
 def _split(x: Any, sizes: list[Any], dim: int = 0) -> Any:
     starts = [sum(sizes[:n]) for n in range(len(sizes) + 1)]
-    return [x[_at(x, dim, slice(starts[n], starts[n + 1]))] for n in range(len(sizes))]
+    return [x[at(x, dim, slice(starts[n], starts[n + 1]))] for n in range(len(sizes))]
 
 
 def _along(scan: Meaning, x: Any, dim: int, dtype: Any) -> Any:
@@ -317,7 +314,7 @@ def _product(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) 
         x, dim, keepdim = x.reshape(-1), 0, False
     ones = npu.full([1 if n == dim % x.ndim else each for n, each in enumerate(x.shape)], 1, dtype)
     products = npu.cumprod(npu.concatenate([ones, _as(x, dtype)], dim), dim)
-    return products[_at(x, dim, slice(-1, None) if keepdim else -1)]
+    return products[at(x, dim, slice(-1, None) if keepdim else -1)]
 
 
 @_means("aten.sum")

@@ -55,9 +55,7 @@ class Support:
                 and not writes(node)
             ):
                 reasons[node] = self._objection([node, *_items(node)])
-                if _may_be_large(
-                    node, reasons[node] is not None, self._large
-                ) and not self._ranges.fits(node):
+                if reasons[node] is not None and _may_be_large(node, self._large, self._ranges):
                     self._large.update([node, *_items(node)])
             elif node.op == "get_attr" and _is_large_constant(node):
                 self._large.add(node)
@@ -127,7 +125,10 @@ def _check_range(node: Node, large: set[Node], ranges: IntegerRanges) -> None:
         from_float = name in _CONVERSIONS and any(map(has_floats, node.all_input_nodes))
         # These leave the range only at its very end, and then a look-up fails as it does in torch.
         is_index = name in ("neg", "abs") and all(name_of(user) in _LOOK_UPS for user in node.users)
-        if (name in _GROWING and not is_index) or from_float:
+        accumulates = name.endswith("index_put") and any(node.args[3:])
+        scalars = [n for n in tree_leaves((node.args, node.kwargs)) if isinstance(n, float)]
+        is_beyond = not all(abs(number) < 2**31 for number in scalars)
+        if (name in _GROWING and not is_index) or from_float or accumulates or is_beyond:
             raise NpuError("the array has no int64, and this may leave the range of int32")
     is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
     for limits in map(torch.iinfo, (torch.int8, torch.uint8)):
@@ -137,9 +138,13 @@ def _check_range(node: Node, large: set[Node], ranges: IntegerRanges) -> None:
             raise NpuError(f"torch has rules of its own for a scalar beyond {limits.dtype}")
 
 
-def _may_be_large(node: Node, in_torch: bool, large: set[Node]) -> bool:
-    if not in_torch or not _has(node, torch.int64):
+def _may_be_large(node: Node, large: set[Node], ranges: IntegerRanges) -> bool:
+    """Of a node that stays in torch."""
+    if not _has(node, torch.int64) or ranges.fits(node):
         return False
+    operands = node.all_input_nodes
+    if name_of(node) in ("add", "sub") and len(operands) > 1 and all(map(ranges.fits, operands)):
+        return True  # Both were widened from i32, perhaps for this very sum.
     modest = name_of(node) in _MODEST and all(abs(number) < _LARGE for number in _integers(node))
     return not (modest or is_view(node)) or not large.isdisjoint(node.all_input_nodes)
 

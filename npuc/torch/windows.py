@@ -3,6 +3,7 @@
 from typing import Any
 
 import npuc as npu
+from npuc.torch.axes import at
 
 _CONVOLUTIONS = npu.conv1d, npu.conv2d, npu.conv3d
 _TRANSPOSED = npu.conv_transpose1d, npu.conv_transpose2d, npu.conv_transpose3d
@@ -61,7 +62,7 @@ def _spans(x: Any, axis: int, count: int) -> list[Any]:
     size = x.shape[axis]
     assert isinstance(count, int) and 0 < count <= 32, "npuc pools adaptively to 1 to 32 places"
     ends = [(n * size // count, ((n + 1) * size + count - 1) // count) for n in range(count)]
-    return [x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in ends]
+    return [x[at(x, axis, slice(start, stop))] for start, stop in ends]
 
 
 def pad(x: Any, counts: list[Any], value: Any = 0, mode: str = "constant") -> Any:
@@ -84,4 +85,4 @@ def replicate(x: Any, counts: list[Any]) -> Any:
 def unfold(x: Any, dim: int, size: Any, step: int) -> Any:
     assert x.ndim, "npuc's windows need an axis"
     windows = npu.sliding_window_view(x, size, dim)
-    return windows[(*[slice(None)] * (dim % x.ndim), slice(None, None, step))]
+    return windows[at(x, dim, slice(None, None, step))]

@@ -8,7 +8,6 @@ from typing import TypeVar
 from npuc.dialect.aie import ops
 from npuc.dialect.aie.size import (
     MARGIN,
-    MODEL_SOURCES,
     PROGRAM_ROOM,
     Estimate,
     Scheduled,
@@ -22,7 +21,7 @@ from npuc.dialect.configurations import COST_VECTORS, DEPTHS
 from npuc.dialect.core.cycles import call_cycles
 from npuc.dialect.core.schedule import Turn
 from npuc.dialect.disk_cache import identity_of, remembered
-from npuc.dialect.isa import MERGED_FAMILIES, family_of, merged, parameters_of, plain
+from npuc.dialect.isa import COPY, MERGED_FAMILIES, family_of, merged, parameters_of, plain
 from npuc.dialect.mlir import ir
 from npuc.dialect.skeleton import DATA_BYTES, STANDARD, Ring, stack_for
 from npuc.dialect.target import Target
@@ -56,14 +55,7 @@ _PROBES = {
     "gemv": ("k", 64),
 }
 _PIECES = 8  # In each direction, of the product that gives a piece's cost.
-_SOURCES = (
-    *MODEL_SOURCES,
-    *(
-        f"dialect/{name}.py"
-        for name in ("blocks", "formats", "isa", "skeleton", "target", "vector_unit")
-    ),
-    "passes/core",
-)
+_SOURCES = ("dialect", "passes/core")
 _Value = TypeVar("_Value")
 
 
@@ -140,7 +132,7 @@ def call_cost(target: Target) -> int:
 
 
 def _call_cost(target: Target) -> int:
-    name = "unary.copy"
+    name = COPY
     with _sequencer([name]) as module:
         function, schedule = scheduled_functions(module, target)[RESUME]
     loop = next(op for op in function.body if op.name == "scf.while")

@@ -3,7 +3,8 @@
 The plain one keeps a piece of the accumulator in registers while k runs. `x2` keeps two pieces
 side by side: four independent products for each left block hide the multiplier's latency, and no
 work is wasted on a single row of blocks. `x4` spells out eight and four steps of k, and npu2's
-`x2` four, so that the accumulator's loads and stores go alongside the products. All add in the same
+`x2` four, so that the accumulator's loads and stores go alongside the products (npu2's bf16
+has no such steps). All add in the same
 order, and so give the same bits.
 """
 

@@ -14,17 +14,15 @@ from itertools import product
 from npuc.dialect import isa
 from npuc.dialect.aie import ops
 from npuc.dialect.aie.ops import LockAction, constant
-from npuc.dialect.isa import Control
+from npuc.dialect.isa import FIELD_BYTES, REGISTER_BITS, Control
 from npuc.dialect.mlir import arith, func, ir, memref, scf, vector
 from npuc.dialect.skeleton import STANDARD, Ring, Skeleton
 from npuc.dialect.target import WORD
 
 RESET, FETCH, RESUME = "sequencer.reset", "sequencer.fetch", "sequencer.resume"
 
-FIELD = 2  # Bytes.
 HEAD_FIELDS = 2  # The opcode and the register numbers.
-REGISTER_BITS = 4
-REGISTERS_NAMED = 8 * FIELD // REGISTER_BITS
+REGISTERS_NAMED = 8 * FIELD_BYTES // REGISTER_BITS
 CONTROL_FIELDS = {
     Control.PASS: 0,
     Control.SET: 6,
@@ -166,7 +164,7 @@ class _Memory:
         return memref.view(kind, self.bytes, start, [])
 
     def fields(self, address: ir.Value, count: int) -> list[ir.Value]:
-        view = self._view(FIELD, count, _index(0, address))
+        view = self._view(FIELD_BYTES, count, _index(0, address))
         return [arith.extui(_i32(), memref.load(view, [_index(n)])) for n in range(count)]
 
     def word(self, offset: int, base: ir.Value | None = None) -> ir.Value:
@@ -223,7 +221,7 @@ def _fetch(memory: _Memory) -> None:
         data = vector.load(kind, memory.bytes, [arith.addi(source, offset)])
         vector.store(data, memory.bytes, [arith.addi(_index(memory.skeleton.code_address), offset)])
         scf.yield_([])
-    memory.set_word(constant(memory.skeleton.code_address + FIELD), memory.position)
+    memory.set_word(constant(memory.skeleton.code_address + FIELD_BYTES), memory.position)
 
 
 def _resume(
@@ -269,10 +267,13 @@ class _Instruction:
         pairs = zip(self._arguments, function.parameters, strict=False)
         arguments = [v if v.type == kind else arith.index_castui(kind, v) for v, kind in pairs]
         ops.call(function.name, [self._memory.bytes, *arguments])
-        return [constant(FIELD * (HEAD_FIELDS + len(arguments))), self._requests]
+        return [constant(FIELD_BYTES * (HEAD_FIELDS + len(arguments))), self._requests]
 
     def control(self, opcode: Control, column: ir.Value, row: ir.Value) -> list[ir.Value]:
-        advance, requests = constant(FIELD * (HEAD_FIELDS + CONTROL_FIELDS[opcode])), self._requests
+        advance, requests = (
+            constant(FIELD_BYTES * (HEAD_FIELDS + CONTROL_FIELDS[opcode])),
+            self._requests,
+        )
         match opcode:
             case Control.SET:
                 place = arith.addi(
@@ -295,7 +296,7 @@ class _Instruction:
 
     def _wide(self, argument: int) -> ir.Value:
         low, high = self._fields[2 * argument : 2 * argument + 2]
-        return arith.ori(low, arith.shli(high, constant(8 * FIELD)))
+        return arith.ori(low, arith.shli(high, constant(8 * FIELD_BYTES)))
 
     def _assign(self, value: ir.Value, number: int = 0) -> None:
         self._memory.set_word(value, self._memory.registers, self._registers[number])

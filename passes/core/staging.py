@@ -6,6 +6,7 @@ stores do not meet. It cannot be told either, so a long chain would wait out eve
 
 from collections.abc import Callable, Sequence
 
+from npuc.dialect.core.instructions import FLOAT_LATENCY, MOVE_LATENCY
 from npuc.dialect.mlir import ir, scf
 from npuc.passes.core.lanes import Ints, Lanes
 from npuc.passes.core.memory import Index
@@ -13,9 +14,9 @@ from npuc.passes.core.memory import Index
 Places = Sequence[Index]
 
 # Roughly, in cycles. What takes none stays in the stage of its user.
-_LATENCIES = {"arith.addf": 6, "arith.subf": 6, "arith.truncf": 3}
+_LATENCIES = {"arith.addf": FLOAT_LATENCY, "arith.subf": FLOAT_LATENCY, "arith.truncf": 3}
 _LATENCIES |= dict.fromkeys(("vector.bitcast", "vector.shuffle", "arith.cmpi"), 0)
-_LOAD, _PRODUCT, _FURTHER_PRODUCT, _OTHER = 12, 6, 3, 2
+_LOAD, _PRODUCT, _FURTHER_PRODUCT, _OTHER = 12, FLOAT_LATENCY, 3, MOVE_LATENCY
 STAGES = 2  # A third spills more than it hides.
 
 

@@ -27,9 +27,9 @@ class BindSizes(Pass):
 
     name = "npu-bind-sizes"
 
-    def __init__(self, sizes: Mapping[str, int] | None = None) -> None:
+    def __init__(self, sizes: Mapping[str, int]) -> None:
         """`sizes` has a value for each `Dim` and each `Index` of the kernel, by name."""
-        self._sizes = sizes or {}
+        self._sizes = sizes
 
     def run(self, module: ir.Module) -> None:
         if plan_ops(module):

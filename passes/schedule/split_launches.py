@@ -15,7 +15,7 @@ from npuc.passes.schedule.stage_operands import staged
 from npuc.passes.schedule.tiling.tiling import DoesNotFit
 
 MOST_PIECES = 64
-LONG_PIECE = 1024  # In a shorter one, a partial slab costs more than a further launch.
+LONG_PIECE = 1024  # In a shorter one, a partial slab costs more than a further part.
 SPLIT_GAIN = 0.9  # Splitting has to save at least a tenth.
 
 
@@ -33,6 +33,7 @@ class SplitLaunches(PlanPass):
         }
         if part.schedule is not None or any(loop.kind == "split" for loop in routine.loops):
             return
+        splits = splits and all(len(fold) < 2 for fold in setting.nest(part).folds)
         if (pinned := routine.schedule) is not None:
             unit = math.lcm(BLOCK, setting.nest(part).page or 1)
             if pinned.piece and (not splits or pinned.piece % unit):
@@ -63,14 +64,14 @@ def _lengths(part: Part, setting: Setting) -> list[int]:
     batch = math.prod(nest.extents[loop] for loop in nest.parallel if loop not in nest.axes)
     extent = part.extents[nest.routine.sequential]
     counts = {min(wanted // batch, MOST_PIECES) for wanted in (target.cores, target.columns)}
-    if not extent or any(len(fold) > 1 for fold in nest.folds):
+    if not extent:
         return []
     lengths = {_even(extent, pieces, nest.page) for pieces in counts if pieces > 1}
     return [length for length in sorted(lengths) if 0 < 2 * length <= extent]
 
 
 def _even(extent: int, pieces: int, page: int) -> int:
-    """Pieces that are all alike are one launch."""
+    """Pieces that are all alike are one part."""
     length = ceil_div(extent, pieces)
     exact = extent % length == 0 and length % BLOCK == 0 and length >= LONG_PIECE and not page
     return length if exact else round_up(length, math.lcm(GROUP, page or 1))

@@ -115,6 +115,8 @@ class Binding:
         )
 
     def _bind(self, pattern: Pattern, value: Any) -> None:
+        if value is AS_COMPILED:
+            return
         if isinstance(pattern, TensorPlaceholder):
             self._bind_tensor(pattern, value)
         elif isinstance(pattern, Group):
@@ -125,8 +127,10 @@ class Binding:
             if not -(2**31) <= value < 2**31:
                 raise mismatch(pattern.name, "an integer that fits in i32", value)
             self.arguments.append(int(value))
-        elif value is not AS_COMPILED and constant_text(value) != pattern.text:
-            raise mismatch(pattern.name, f"{pattern.text}, for which this was compiled", value)
+        elif constant_text(value) != pattern.text:
+            hint = "; another process can take such an object only as the parameter's default"
+            expected = f"{pattern.text}, for which this was compiled"
+            raise mismatch(pattern.name, expected, value, hint * (" at 0x" in pattern.text))
 
     def _bind_group(self, group: Group, value: Any) -> None:
         if (flat := self.signature.frozen.flat(group, value)) is not None:

@@ -57,13 +57,22 @@ def from_json(data: Mapping[str, Any]) -> Signature:
 def _parameter(parameter: inspect.Parameter, pattern: Pattern) -> dict[str, Any]:
     """A default is kept if it fits this specialisation: an integer's value, or else just that."""
     entry: dict[str, Any] = {"kind": parameter.kind.name, "takes": _pattern(pattern)}
-    if isinstance(pattern, IndexPlaceholder) and isinstance(constant(parameter.default), int):
+    if parameter.default is AS_COMPILED:  # It has been read back before.
+        entry["default"] = True
+    elif isinstance(pattern, IndexPlaceholder) and isinstance(constant(parameter.default), int):
         entry["default"] = constant(parameter.default)
     elif parameter.default is not parameter.empty:
-        entry["default"] = (
-            isinstance(pattern, Constant) and constant_text(parameter.default) == pattern.text
-        )
+        entry["default"] = _is_compiled_for(pattern, parameter.default)
     return entry
+
+
+def _is_compiled_for(pattern: Pattern, value: Any) -> bool:
+    if not isinstance(pattern, Group):
+        return isinstance(pattern, Constant) and constant_text(value) == pattern.text
+    items = members(value)
+    if items is None or tuple(items) != pattern.keys:
+        return False
+    return all(map(_is_compiled_for, pattern.items, items.values()))
 
 
 def _read_parameter(entry: Mapping[str, Any]) -> inspect.Parameter:
@@ -93,8 +102,13 @@ def _read_pattern(entry: Mapping[str, Any]) -> Pattern:
         return TensorPlaceholder(name, ELEMENT_TYPES[entry["dtype"]], tuple(entry["shape"]))
     if "class" in entry:
         items = tuple(map(_read_pattern, entry["items"]))
-        return Group(name, entry["class"], tuple(entry["keys"]), items)
+        return Group(name, entry["class"], _read_key(entry["keys"]), items)
     return Constant(name, entry["text"]) if "text" in entry else IndexPlaceholder(name)
+
+
+def _read_key(key: Any) -> Any:
+    """JSON has made lists of the tuples."""
+    return tuple(map(_read_key, key)) if isinstance(key, list) else key
 
 
 def _result(value: Any) -> Any:
@@ -121,5 +135,5 @@ def _read_result(entry: Any) -> Any:
         case {"tuple": items}:
             return tuple(_read_result(item) for item in items)
         case {"dict": pairs}:
-            return {key: _read_result(item) for key, item in pairs}
+            return {_read_key(key): _read_result(item) for key, item in pairs}
     return entry

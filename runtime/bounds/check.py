@@ -11,9 +11,8 @@ from npuc.dialect.dtypes import Array, DType, bf16, f16, f32
 from npuc.dialect.elementwise import ROUGH_EXP_SLOPE, WEIGHT, WEIGHT_SLOPE, WEIGHT_STEP, accuracy_of
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.evaluation.control import Shape
-from npuc.dialect.evaluation.functions import Block, Op, Value, read_function
+from npuc.dialect.evaluation.functions import Block, Op, Value
 from npuc.dialect.isa import LANES
-from npuc.dialect.mlir import func
 from npuc.dialect.ops.compute import PLAIN
 from npuc.runtime.bounds import elementwise, reductions, scans
 from npuc.runtime.bounds.interval import Interval, roundoff
@@ -49,16 +48,15 @@ class CheckError(NpuError):
 
 
 def check_step(
-    step: func.FuncOp | Block,
+    block: Block,
     inputs: Sequence[Array | int],
     device_outputs: Sequence[Array],
     precision: str = "exact",
 ) -> None:
     """Raise `CheckError` if no right device can give these outputs for these inputs.
 
-    `step` is a function of pure tensor-level ops, or what `read_function` made of one.
+    `block` is what `read_function` made of a function of pure tensor-level ops.
     """
-    block = step if isinstance(step, Block) else read_function(step)
     locations = {number: op.location for op in block.ops for number in op.results}
     results = step_bounds(block, inputs, precision)
     for number, allowed, output in zip(block.results, results, device_outputs, strict=True):

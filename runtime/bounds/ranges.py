@@ -120,13 +120,13 @@ def _by_curve(function: Function) -> Callable[..., Interval]:
     return functools.partial(rules[function.curve], function.name)
 
 
-# `and`, `or`, `xor` and `not` are those of booleans.
 def _beyond_bf16(x: Interval) -> Interval:
     exact, most = FUNCTIONS["beyond_bf16"].meaning(x.low), x.magnitude * 2.0**-7
     known = (x.low == x.high) | x.only_nan
     return Interval.between(np.where(known, exact, -most), np.where(known, exact, most))
 
 
+# `and`, `or`, `xor` and `not` are those of booleans.
 RANGES: dict[str, Callable[..., Interval]] = {
     **{name: _by_curve(function) for name, function in FUNCTIONS.items() if function.curve},
     **{n: functools.partial(_compare, n) for n, f in FUNCTIONS.items() if f.form == "compare"},

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from functools import cache, partial
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ class Simulation:
         sequence: str | None = None,
         kernel_cycles: Mapping[str, int] | None = None,
     ) -> None:
+        if isinstance(design, str) and design.endswith(".mlir") and "\n" not in design:
+            design = Path(design)
         self.text = design if isinstance(design, str) else read_text(design)
         self._strict = strict
         self._array = array.Array(seed, DiskCodeCache(), kernels, strict)
@@ -77,6 +80,8 @@ class Simulation:
 
     def zeros(self, position: int) -> Array:
         """An array of the shape and type that the runtime sequence gives an argument."""
+        if not -len(self.parameters) <= position < len(self.parameters):
+            raise NpuError(f"the sequence has {len(self.parameters)} arguments, and no {position}")
         type_ = self.parameters[position]
         if type_.kind != "memref" or None in type_.shape:
             raise NpuError(f"argument {position} is {type_}, so it has to be given")
@@ -96,7 +101,10 @@ class Simulation:
             program = self._assemble(self._scalars(arguments))
         elif len(arrays) != len(arguments):
             raise NpuError("with instructions, all arguments must be NumPy arrays")
+        elif not isinstance(instructions, bytes | bytearray | memoryview | np.ndarray):
+            raise NpuError(f"instructions must be bytes, not {type(instructions).__name__}")
         else:
+            instructions = bytes(memoryview(instructions))
             self._check_foreign_stream(instructions)
             program = Stream(instructions)
         marks = partial(self._marks, program)

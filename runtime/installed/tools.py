@@ -41,6 +41,13 @@ class Tool:
     pinned: str = ""  # The version that npuc is written against, if one matters.
     as_pinned: bool = True
 
+    @property
+    def identity(self) -> str:
+        """For cache keys. A build that tells no version is known by its file."""
+        if self.version != "unknown" or self.path is None:
+            return self.version
+        return f"{self.path} {self.path.stat().st_mtime_ns}"
+
     def require(self) -> Path:
         if self.path is None:
             raise NpuError(self.describe())

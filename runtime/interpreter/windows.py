@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from npuc.dialect.dtypes import Array, DType, f32, i32
+from npuc.dialect.dtypes import Array, DType, widest
 from npuc.dialect.evaluation.control import Shape
 from npuc.dialect.evaluation.functions import Op
 from npuc.runtime.interpreter import functions
@@ -55,6 +55,6 @@ def weights_of(op: Op, weights: Array) -> Array:
 def correlate(op: Op, shape: Shape, x: Array, weights: Array | None = None) -> Array:
     terms = taps_of(op, shape, x)
     if weights is not None:
-        wide: DType = f32 if op.type.kind == "float" else i32
+        wide: DType = widest(op.type)
         terms = functions.elementwise("mul", [terms, weights_of(op, weights)], wide)
     return functions.reduce(op.attributes["kind"], terms, -1, op.type)[..., 0]

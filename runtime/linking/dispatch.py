@@ -15,6 +15,7 @@ from npuc.dialect.evaluation.launches import Access, Job, Launch, copy_routine
 from npuc.dialect.evaluation.program import Program, Requests
 from npuc.dialect.evaluation.tape import Tape
 from npuc.dialect.evaluation.views import Storage, Terms
+from npuc.dialect.machines import SLOWEST_CLOCK
 from npuc.dialect.plans import Part
 from npuc.dialect.target import USABLE_STREAM_BYTES, WORD
 from npuc.dialect.waves import DUMP_BYTES
@@ -27,7 +28,6 @@ from npuc.runtime.storage.memory import MAX_BUFFER_BYTES, MAX_HEAPS
 from npuc.runtime.stream.commands import Command
 
 _LEAST_WAVE_BYTES = 512
-SLOWEST_CLOCK = 0.8e9  # Hertz, in the lowest power mode.
 
 
 class Source(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array, f32
 from npuc.dialect.errors import NpuError
+from npuc.dialect.rounding import ceil_div
 from npuc.runtime.arguments import host_arrays
 from npuc.runtime.device import Device
 from npuc.runtime.devices import SimDevice, use_device
@@ -104,7 +105,7 @@ class Mesh:
         array = _array(tensor)
         rows, columns = (_axis(axis, array) for axis in (rows, columns))
         units = {_axis(axis, array): unit for axis, unit in (multiples or {}).items()}
-        if not all(isinstance(unit, int) and unit > 0 for unit in units.values()):
+        if not all(isinstance(unit, int | np.integer) and unit > 0 for unit in units.values()):
             raise NpuError(f"the multiples must be positive integers, not {multiples}")
         parts = {}
         for position in self._devices:
@@ -114,7 +115,7 @@ class Mesh:
                 if axis == columns:
                     number, count = number * self.columns + position.column, count * self.columns
                 unit = units.get(axis, 1)
-                shape.append(-(-size // (count * unit)) * unit)
+                shape.append(ceil_div(size, count * unit) * unit)
                 window.append(slice(number * shape[-1], (number + 1) * shape[-1]))
             parts[position] = _like(tensor, _padded(np.asarray(array[tuple(window)]), tuple(shape)))
         return Sharded(self, parts)
@@ -133,6 +134,8 @@ class Mesh:
                 results[position] = function(*given, **named)
         if not all(type(result) is tuple for result in results.values()):
             return Sharded(self, results)
+        if len(counts := {len(result) for result in results.values()}) > 1:
+            raise NpuError(f"the devices give tuples of different lengths: {sorted(counts)}")
         members = zip(*results.values(), strict=True)
         return tuple(Sharded(self, dict(zip(results, each, strict=True))) for each in members)
 
@@ -222,9 +225,9 @@ def _accumulator(array: Array) -> np.dtype[Any]:
 def _axis(axis: int | None, array: Array) -> int | None:
     if axis is None:
         return None
-    if not isinstance(axis, int) or not -array.ndim <= axis < array.ndim:
+    if not isinstance(axis, int | np.integer) or not -array.ndim <= axis < array.ndim:
         raise NpuError(f"axis {axis!r} is out of range for a tensor with {array.ndim} axes")
-    return axis % array.ndim
+    return int(axis) % array.ndim
 
 
 def _padded(array: Array, shape: tuple[int, ...]) -> Array:

@@ -18,7 +18,7 @@ KEPT_STREAM_BYTES = 256 * 2**20  # Beyond this, streams are modelled at once and
 
 
 class Given(NamedTuple):
-    """What the device was given. All that is dear to work out stands behind a function."""
+    """What the device was given. The timing model and the marks are made only when needed."""
 
     text: str
     stream: bytes

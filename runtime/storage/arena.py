@@ -2,7 +2,10 @@
 
 import bisect
 
-ALIGNMENT = 256  # DDR is fastest for runs that start on such a boundary.
+from npuc.dialect.machines import DDR_BURST_BYTES
+from npuc.dialect.rounding import ceil_div
+
+ALIGNMENT = DDR_BURST_BYTES  # DDR is fastest for runs that start on such a boundary.
 
 
 class Arena:
@@ -39,4 +42,4 @@ class Arena:
 
 
 def _padded(size: int) -> int:
-    return max(1, -(-size // ALIGNMENT)) * ALIGNMENT
+    return max(1, ceil_div(size, ALIGNMENT)) * ALIGNMENT

@@ -15,11 +15,11 @@ from npuc.dialect.errors import NpuError
 from npuc.dialect.evaluation.views import Storage, View
 from npuc.dialect.locks import Lock
 from npuc.dialect.rounding import round_up
-from npuc.dialect.target import MAX_HOST_BUFFERS
+from npuc.dialect.target import MAX_HOST_BUFFERS, MAX_HOST_OFFSET
 from npuc.runtime.device import Buffer, Device
 from npuc.runtime.storage.arena import ALIGNMENT, Arena
 
-MAX_BUFFER_BYTES = 2**32 - 2**20  # An instruction stream gives offsets in 32 bits.
+MAX_BUFFER_BYTES = MAX_HOST_OFFSET // 2**20 * 2**20
 SMALLEST_HEAP, SMALLEST_SCRATCH = 2**25, 2**20
 HEAP_GROWTH = 4  # A new heap has at least this part of what is stored. An NPU locks all of it.
 MAX_HEAPS = MAX_HOST_BUFFERS - 1  # Of one dispatch.

@@ -72,6 +72,8 @@ class DeviceTensor:
             return read_view(self._view.storage.buffer, self._view)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:  # NumPy's protocol asks for this class.
+            raise ValueError("a device tensor comes to the host only as a copy")
         return np.asarray(self.numpy(), dtype)
 
     def __copy__(self) -> Self:

@@ -12,13 +12,12 @@ from npuc.dialect.target import (
     MEMTILE_ROW,
     SHIM,
     SHIM_ROW,
+    STREAM_DIMENSIONS,
     WORD,
     Target,
     TileKind,
 )
 from npuc.runtime.stream.commands import Command, Dimension, LockUse, WriteDescriptor
-
-STREAM_DIMENSIONS = 3  # mlir-aie never fills a memtile's fourth from a runtime sequence.
 
 
 class Fields(NamedTuple):

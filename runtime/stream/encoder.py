@@ -11,12 +11,13 @@ from npuc.dialect.aie import registers
 from npuc.dialect.aie.registers import Record
 from npuc.dialect.errors import NpuError
 from npuc.dialect.target import (
-    CORE_ROWS,
     FIRST_CORE_ROW,
     MAX_HOST_BUFFERS,
+    MAX_HOST_OFFSET,
     MAX_RUNS,
     MEMTILE,
     MEMTILE_ROW,
+    ROWS,
     SHIM,
     SHIM_ROW,
     WORD,
@@ -35,7 +36,6 @@ from npuc.runtime.stream.descriptors import Fields, brief, fields_of, fit, strea
 Words = NDArray[np.uint32]
 
 HEADER_WORDS = 4
-MAX_OFFSET = 2**32 - WORD
 
 # Where the parts that a caller may relocate lie, in words from the command's first.
 PATCH_BUFFER_WORD = 8
@@ -96,9 +96,8 @@ def header(target: Target, count: int, words: int) -> Words:
     size = (HEADER_WORDS + words) * WORD
     if size >= 2**32:
         raise NpuError(f"an instruction stream of {size} bytes does not fit its size field")
-    rows = FIRST_CORE_ROW + CORE_ROWS
-    version, memtile_rows = 0x100, 1
-    first = rows << 24 | target.generation << 16 | version
+    version, memtile_rows = 0x100, FIRST_CORE_ROW - MEMTILE_ROW
+    first = ROWS << 24 | target.generation << 16 | version
     return np.array([first, memtile_rows << 8 | target.columns, count, size], np.uint32)
 
 
@@ -164,7 +163,7 @@ def _patch(command: PatchAddress, target: Target) -> bytes:
     stream_tile(command, command.column, SHIM_ROW, target)
     fit(command, "the descriptor", command.id, 0, SHIM.descriptors - 1)
     buffer = fit(command, "the buffer", command.buffer, 0, MAX_HOST_BUFFERS - 1)
-    offset = fit(command, "the offset", command.offset, 0, MAX_OFFSET)
+    offset = fit(command, "the offset", command.offset, 0, MAX_HOST_OFFSET)
     _require_whole_words(command, "the offset", offset)
     address = registers.descriptor_address(command.column, SHIM_ROW, command.id) + WORD
     return _WORDS[12](Record.PATCH, 12 * WORD, 0, 0, 0, 0, address, 0, buffer, 0, offset, 0)

@@ -46,7 +46,7 @@ def real_outputs(design: str, aiecc: Tool) -> tuple[str, bytes]:
             llvm_ir = read_output(folder / "out" / "peano-compat_main.ll")
             return zlib.compress(llvm_ir + b"\0" + (read_output(insts) if has_sequence else b""))
 
-    entry = default_cache().fetch("accept", (design, aiecc.version, *FLAGS), build)
+    entry = default_cache().fetch("accept", (design, aiecc.identity, *FLAGS), build)
     llvm_ir, _, stream = zlib.decompress(entry).partition(b"\0")
     return llvm_ir.decode(), stream
 

@@ -11,6 +11,7 @@ from itertools import count
 from npuc.dialect.errors import NpuError
 from npuc.dialect.generic.attributes import split_list
 from npuc.dialect.isa import VECTOR_BYTES
+from npuc.dialect.target import OWN_LOCKS
 from npuc.runtime.toolchain.llvm_text import Function, Instruction, Typed, functions_of, typed
 
 _ELEMENTS = {"float": "f32", "bfloat": "bf16", "ptr": "i32"}
@@ -23,7 +24,6 @@ _ARITHMETIC = {
 }
 _EXTREMES = {f"llvm.{s}{kind}.i32": f"{kind}{s}i" for s in "su" for kind in ("min", "max")}
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-_OWN_LOCKS = 48  # The number by which a core names its tile's first lock.
 _POISON = 0xA5  # In each byte, so that a result which depends on it differs.
 _TOP_LEVEL = r'(?ms)^    (?:%\w+ = )?"{}"\(([^)]*)\) (?:<[^\n]*> )?\(\{{\n.*?^    \}}\)'
 
@@ -43,7 +43,7 @@ def with_built_cores(design: str, llvm_ir: str) -> str:
     memory = Typed(next(iter(memories.values())).type, "%memory")
 
     def core(match: re.Match[str]) -> str:
-        own = {_OWN_LOCKS + int(number): name for name, tile, number in locks if tile == match[1]}
+        own = {OWN_LOCKS + int(number): name for name, tile, number in locks if tile == match[1]}
         body = _Translation(functions[tiles[match[1]]], memories[match[1]], own).text
         return f"{match[0].splitlines()[0]}\n{body}\n    }})"
 

@@ -11,7 +11,7 @@ from os import cpu_count
 from pathlib import Path
 
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, PROGRAM_BYTES, Target
+from npuc.dialect.target import FIRST_CORE_ROW, PROGRAM_BYTES, ROWS, Target
 from npuc.dialect.vector_unit import NEAREST_EVEN, ROUNDING_REGISTERS
 from npuc.runtime.cache import default_cache
 from npuc.runtime.device import Configuration
@@ -46,7 +46,7 @@ class Xclbin:
 
 
 def core_names(target: Target) -> list[str]:
-    rows = range(FIRST_CORE_ROW, FIRST_CORE_ROW + CORE_ROWS)
+    rows = range(FIRST_CORE_ROW, ROWS)
     return [f"core_{column}_{row}" for column in range(target.columns) for row in rows]
 
 
@@ -67,7 +67,7 @@ def build_xclbin(configuration: Configuration, toolchain: Toolchain) -> Xclbin:
     """From the cache if it can. ProgramTooLarge and StackTooSmall ask for another configuration."""
     if toolchain.missing:
         raise NpuError("\n  ".join(["an xclbin cannot be built:", *toolchain.missing]))
-    key = (FORMAT, configuration.text, *FLAGS, *(tool.version for tool in toolchain.tools))
+    key = (FORMAT, configuration.text, *FLAGS, *(tool.identity for tool in toolchain.tools))
     entry = default_cache().fetch("xclbin", key, partial(_build, configuration, toolchain))
     report, _, data = entry.partition(b"\n")
     cores = tuple(CoreSize(*fields) for fields in json.loads(report))

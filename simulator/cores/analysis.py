@@ -8,6 +8,7 @@ from npuc.dialect.target import AIE2, Target
 from npuc.dialect.vector_unit import ROUNDING_REGISTERS, SATURATION_REGISTERS
 from npuc.simulator.cores import intrinsics
 from npuc.simulator.cores.emitter import Mode
+from npuc.simulator.cores.grouping import LOADS, STORES, accessed
 from npuc.simulator.cores.lanes import Rounding
 from npuc.simulator.errors import DesignError
 
@@ -121,6 +122,8 @@ def outline(root: Operation) -> Outline:
         for operand in op.operands
         if not callee_of(op)
     }
+    # Adjacent accesses are joined by their indices.
+    fixed.update(i for op in operations if op.name in LOADS + STORES for i in accessed(op)[1])
 
     def number(item: Value | Block) -> int:
         return numbers.setdefault(item, len(numbers))

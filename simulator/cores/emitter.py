@@ -22,7 +22,7 @@ from npuc.simulator.native.primitives import I8, I64, POINTER, call_named
 from npuc.simulator.native.records import field_offset
 
 COUNTERS = ("macs", "vector_elements", "scalar_elements")
-_STACK_ALIGNMENT = 64
+STACK_ALIGNMENT = 64
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, StopIteration)
 
 # A lowering gives the op's one result, or None if it has none or has defined them itself.
@@ -50,7 +50,7 @@ class Mode:
 def llvm_type(type_: Type) -> Any:
     """A memref is its address, the bounds of its buffer, then its sizes and strides."""
     if type_.kind == "memref":
-        return ir.ArrayType(I64, 3 + 2 * len(type_.shape))
+        return ir.ArrayType(I64, 4 + 2 * len(type_.shape))
     if type_.kind not in ("scalar", "vector"):
         raise DesignError(f"the simulator does not support the type {type_}")
     element = {"f32": F32, "f64": F64}.get(type_.element) or ir.IntType(type_.bits)
@@ -112,7 +112,7 @@ class Emitter:
 
     def local(self, type_: Any, initial: Any = None) -> Any:
         cell = self.prologue.alloca(type_)
-        cell.align = _STACK_ALIGNMENT if isinstance(type_, ir.VectorType) else None
+        cell.align = STACK_ALIGNMENT if isinstance(type_, ir.VectorType) else None
         if initial is not None:
             self.prologue.store(initial, cell)
         return cell

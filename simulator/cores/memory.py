@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from npuc.dialect.generic.tree import DYNAMIC, Operation, Type, Value, parse_type
+from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.target import WORD
 from npuc.simulator.cores import lanes
-from npuc.simulator.cores.emitter import Emitter, Lowerings, llvm_type, unsupported
+from npuc.simulator.cores.emitter import STACK_ALIGNMENT, Emitter, Lowerings, llvm_type, unsupported
 from npuc.simulator.cores.grouping import ACCESSES, LOADS, STORES, accessed
 from npuc.simulator.engine.state import (
     GRANULE,
@@ -28,7 +29,6 @@ from npuc.simulator.engine.state import (
 from npuc.simulator.native.primitives import I8, I32, I64
 
 LOWERINGS = Lowerings()
-_STACK_ALIGNMENT = 64
 
 
 class MemRef(NamedTuple):
@@ -37,9 +37,10 @@ class MemRef(NamedTuple):
     high: Any
     sizes: Sequence[Any]
     strides: Sequence[Any]  # In elements.
+    base: Any  # Where `reinterpret_cast` counts from. A view moves it, and a subview does not.
 
     def packed(self, builder: Any) -> Any:
-        parts = [self.address, self.low, self.high, *self.sizes, *self.strides]
+        parts = [self.address, self.low, self.high, *self.sizes, *self.strides, self.base]
         result = ir.ArrayType(I64, len(parts))(None)
         for position, part in enumerate(parts):
             result = builder.insert_value(result, part, position)
@@ -56,7 +57,8 @@ def _dense_strides(builder: Any, sizes: Sequence[Any]) -> list[Any]:
 def whole_buffer(builder: Any, address: Any, type_: Type) -> Any:
     sizes = [I64(size) for size in type_.sizes]
     end = builder.add(address, I64(type_.bytes))
-    return MemRef(address, address, end, sizes, _dense_strides(builder, sizes)).packed(builder)
+    strides = _dense_strides(builder, sizes)
+    return MemRef(address, address, end, sizes, strides, address).packed(builder)
 
 
 def unpack(e: Emitter, value: Value) -> MemRef:
@@ -71,7 +73,7 @@ def unpack(e: Emitter, value: Value) -> MemRef:
         strides = _dense_strides(e.builder, sizes)
     else:
         strides = [part(3 + rank + axis, stride) for axis, stride in enumerate(type_.strides)]
-    return MemRef(part(0), part(1), part(2), sizes, strides)
+    return MemRef(part(0), part(1), part(2), sizes, strides, part(3 + 2 * rank))
 
 
 def _offset(e: Emitter, memref: MemRef, indices: Sequence[Any], element_bytes: int) -> Any:
@@ -158,7 +160,7 @@ def _stamp(e: Emitter, address: Any, size: int, alignment: int, writes: bool) ->
     stamp, by_word = b.trunc(b.load(e.stamp), I32), alignment % GRANULE != 0
 
     def cover(table: int, unit: int, value: Any) -> None:
-        count = -(-size // unit)
+        count = ceil_div(size, unit)
         _put_stamp(e, lanes.broadcast(b, value, count), table, _shifted(e, address, unit))
         if size + unit - alignment > count * unit:  # It may reach into one more.
             _put_stamp(e, value, table, _shifted(e, b.add(address, I64(size - 1)), unit))
@@ -236,7 +238,7 @@ def _view(e: Emitter, op: Operation) -> Any:
     source, (_, shift, *dynamic) = unpack(e, op.operands[0]), e.operands(op)
     sizes = _sizes(op.result.type, dynamic)
     address, strides = e.builder.add(source.address, shift), _dense_strides(e.builder, sizes)
-    return MemRef(address, source.low, source.high, sizes, strides).packed(e.builder)
+    return MemRef(address, source.low, source.high, sizes, strides, address).packed(e.builder)
 
 
 @LOWERINGS.of("memref.subview", "memref.reinterpret_cast")
@@ -247,14 +249,14 @@ def _subview(e: Emitter, op: Operation) -> Any:
         for name, dynamic in zip(("offsets", "sizes", "strides"), op.segments()[1:], strict=True)
     )
     if op.name == "memref.reinterpret_cast":
-        address = b.add(source.low, b.mul(offsets[0], I64(type_.element_bytes)))
+        address = b.add(source.base, b.mul(offsets[0], I64(type_.element_bytes)))
     else:
         address = _offset(e, source, offsets, type_.element_bytes)
         strides = [b.mul(*pair) for pair in zip(strides, source.strides, strict=True)]
         ones = [axis for axis, size in enumerate(op.attributes["static_sizes"]) if size == 1]
         for axis in reversed(ones[: len(sizes) - len(type_.shape)]):
             del sizes[axis], strides[axis]
-    return MemRef(address, source.low, source.high, sizes, strides).packed(b)
+    return source._replace(address=address, sizes=sizes, strides=strides).packed(b)
 
 
 @LOWERINGS.of("memref.collapse_shape", "memref.expand_shape")
@@ -283,7 +285,7 @@ def _allocate(e: Emitter, op: Operation) -> Any:
         raise unsupported(op, "memref.alloca of a run-time size")
     b, type_ = e.builder, op.result.type
     address = b.add(e.stack, I64(e.stack_bytes))
-    e.stack_bytes += -(-type_.bytes // _STACK_ALIGNMENT) * _STACK_ALIGNMENT
+    e.stack_bytes += round_up(type_.bytes, STACK_ALIGNMENT)
     end = b.add(address, I64(type_.bytes))
     fits = b.icmp_signed("<=", end, b.load(e.field("stack_limit"), typ=I64))
     e.require(fits, op, Fault.CORE_STACK, end)

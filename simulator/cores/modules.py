@@ -7,6 +7,7 @@ from llvmlite import ir
 
 from npuc.dialect.generic.attributes import split_list
 from npuc.dialect.generic.tree import Operation, Type, Value, parse_type
+from npuc.dialect.rounding import round_up
 from npuc.simulator.cores import arithmetic, control, memory, products, vectors
 from npuc.simulator.cores.analysis import tensor_arithmetic, values_across_pauses
 from npuc.simulator.cores.emitter import Emitter, Lowerings, Mode, llvm_type
@@ -100,7 +101,7 @@ def _call_stand_in(e: Emitter, function: Operation) -> None:
 def _bytes_of(type_: Type) -> int:
     if type_.kind == "memref":
         return int(llvm_type(type_).count) * FIELD_BYTES
-    return -(-type_.bytes // FIELD_BYTES) * FIELD_BYTES
+    return round_up(type_.bytes, FIELD_BYTES)
 
 
 def core_module(

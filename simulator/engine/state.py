@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum, auto
 
-from npuc.dialect.target import CORE, WORD
+from npuc.dialect.target import CORE, MAX_PACKET_ID, WORD
 from npuc.simulator.native.records import I64, U8, U32, Chain, Record, Table
 
 POISON = 0x7FC07FC0  # What unwritten memory holds: a positive NaN as f32, bf16 and f16.
@@ -13,7 +13,7 @@ FIFO_WORDS = 32  # What a route holds while its receiver is not ready.
 HISTORY = 4  # Releases that a lock tells apart.
 TASK_RING = 8
 NEVER = 1 << 62  # An epoch.
-CIRCUIT = 32  # The place of a circuit flow among a channel's routes, after the packet ids.
+CIRCUIT = MAX_PACKET_ID + 1  # The place of a circuit flow among a channel's routes.
 SITE_RING = 64
 DEFERRED_RING = 256  # More than there are senders.
 WINDOW, LINKS, NARROW_WORDS = 8, 7, 16  # A narrow clock: see `clocks`.

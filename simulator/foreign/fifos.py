@@ -13,11 +13,12 @@ from itertools import count, pairwise
 from typing import Any
 
 from npuc.dialect.generic.attributes import Dense
-from npuc.dialect.generic.building import Builder
 from npuc.dialect.generic.tree import DYNAMIC, Block, Operation, Type, Value, parse_type
+from npuc.dialect.rounding import round_up
 from npuc.dialect.target import FIRST_CORE_ROW, MEMTILE_ROW, SHIM_ROW, Direction, Tile
 from npuc.simulator.design import ACQUIRE_AT_LEAST, CORE_REACH, RELEASE
 from npuc.simulator.errors import DesignError
+from npuc.simulator.foreign.building import Builder
 from npuc.simulator.transfers import number_pairs
 
 _REFUSED = ("plio", "disable_synchronization", "aie_stream", "iter_count", "consumerElemType")
@@ -121,7 +122,7 @@ class _Lowering:
         b, tile, type_ = Builder(self.added, fifo.op.line), fifo.op.operands[end], fifo.type
         if depth < 1:
             raise DesignError(f"{fifo.name} has no room in {self.tiles[tile]}", fifo.op.line)
-        pitch = -(-type_.bytes // _OBJECT_ALIGNMENT) * _OBJECT_ALIGNMENT // type_.element_bytes
+        pitch = round_up(type_.bytes, _OBJECT_ALIGNMENT) // type_.element_bytes
         whole = parse_type(f"memref<{depth * pitch}x{type_.element}>")
         name = fifo.name if end == _PRODUCER else f"{fifo.name}_cons"
         attributes: dict[str, Any] = {"sym_name": name, "alignment": _OBJECT_ALIGNMENT}

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from npuc.dialect.target import MAX_HOST_BUFFERS, MAX_RUNS, WORD, Direction, Target, Tile
+from npuc.dialect.target import MAX_HOST_BUFFERS, MAX_RUNS, ROWS, WORD, Direction, Target, Tile
 from npuc.simulator.design import Port
 from npuc.simulator.registers import (
     CHANNEL_PITCH,
@@ -79,5 +79,5 @@ class Records:
         self._add(Opcode.LOAD_PDI | number << 16, 0, 0, 0)
 
     def finish(self, target: Target, columns: int) -> bytes:
-        header = (6 << 24 | target.generation << 16 | 0x100, 0x100 | columns, self._count)
+        header = (ROWS << 24 | target.generation << 16 | 0x100, 0x100 | columns, self._count)
         return struct.pack(f"<{4 + len(self._words)}I", *header, self.offset, *self._words)

@@ -6,10 +6,11 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, NamedTuple
 
-from npuc.dialect.generic.tree import Block, Operation, Value
-from npuc.dialect.target import MEMTILE_ROW, SHIM_ROW, WORD, Direction, Tile
+from npuc.dialect.generic.tree import Block, Operation, Type, Value
+from npuc.dialect.target import MAX_STREAM_BYTES, MEMTILE_ROW, SHIM_ROW, WORD, Direction, Tile
 from npuc.simulator.chains import descriptor_parts, place_in
 from npuc.simulator.design import Buffer, Design, Lock, Port
 from npuc.simulator.errors import DesignError
@@ -17,7 +18,6 @@ from npuc.simulator.foreign.records import Records, address_in, control_address,
 from npuc.simulator.registers import CORE_CONTROL, LAYOUTS, LOCK_PITCH, Field, pack_descriptor
 from npuc.simulator.transfers import Transfer, mixed
 
-MAX_STREAM_BYTES = 64 * 2**20  # What the driver gives a context.
 _MAX_EXPRESSIONS = 10**7
 
 _ARITHMETIC: dict[str, Callable[..., int]] = {
@@ -26,8 +26,8 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
     "arith.muli": operator.mul,
     "arith.divui": operator.floordiv,
     "arith.remui": operator.mod,
-    "arith.divsi": lambda a, b: math.trunc(a / b),
-    "arith.remsi": lambda a, b: int(math.fmod(a, b)),
+    "arith.divsi": lambda a, b: math.trunc(Fraction(a, b)),
+    "arith.remsi": lambda a, b: a - b * math.trunc(Fraction(a, b)),
     "arith.andi": operator.and_,
     "arith.ori": operator.or_,
     "arith.shli": operator.lshift,
@@ -38,6 +38,7 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
     **dict.fromkeys(("arith.index_cast", "arith.extsi", "arith.extui", "arith.trunci"), int),
 }
 _PREDICATES = (operator.eq, operator.ne, *[operator.lt, operator.le, operator.gt, operator.ge] * 2)
+_FIRST_UNSIGNED_PREDICATE = 6
 
 # The attributes of `aiex.npu.writebd` that are fields as they stand.
 _RAW_FIELDS = {
@@ -108,6 +109,18 @@ def assemble(
     return Stream(instructions, assembler.offsets, assembler.lines)
 
 
+def _wrapped(number: Any, type_: Type, signed: bool = True) -> Any:
+    """An integer as its type holds it. `arith.select` may also give a place in a buffer."""
+    if not isinstance(number, int):
+        return number
+    half = 1 << type_.bits - 1 if signed else 0
+    return (number + half) % (1 << type_.bits) - half
+
+
+def _read_as(op: Operation, operands: Sequence[Any], signed: bool) -> list[Any]:
+    return [_wrapped(n, value.type, signed) for n, value in zip(operands, op.operands, strict=True)]
+
+
 class _Assembler:
     """An op `aiex.npu.x` or `aiex.x` is the method `on_x`, which gives the op's results."""
 
@@ -151,7 +164,8 @@ class _Assembler:
 
     def evaluate(self, op: Operation, operands: list[Any]) -> list[Any] | None:
         if op.name in _ARITHMETIC:
-            return [_ARITHMETIC[op.name](*operands)]
+            values = _read_as(op, operands, signed=not op.name.endswith("ui"))
+            return [_wrapped(_ARITHMETIC[op.name](*values), op.result.type)]
         method = getattr(self, f"on_{op.name.rpartition('.')[2]}", None)
         if method is None:
             raise DesignError(f"the simulator does not support {op.name} in a sequence", op.line)
@@ -161,7 +175,9 @@ class _Assembler:
     # Control and host addresses
 
     def on_cmpi(self, op: Operation, left: int, right: int) -> list[int]:
-        return [int(_PREDICATES[op.attributes["predicate"]](left, right))]
+        predicate = op.attributes["predicate"]
+        values = _read_as(op, [left, right], signed=predicate < _FIRST_UNSIGNED_PREDICATE)
+        return [int(_PREDICATES[predicate](*values))]
 
     def on_for(self, op: Operation, start: int, stop: int, step: int, *initial: Any) -> list[Any]:
         carried = list(initial)
@@ -250,6 +266,8 @@ class _Assembler:
     def on_writebd(self, op: Operation) -> None:
         attributes = op.attributes
         tile = Tile(attributes["column"], attributes["row"])
+        if attributes.get("out_of_order_id"):
+            raise ValueError("the simulator does not support out-of-order completion")
         layout, offset = LAYOUTS[tile.kind], attributes["buffer_offset"]
         values = {field: attributes[name] for name, field in _RAW_FIELDS.items()}
         values[Field.ADDRESS] = offset if tile.row == MEMTILE_ROW else offset // WORD

@@ -4,13 +4,12 @@ import ctypes
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, Protocol
 
 import llvmlite
 from llvmlite import binding as llvm
 
-from npuc.dialect import target
+from npuc.dialect.disk_cache import identity_of
 from npuc.dialect.locks import Lock
 
 _FORMAT = b"npuc native code 1\n"
@@ -60,14 +59,7 @@ def _linker() -> Any:
 def _version() -> bytes:
     """Covers all that shapes the machine code but the design: this host, LLVM and our sources."""
     host = (host_features(), llvm.get_host_cpu_name(), llvm.get_process_triple())
-    digest = hashlib.sha256(repr((host, llvmlite.__version__)).encode())
-    package = Path(__file__).parents[1]
-    sources = [
-        path for part in ("native", "engine", "cores") for path in package.glob(f"{part}/*.py")
-    ]
-    for path in [*sorted(sources), package / "registers.py", Path(target.__file__)]:
-        digest.update(path.read_bytes())
-    return digest.digest()
+    return repr((host, llvmlite.__version__, identity_of("dialect", "simulator"))).encode()
 
 
 def _optimise(parsed: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from npuc.dialect.dtypes import Array
 from npuc.dialect.generic.tree import Value
 from npuc.dialect.machines import DDR_CHANNEL_SHARE, DDR_CHANNELS, Machine
-from npuc.dialect.target import CORE_ROWS, FIRST_CORE_ROW, WORD, Direction, Tile
+from npuc.dialect.target import ROWS, WORD, Direction, Tile
 from npuc.simulator.arena import Arena, R
 from npuc.simulator.design import Buffer, Design, Port
 from npuc.simulator.engine.decoding import RUNS_SHIFT
@@ -21,7 +21,6 @@ from npuc.simulator.timing.cores.emitter import LARGEST_ACCESS
 from npuc.simulator.timing.cores.program import Program
 from npuc.simulator.timing.events import ddr, state
 
-ROWS = FIRST_CORE_ROW + CORE_ROWS
 MOST_SPANS = 1 << 20
 
 

@@ -1,28 +1,17 @@
 """Links the model's native code: the event engine, and the code made from a design's cores."""
 
-import hashlib
 from collections.abc import Callable, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-from npuc.dialect import machines
 from npuc.simulator.native.jit import CodeCache, callable_at, link
 from npuc.simulator.native.translate import translate
 from npuc.simulator.timing.events import loop
 
 
-@cache
-def _engine_version() -> str:
-    sources = [*sorted(Path(loop.__file__).parent.glob("*.py")), Path(machines.__file__)]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
 def engine_entry(entry: Callable[..., None], store: CodeCache | None) -> Callable[..., int]:
     """One of `loop.ENTRIES`, to be called with addresses for its records."""
     names = [each.__name__ for each in loop.ENTRIES]
-    content = f"timing engine {_engine_version()}"
-    addresses = link(content, lambda: translate(loop.ENTRIES), names, {}, store)
+    addresses = link("timing engine", lambda: translate(loop.ENTRIES), names, {}, store)
     return callable_at(addresses[entry.__name__], entry.__code__.co_argcount)
 
 

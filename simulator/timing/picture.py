@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from npuc.dialect.errors import NpuError
-from npuc.dialect.target import FIRST_CORE_ROW, SHIM_ROW, Tile
+from npuc.dialect.target import FIRST_CORE_ROW, ROWS, SHIM_ROW, Tile
 from npuc.simulator.design import Design, Port
 from npuc.simulator.timing.files import write_text
-from npuc.simulator.timing.image import ROWS
 from npuc.simulator.timing.result import Timing
 
 _WIDTH, _HEIGHT = 108, 66  # Of a tile,

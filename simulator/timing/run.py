@@ -14,7 +14,7 @@ from npuc.simulator.design import Port
 from npuc.simulator.errors import SimulatorFault
 from npuc.simulator.native.jit import CodeCache
 from npuc.simulator.native.records import U8, Table
-from npuc.simulator.registers import HEADER_BYTES
+from npuc.simulator.registers import CORE_CONTROL, HEADER_BYTES
 from npuc.simulator.timing.events import loop
 from npuc.simulator.timing.events.state import SECOND, Stop
 from npuc.simulator.timing.image import Image, ticks
@@ -120,7 +120,7 @@ class Run:
             Stop.MALFORMED: ("unsupported", f"the timing model cannot run {_describe(command)}"),
             Stop.QUEUE_OVERFLOW: ("queue overflow", f"{culprit} is given too many tasks"),
             Stop.INVALID_DESCRIPTOR: ("invalid descriptor", f"{culprit} reaches one"),
-            Stop.RUNAWAY: ("runaway", f"{culprit or 'the stream'} runs for too long"),
+            Stop.RUNAWAY: ("runaway loop", f"{culprit or 'the stream'} runs for too long"),
         }[Stop(model.stop)]
         if model.stop == Stop.STALLED:
             details += " in the timing model, in which all tensors hold zeros"
@@ -186,5 +186,9 @@ class Run:
 def _describe(command: commands.Command | None) -> str:
     if isinstance(command, commands.Write):
         tile, kind, number, _ = command.register
+        if kind == "control":
+            return f"a reset or a change of mode of {command.register.port}"
+        if (kind, number) == ("unknown", CORE_CONTROL):
+            return f"a reset, start or stop of {tile}"
         return f"a write to {kind} register {number:#x} of {tile}"
     return f"this {type(command).__name__.lower()} command"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from npuc.dialect.errors import NpuError
 from npuc.dialect.target import Tile
 from npuc.simulator.design import Port
 from npuc.simulator.timing.events.state import SECOND
@@ -41,7 +42,8 @@ def write_trace(timing: Timing, path: str | os.PathLike[str]) -> None:
 def _dispatch(
     dispatch: DispatchTiming, start: float, names: dict[tuple[int, int], str]
 ) -> Iterator[_Event]:
-    assert dispatch.timeline is not None
+    if dispatch.timeline is None:
+        raise NpuError("a trace needs a timeline; run the model with timeline=True")
     begin = start
     for step in dispatch.steps:
         details = {

@@ -150,3 +150,12 @@ def test_an_argument_in_a_block_format_is_quantised() -> None:
     X.astype("<f4").tofile("w.bin")
     assert npuc("run q.npu --check") == npuc("run q.npu --input w=w.bin --output y.npy") == 0
     np.testing.assert_array_equal(np.load("y.npy"), npu.quantize(X, "q8_0").numpy())
+
+
+def test_a_string_can_be_given_and_packed_weights_left_out() -> None:
+    Path("s.npu").write_text(
+        'kernel k(x: bf16[5, 6], w: q8_0[32, 32] = None, how="add"):\n'
+        '    return x + x if how == "add" else x * 4\n'
+    )
+    assert npuc("run s.npu --input x=x.npy --input how=mul --output out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy"), 4 * X.astype(np.float32))

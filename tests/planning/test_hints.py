@@ -84,7 +84,7 @@ def test_an_edited_schedule_is_obeyed():
         ('tiles = {m = 8, n = 32, k = 8}, across = "n", down = "m", piece = 64', "has no pieces"),
         ('tiles = {m = 8, n = 32, k = 8}, across = "k", down = "m"', "as across"),
         ('tiles = {m = 8, n = 32, k = 8}, acros = "n", down = "m"', "did you mean across"),
-        ('tiles = {m = -8}, across = "n", down = "m"', "needs sizes from 1"),
+        ('tiles = {m = -8}, across = "n", down = "m"', "needs sizes from 0"),
         ('tiles = {m = 8}, across = "n", down = "m", row_depth = 5', "as row_depth"),
         ('tiles = 8, across = "n", down = "m"', "must be a dictionary"),
         ("tiles = {", "cannot read the schedule"),
@@ -182,3 +182,21 @@ def test_the_explain_command(tmp_path, capsys):
     assert re.search(
         r"rows.npu:3: return exp\(x\).*n = 320.*krackan", capsys.readouterr().out, re.S
     )
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ('across = "none", down = "none", piece = 72', "it has no pieces"),
+        ('across = "d7", down = "none"', "d7 is no parallel loop"),
+    ],
+)
+def test_a_schedule_that_a_pool_of_three_axes_cannot_follow_is_refused(fields, message):
+    @npu.jit
+    def pool(x, schedule):
+        npu.schedule_hint(schedule)
+        return npu.max_pool3d(x, 6)
+
+    schedule = f"#npu.schedule<{{tiles = {{m = 8, n = 32, k = 6}}, {fields}}}>"
+    with pytest.raises(npu.NpuError, match=message):
+        pool(np.ones((1, 16, 12, 12, 12), np.float32), schedule)

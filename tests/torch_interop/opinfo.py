@@ -16,7 +16,7 @@ from npuc.torch import report
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "i32": torch.int32, "bool": torch.bool}
 # Of a result, and of the mean size of the results: what a few roundings of each type add up to.
 TOLERANCES = {torch.float32: 2e-5, torch.bfloat16: 2.0**-6, torch.float16: 2.0**-9}
-BATCH = 8  # Samples in one graph.
+BATCH = 24  # Samples in one graph.
 
 # The differences that docs/guide/torch.md lists: for each operator, a pattern of its faults.
 KNOWN = {

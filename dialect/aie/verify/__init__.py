@@ -6,6 +6,7 @@ from npuc.dialect.aie.text import device_of
 from npuc.dialect.aie.verify import descriptors, layout, locks, programs
 from npuc.dialect.aie.verify.design import read_design
 from npuc.dialect.errors import NpuError
+from npuc.dialect.generic import errors
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import Target
 
@@ -22,7 +23,7 @@ RULES = (
 SHOWN = 8
 
 
-class DesignError(NpuError):
+class DesignError(errors.DesignError):
     """A design or a stream that the hardware would not run as written."""
 
     def __init__(self, subject: str, problems: Sequence[str]) -> None:

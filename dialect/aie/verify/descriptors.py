@@ -13,6 +13,7 @@ from npuc.dialect.target import (
     MAX_RUNS,
     MAX_STATIC_SIZE,
     MEMTILE,
+    NEIGHBOURLY_CHANNELS,
     WORD,
     Direction,
     Tile,
@@ -20,7 +21,6 @@ from npuc.dialect.target import (
 )
 
 WORD_BITS = 8 * WORD
-NEIGHBOURLY_CHANNELS = 4  # A memtile's first channels also reach the memtiles beside it.
 
 
 def usable_descriptors(kind: TileKind, channel: int) -> range:

@@ -9,18 +9,15 @@ from npuc.dialect.aie.verify.design import Buffer, Design, Port, integer
 from npuc.dialect.mlir import ir
 from npuc.dialect.target import (
     CORE,
-    CORE_ROWS,
-    FIRST_CORE_ROW,
     MAX_HOST_BUFFERS,
     MAX_PACKET_ID,
+    ROWS,
     STREAMS_DOWN,
     STREAMS_UP,
     WORD,
     Direction,
     Tile,
 )
-
-ROWS = FIRST_CORE_ROW + CORE_ROWS
 
 
 def columns_of(design: Design) -> int:

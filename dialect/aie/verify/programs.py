@@ -11,9 +11,7 @@ from npuc.dialect.aie.verify.locks import core_reaches
 from npuc.dialect.aie.verify.operations import refusal
 from npuc.dialect.generic.errors import DesignError
 from npuc.dialect.mlir import ir
-from npuc.dialect.target import PROGRAM_BYTES, Target
-
-NARROW_ALIGNMENT, WIDE_BYTES = 32, 64  # Only accesses of 512 bits need the target's alignment.
+from npuc.dialect.target import NARROW_ALIGNMENT, PROGRAM_BYTES, VECTOR_BYTES, Target
 
 
 def check_programs(design: Design) -> Iterator[str]:
@@ -54,7 +52,7 @@ def _check_access(op: ir.Operation, target: Target) -> str | None:
     """Hardware drops the low bits of a vector's address. The simulator checks the dynamic ones."""
     value, memory, *indices = list(op.results) + list(op.operands)
     width = size_in_bytes(value.type)
-    needed = target.vector_alignment if width >= WIDE_BYTES else min(width, NARROW_ALIGNMENT)
+    needed = target.vector_alignment if width >= VECTOR_BYTES else min(width, NARROW_ALIGNMENT)
     if len(indices) != 1:
         return None
     step = element_bits(memory.type) // 8

@@ -99,6 +99,9 @@ class _Message(BaseModel):
     name: str | None = None
     tool_calls: list[_ToolCall] | None = None
     tool_call_id: str | None = None
+    # Clients send replies back whole, so other fields are passed over, but for these.
+    function_call: None = None
+    audio: None = None
 
     def for_template(self) -> dict[str, Any]:
         message, content = self.model_dump(exclude_none=True), self.content

@@ -18,12 +18,17 @@ from npuc.dialect.core_code import (
     Repeat,
     SetRegister,
 )
-from npuc.dialect.isa import FIRST_FUNCTION, VECTOR_BYTES, Control, members
+from npuc.dialect.isa import (
+    FIELD_BYTES,
+    FIRST_FUNCTION,
+    REGISTER_BITS,
+    VECTOR_BYTES,
+    Control,
+    members,
+)
 from npuc.dialect.rounding import ceil_div
 from npuc.dialect.waves import Scalar
 from npuc.passes.schedule.tiling.tiling import DoesNotFit
-
-FIELD_BYTES = 2
 
 
 def halves(value: int) -> tuple[int, int]:
@@ -162,5 +167,5 @@ class Assembler:
         self, opcode: int, registers: Sequence[int], fields: Sequence[int], requests: int = 0
     ) -> None:
         self._open = None if opcode == Control.REPEAT else len(self._fields)
-        named = sum(register << 4 * i for i, register in enumerate(registers))
+        named = sum(register << REGISTER_BITS * i for i, register in enumerate(registers))
         self._fields += (opcode | requests << isa.REQUEST_SHIFT, named, *fields)

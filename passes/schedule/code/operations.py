@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from npuc.dialect.blocks import BlockFormat
 from npuc.dialect.core_code import Call, Immediate, Pointer, Release
-from npuc.dialect.isa import LANES
+from npuc.dialect.isa import COPY, LANES
 from npuc.dialect.rounding import ceil_div
 from npuc.dialect.routine import NO_LOOP, Node, Routine
 from npuc.dialect.target import WORD
@@ -13,7 +13,7 @@ from npuc.passes.schedule.code.contractions import Contractions
 from npuc.passes.schedule.code.packing import MicroTiles
 from npuc.passes.schedule.code.streams import Streams
 from npuc.passes.schedule.code.values import BOTH, Values
-from npuc.passes.schedule.code.workspace import COPY, FILL, WorkTile, bits_of, identity
+from npuc.passes.schedule.code.workspace import FILL, WorkTile, bits_of, identity
 
 
 class Operations:

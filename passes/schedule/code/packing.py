@@ -5,12 +5,12 @@ from typing import NamedTuple
 from npuc.dialect.blocks import TILE, BlockFormat
 from npuc.dialect.core_code import Pointer
 from npuc.dialect.dtypes import f32
-from npuc.dialect.isa import BLOCK, EXPAND_SCRATCH, FEW_ROWS, VECTOR_BYTES
+from npuc.dialect.isa import BLOCK, COPY, EXPAND_SCRATCH, FEW_ROWS, VECTOR_BYTES
 from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import Node
 from npuc.dialect.target import WORD
 from npuc.passes.schedule.code.products import BF16_BYTES, Panels
-from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile, bits_of
+from npuc.passes.schedule.code.workspace import Workspace, WorkTile, bits_of
 from npuc.passes.schedule.tiling.nest import Nest
 
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from npuc.dialect.core_code import Pointer
-from npuc.dialect.isa import BLOCK, GROUP, LANES, PIECE_BYTES, VECTOR_BYTES
+from npuc.dialect.isa import BLOCK, COPY, GROUP, LANES, PIECE_BYTES, VECTOR_BYTES
 from npuc.dialect.rounding import ceil_div, round_up
-from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile
+from npuc.passes.schedule.code.workspace import Workspace, WorkTile
 
 BF16_BYTES = 2
 

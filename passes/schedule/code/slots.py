@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from npuc.dialect.core_code import Pointer, slot_register
-from npuc.dialect.isa import GROUP, LANES, SHIFT, TRANSPOSE, VECTOR_BYTES
+from npuc.dialect.isa import COPY, GROUP, LANES, SHIFT, TRANSPOSE, VECTOR_BYTES
 from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import Node
 from npuc.dialect.target import WORD
-from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile
+from npuc.passes.schedule.code.workspace import Workspace, WorkTile
 from npuc.passes.schedule.tiling.image import Image
 from npuc.passes.schedule.tiling.nest import Layout
 

@@ -1,12 +1,12 @@
 """Writes the nodes whose tile functions have loops of their own: over taps, rows or indices."""
 
 from npuc.dialect.core_code import Pointer
-from npuc.dialect.isa import GROUP, LANES, NO_LABEL, VECTOR_BYTES, WIDEST
+from npuc.dialect.isa import COPY, GROUP, LANES, NO_LABEL, VECTOR_BYTES, WIDEST
 from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import Node
 from npuc.dialect.target import WORD
 from npuc.passes.schedule.code.values import BOTH, Values
-from npuc.passes.schedule.code.workspace import COPY, WorkTile, bits_of, identity, in_groups
+from npuc.passes.schedule.code.workspace import WorkTile, bits_of, identity, in_groups
 
 
 class Streams:

@@ -15,7 +15,6 @@ from npuc.dialect.skeleton import STANDARD, Skeleton
 from npuc.passes.schedule.code.assembler import halves
 from npuc.passes.schedule.tiling.tiling import DoesNotFit
 
-COPY = "unary.copy"
 FILL = "fill.word"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from npuc.dialect.blocks import TILE
 from npuc.dialect.configurations import CALL, COST_VECTORS, DEPTHS, Configuration, Costs
-from npuc.dialect.isa import BLOCK, GROUP, LANES, WIDEST
+from npuc.dialect.isa import BLOCK, COPY, GROUP, LANES, WIDEST
 from npuc.dialect.machines import DDR_BURST_BYTES, machine_like
 from npuc.dialect.plans import INDEXED
 from npuc.dialect.rounding import ceil_div, round_up
@@ -270,5 +270,5 @@ def _vector_cycles(node: Node, costs: Costs) -> int:
     apart = ("splat", "across", "transpose", "move")
     names = [name for name in node.functions if not name.startswith(apart)]
     if node.op == "store" and not names:
-        names = ["unary.copy"]
+        names = [COPY]
     return sum(costs[name][0] for name in names)

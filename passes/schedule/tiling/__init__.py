@@ -1,1 +1,1 @@
-"""A launch's loops, and one choice of tiles for them."""
+"""A part's loops, and one choice of tiles for them."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 from npuc.dialect.configurations import Configuration
 from npuc.dialect.isa import GROUP
 from npuc.dialect.schedule import NOWHERE, Schedule
-from npuc.passes.schedule.tiling.nest import Nest
+from npuc.passes.schedule.tiling.nest import ROLES, Nest
 from npuc.passes.schedule.tiling.tiling import DoesNotFit, Tiling
 
 
@@ -60,9 +60,12 @@ def _loop_named(nest: Nest, name: str) -> int:
     if name == NOWHERE:
         return nest.nowhere
     loop = nest.axis(name) if name in "mn" else int(name[1:])
-    if loop < len(nest.extents) and nest.extents[loop] == 1:
+    if (name in "mn" or loop < len(nest.extents) - len(ROLES)) and nest.extents[loop] == 1:
         return nest.nowhere
-    if loop not in nest.parallel:
+    if loop not in nest.parallel or nest.extents[loop] == 1:
+        roles = [role for role in "mn" if nest.axis(role) in nest.parallel]
         others = [f"d{n}" for n in nest.parallel if n not in nest.axes]
-        raise DoesNotFit(f"{name} is no parallel loop; those are {', '.join(['m', 'n', *others])}")
+        raise DoesNotFit(
+            f"{name} is no parallel loop; those are {', '.join([*roles, *others]) or NOWHERE}"
+        )
     return loop

@@ -1,1 +1,1 @@
-"""Cuts a launch into waves, and describes their transfers."""
+"""Cuts a part into waves, and describes their transfers."""

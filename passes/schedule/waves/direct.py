@@ -15,7 +15,7 @@ from npuc.passes.schedule.waves.patterns import Walk, words
 from npuc.passes.schedule.waves.resources import Resources
 from npuc.passes.schedule.waves.transfers import (
     Region,
-    Target,
+    ShimBlock,
     Use,
     WaveBuilder,
     memtile_task,
@@ -58,7 +58,7 @@ def direct_transfers(tiling: Tiling, wave: Wave) -> Transfers:
     )
 
 
-def _targets(builder: WaveBuilder, operand: int, region: Region | None) -> list[Target]:
+def _targets(builder: WaveBuilder, operand: int, region: Region | None) -> list[ShimBlock]:
     assert region is not None
     nest, across = builder.tiling.nest, builder.tiling.across
     layout, strides = nest.layouts[operand], nest.strides[operand]

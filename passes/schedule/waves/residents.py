@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from npuc.dialect.core_code import Segment
 from npuc.dialect.skeleton import Ring
-from npuc.dialect.target import CORE_ROWS, MAX_ITERATIONS
+from npuc.dialect.target import CORE_ROWS, MAX_ITERATIONS, MEMTILE
 from npuc.dialect.waves import Middle
 from npuc.passes.schedule.tiling.tiling import Tiling
 from npuc.passes.schedule.waves.inputs import DEEPEST_RING
 from npuc.passes.schedule.waves.transfers import Use, use_of
 
-WHOLE_BYTES = 132 * 1024
+WHOLE_BYTES = MEMTILE.memory_bytes * 33 // 128
 TAIL_TILES = 14  # What the rings of two waves leave room for.
 # So many tiles go before a tail. That is more than a ring holds, so a new tail arrives only when
 # the wave before has sent the old one.

@@ -14,7 +14,7 @@ from npuc.passes.schedule.waves.patterns import Walk, tile_patterns, walk, words
 from npuc.passes.schedule.waves.transfers import (
     Flow,
     Region,
-    Target,
+    ShimBlock,
     Use,
     WaveBuilder,
     memtile_task,
@@ -35,7 +35,7 @@ def _add_flow(wave: WaveBuilder, flow: Flow, token: bool) -> None:
     resources, runs, groups = wave.resources, flow.times * wave.wave.rounds, wave.column_runs()
     collects: list[list[Descriptor]] = [[] for _ in COLLECT_CHANNELS]
     drains: list[list[Descriptor]] = [[] for _ in groups]
-    targets: list[list[Target]] = [[] for _ in groups]
+    targets: list[list[ShimBlock]] = [[] for _ in groups]
     for use in flow.uses:
         strips = 1 if use.operand == DUMP else wave.tiling.images[use.operand].strips
         depth = 2 if runs > 1 and strips <= DOUBLE_BUFFERED_STRIPS else 1
@@ -76,7 +76,7 @@ def _drain_walk(wave: WaveBuilder, use: Use, region: Region) -> Walk:
 
 def _targets(
     wave: WaveBuilder, use: Use, count: int, column: int, regions: Sequence[Region | None]
-) -> list[Target]:
+) -> list[ShimBlock]:
     """Where a column's four results go: one descriptor for each run of cores that are alike."""
     tiling, targets = wave.tiling, []
     joined = use.operand != DUMP and tiling.images[use.operand].share == "rows"
@@ -84,7 +84,7 @@ def _targets(
         cores = list(group)
         if not alike:
             block, runs = [Dimension(len(cores), 1)], [Dimension(count * wave.wave.rounds, 0)]
-            targets.append(Target(DUMP, column * DUMP_BYTES, DUMP_BYTES, block, runs))
+            targets.append(ShimBlock(DUMP, column * DUMP_BYTES, DUMP_BYTES, block, runs))
             continue
         region = wave.region(column) if joined else cores[0]
         assert region is not None

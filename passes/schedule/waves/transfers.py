@@ -47,7 +47,7 @@ class Region(NamedTuple):
     valid: tuple[int, ...]
 
 
-class Target(NamedTuple):
+class ShimBlock(NamedTuple):
     """A shim descriptor's words: `block` at `offset` bytes into an operand, moving along `outer`.
 
     In each further column of the group, the offset is `advance` more.
@@ -77,7 +77,9 @@ def memtile_task(
     return Task("memtile", direction, channel, runs, tuple(chain))
 
 
-def shim(direction: Direction, channel: int, ids: Sequence[int], targets: Sequence[Target]) -> Task:
+def shim(
+    direction: Direction, channel: int, ids: Sequence[int], targets: Sequence[ShimBlock]
+) -> Task:
     walks, runs = shim_task([(target.block, target.outer) for target in targets])
     chain = (
         Descriptor(id, target.operand, walk.length, target.offset, target.advance, *walk[1:])
@@ -160,7 +162,7 @@ class WaveBuilder:
         count: int,
         chunk: int = 1,
         rows: bool = False,
-    ) -> Target:
+    ) -> ShimBlock:
         """`block` in `region`, moving over `count` slabs in each round.
 
         The columns of the group serve one column of cores each, or one of their `rows`.
@@ -176,7 +178,7 @@ class WaveBuilder:
             advance = strides[tiling.down] * tiling.tiles[tiling.down]
         else:
             advance = strides[tiling.across] * self._column_reach
-        return Target(use.operand, offset, advance // WORD * WORD, block, outer)
+        return ShimBlock(use.operand, offset, advance // WORD * WORD, block, outer)
 
     def ring(self, size: int, depth: int, results: bool = False) -> MemtileRing:
         allocate = self.resources.result_memory if results else self.resources.memory

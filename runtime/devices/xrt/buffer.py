@@ -6,6 +6,7 @@ import numpy as np
 
 from npuc.dialect.dtypes import Array
 from npuc.dialect.errors import NpuError
+from npuc.dialect.rounding import round_up
 from npuc.runtime.installed.npu import Npu
 
 CACHE_LINE = 64
@@ -18,7 +19,7 @@ class XrtBuffer:
         self._size = size
         self._directions = npu.pyxrt.xclBOSyncDirection
         self.device_may_write = False  # Set once the buffer has been given to a run.
-        whole_lines = max(CACHE_LINE, -(-size // CACHE_LINE) * CACHE_LINE)
+        whole_lines = max(CACHE_LINE, round_up(size, CACHE_LINE))
         self.handle = npu.pyxrt.bo(npu.handle, whole_lines, flags, group)
         # The view does not keep the buffer object alive, so it never leaves this class.
         self._bytes = np.frombuffer(self.handle.map(), np.uint8)

@@ -61,7 +61,6 @@ class Control:
                 if (callee := self.callee(op)) and callee not in self._ops:
                     self._ops[callee] = list(callee.walk())[1:]
                     pending.append(callee)
-        self.called = [owner for owner in self._ops if owner.name == "func.func"]
         for ops in self._ops.values():
             for op in ops:
                 self._need(op.operands[: _STEERING.get(op.name, 0)])
