@@ -22,7 +22,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import torch
 from torch_interop.opinfo import DTYPES, KNOWN, judge, operators
 
-from npuc.dialect.disk_cache import build_identity
+from npuc import torch as backend
+from npuc.dialect.disk_cache import build_identity, identity_of
 
 RECORD_VERSION = 1
 APART = r"^(linalg|fft|special)\."  # Random operators have no samples that count.
@@ -55,7 +56,8 @@ def outcome_of(options, name):
 def outcomes(options, names):
     """Those that the record has from these sources and options, and then the others."""
     chosen = {k: v for k, v in vars(options).items() if k not in ("names", "jobs", "record")}
-    run = {"version": RECORD_VERSION, "npuc": build_identity(), "torch": torch.__version__} | chosen
+    sources = [build_identity(), identity_of(str(Path(backend.__file__).parent))]
+    run = {"version": RECORD_VERSION, "npuc": sources, "torch": torch.__version__} | chosen
     with options.record.open("a+") as record:
         record.seek(0)
         entries = (entry["outcome"] for entry in map(json.loads, record) if entry["run"] == run)
