@@ -29,7 +29,7 @@ from npuc.compiler.elaborate.operators import RUN_TIME, plain
 from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.elaborate.statements import Returned, Statements
 from npuc.compiler.elaborate.tensor import Tensor
-from npuc.compiler.language.methods import tensor_attribute
+from npuc.compiler.language.methods import NAMES, tensor_attribute
 from npuc.compiler.language.namespace import FUNCTIONS
 from npuc.compiler.language.python_builtins import MEANINGS, items_of
 from npuc.compiler.language.registry import Builtin
@@ -130,7 +130,7 @@ class Elaborator(Statements):
     def attribute(self, owner: Any, name: str) -> Any:
         # Arithmetic on elements gives integers and conditions, or a constant if the unknowns
         # cancel.
-        if isinstance(owner, RUN_TIME) or (isinstance(owner, int) and name == "astype"):
+        if isinstance(owner, RUN_TIME) or (type(owner) in (int, bool) and name in NAMES):
             return tensor_attribute(self.b, owner, name)
         if isinstance(owner, Opaque) or not (self.environment.is_python or _is_open(owner, name)):
             raise NpuError(f"{describe(owner)} has no attribute {name!r}")
@@ -223,6 +223,10 @@ class Elaborator(Statements):
             raise
         except Exception as error:
             raise NpuError(f"{name} failed: {error}") from error
+        if function is dict:
+            dict_key(tuple(result))
+        elif isinstance(owner, dict) and name == "update":
+            dict_key(tuple(owner))
         if isinstance(owner, list | dict) and name != "copy":
             self.made(owner)
             return result

@@ -5,6 +5,7 @@ a bf16 row. The body is then elaborated again, from a first value of the right t
 """
 
 import ast
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -58,6 +59,7 @@ class RunTimeLoop:
             for position, leaf in enumerate(leaves(self.before[name]))
             if isinstance(leaf, (int, float, Tensor, Polynomial, Condition))
         }
+        self.originals = dict(self.firsts)  # A first value may be widened.
 
     def run(self) -> None:
         if self.b.proves_le(self.bounds.stop, self.bounds.start):
@@ -79,7 +81,8 @@ class RunTimeLoop:
             scope.induction = index = b.adopt(op.induction, self.induction)
             b.assume(b.le(bounds.start, index))
             b.assume(b.lt(index, bounds.stop))
-            entries = self._install(op.carried)
+            entries = self._entries(op.carried)
+            self._install({key: value for key, (value, _) in entries.items()})
             self.variables[self.induction] = index
             self._run_body()
             nexts = dict(self._nexts())
@@ -93,32 +96,39 @@ class RunTimeLoop:
                 for key in entries
                 if key not in unchanged and not _fits(b, entries[key][0], nexts[key])
             ]
-            shared = [name for name in self.names if self._is_seen_otherwise(name, scope)]
+            updated = [
+                key
+                for key in entries
+                if key not in unchanged and nexts[key] is entries[key][0] and self._is_memory(key)
+            ]
+            shared = self._seen_otherwise(updated, scope)
             settled = not (unchanged or changed or shared or scope.stale)
             if settled:
                 tensors.yield_([_to_ir(b, nexts[key], entries[key][0]) for key in entries])
         self.variables.clear()
         self.variables.update(self.before)
         if settled:
-            self._finish(op.finals)
+            self._finish(op.finals, updated)
             return True
         op.erase()
         del b.accesses[accesses:]
-        if shared:  # They are not carried, so `+=` writes to their memory.
-            self.names = [name for name in self.names if name not in shared]
-            self.firsts = {key: v for key, v in self.firsts.items() if key[0] not in shared}
-            return False
         for key in changed:
             self.firsts[key] = _widen(b, key[0], self.firsts[key], nexts[key], known)
-        for key in unchanged:
+        for key in unchanged + shared:  # If it is not carried, `+=` writes to its memory.
             del self.firsts[key]
         return False
 
-    def _is_seen_otherwise(self, name: str, scope: Scope) -> bool:
-        """Whether the body updates a tensor with `+=`, and reads it through another name too."""
-        old = self.before[name]
-        updated = self.assigned[name] == {"augmented"} and _is_update(old, old)
-        return updated and isinstance(old, Tensor) and old.storage in scope.read
+    def _is_memory(self, key: Key) -> bool:
+        """Whether a write into the carried value is one into the tensor from before the loop."""
+        first = self.firsts[key]
+        is_array = isinstance(first, Tensor) and first.rank > 0
+        return is_array and first is self.originals[key] and not first.storage.read_only
+
+    def _seen_otherwise(self, updated: Sequence[Key], scope: Scope) -> list[Key]:
+        """Of the tensors that the body writes into, those that it uses by another name too."""
+        storages = {key: self.firsts[key].storage for key in updated}
+        names = Counter(storages.values())
+        return [key for key, each in storages.items() if each in scope.read or names[each] > 1]
 
     def _run_body(self) -> None:
         outcome = self.elaborator.execute(self.node.body)
@@ -126,8 +136,8 @@ class RunTimeLoop:
             word = "break" if outcome is Jump.BREAK else "return"
             raise NpuError(f"npu.loop cannot be left by `{word}`; give it the right bounds")
 
-    def _install(self, values: Sequence[ir.Value]) -> dict[Key, Entry]:
-        """Put IR values into the carried variables. Gives each as it is now, and its contents."""
+    def _entries(self, values: Sequence[ir.Value]) -> dict[Key, Entry]:
+        """The loop's IR values as the kernel sees them."""
         entries: dict[Key, Entry] = {}
         for (key, first), value in zip(self.firsts.items(), values, strict=True):
             if isinstance(first, Truth):
@@ -140,12 +150,18 @@ class RunTimeLoop:
                 tensor = wrap(self.b, value, valid, shape)
                 weak = isinstance(first, float) or first.weak
                 entries[key] = Tensor(tensor.storage, tensor.window, shape, weak), value
-        for name in self.names:
-            old = enumerate(leaves(self.before[name]))
-            new = iter([entries.get((name, position), (leaf,))[0] for position, leaf in old])
-            rebuilt = map_leaves(lambda _, new=new: next(new), self.before[name])  # type: ignore[misc]
-            self.variables[name] = self.elaborator.made(rebuilt)
         return entries
+
+    def _install(self, values: dict[Key, Any]) -> None:
+        """Put values into the carried variables. Names of one list or dict go on sharing it."""
+        kept = [name for name in self.before if "name" not in self.assigned.get(name, ())]
+        for name in self.names:
+            old = self.before[name]
+            new = iter([values.get((name, n), leaf) for n, leaf in enumerate(leaves(old))])
+            rebuilt = map_leaves(lambda _, new=new: next(new), old)  # type: ignore[misc]
+            self.variables[name] = rebuilt = self.elaborator.made(rebuilt)
+            if name in kept and isinstance(old, list | dict):
+                self.variables.update({each: rebuilt for each in kept if self.before[each] is old})
 
     def _nexts(self) -> Iterator[tuple[Key, Any]]:
         for name in self.names:
@@ -159,20 +175,24 @@ class RunTimeLoop:
                 elif following is not first and not (type(first) is str and first == following):
                     raise _changes(name, first, following)
 
-    def _finish(self, results: Sequence[ir.Value]) -> None:
-        self._install(results)
+    def _finish(self, results: Sequence[ir.Value], updated: Sequence[Key]) -> None:
+        """What the body changed in place is changed for its other names too."""
+        finals = {key: value for key, (value, _) in self._entries(results).items()}
+        for key in updated:
+            store(self.b, self.firsts[key], load(self.b, finals.pop(key)))
+        self._install(finals)
+        carried = {name: self.variables[name] for name in self.names}
+        self.variables.update(self.before)
         for name, ways in self.assigned.items():
             old = self.before.get(name, _LOCAL)
-            if name not in self.names:
+            if name not in carried:
                 self.variables[name] = _LOCAL if "name" in ways or _carries(old, ways) else old
-            elif ways == {"augmented"} and _is_update(old, self.variables[name]):
-                store(self.b, old, load(self.b, self.variables[name]))  # For its other names.
-                self.variables[name] = old
-            elif ways == {"item"}:  # The list or dict may have other names too.
+            elif "name" not in ways and isinstance(old, list | dict):
                 self.b.check_changeable(old)
-                new, self.variables[name] = self.variables[name], old
-                for key in new if isinstance(new, dict) else range(len(new)):
-                    old[key] = new[key]
+                for place in old if isinstance(old, dict) else range(len(old)):
+                    old[place] = carried[name][place]
+            else:
+                self.variables[name] = carried[name]
         self.variables[self.induction] = _LOCAL
 
 
@@ -202,13 +222,6 @@ def _carries(value: object, ways: set[str]) -> bool:
         is_scalar = not value.rank and value.storage.buffer is None  # `+=` rebinds it.
         return "augmented" in ways if is_scalar else ways == {"augmented"} and _is_plain(value)
     return "augmented" in ways or isinstance(value, list | dict)
-
-
-def _is_update(old: object, new: object) -> bool:
-    """Whether `+=` left the tensor's type as it was, and so wrote in place."""
-    if not (isinstance(old, Tensor) and isinstance(new, Tensor)) or old.storage.read_only:
-        return False
-    return old.rank > 0 and (old.dtype, old.valid) == (new.dtype, new.valid)
 
 
 def _to_ir(b: Builder, value: Any, like: Any = None) -> ir.Value:

@@ -25,6 +25,7 @@ from npuc.compiler.elaborate.tensor import Tensor, copy
 from npuc.dialect.arguments import find_dtype
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError
+from npuc.dialect.structures import leaves
 
 RUN_TIME = (Tensor, Polynomial, Condition)
 
@@ -230,6 +231,6 @@ def _equal(b: Builder, left: Any, right: Any) -> Truth:
 def _contains(b: Builder, container: Any, item: Any) -> Truth:
     if isinstance(container, list | tuple):
         return any_of(*(_equal(b, item, each) for each in container))
-    if isinstance(item, RUN_TIME) or isinstance(container, RUN_TIME):
+    if any(isinstance(each, RUN_TIME) for each in (container, *leaves(item))):
         raise NpuError(f"cannot look for {describe(item)} in {describe(container)}")
     return bool(_compile_time(b, Operator("in", operator.contains), container, item))

@@ -149,7 +149,8 @@ class Statements(Expressions):
             old[:], new = new, old
         elif isinstance(old, dict):
             self.b.check_changeable(old)
-            old.update(new)
+            old.clear()
+            dict.update(old, new)  # A Counter's own method adds.
             new = old
         elif isinstance(old, Tensor) and isinstance(new, Tensor):
             new = self._update(old, new)

@@ -143,8 +143,8 @@ def _may_be_large(node: Node, large: set[Node], ranges: IntegerRanges) -> bool:
     if not _has(node, torch.int64) or ranges.fits(node):
         return False
     operands = node.all_input_nodes
-    if name_of(node) in ("add", "sub") and len(operands) > 1 and all(map(ranges.fits, operands)):
-        return True  # Both were widened from i32, perhaps for this very sum.
+    if name_of(node) in ("add", "sub") and all(map(ranges.fits, operands)):
+        return True  # They were widened from i32, perhaps for this very sum.
     modest = name_of(node) in _MODEST and all(abs(number) < _LARGE for number in _integers(node))
     return not (modest or is_view(node)) or not large.isdisjoint(node.all_input_nodes)
 

@@ -1,6 +1,7 @@
 """What `npu.loop` carries, and Python's containers and built-ins, mean what they do in Python."""
 
 import functools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -25,6 +26,32 @@ for i in loop(2):
     out[i] = v[0]
 return out + y""",
     "two names": "y = x + 1\nz = y\nfor i in loop(3):\n    y += z\nreturn y",
+    "an update that is skipped": """
+y, out = x * 2, x * 0
+for i in loop(2):
+    if x.ndim > 1:
+        y += 1
+    out = out + y
+return out + y""",
+    "two names updated": "z = y = x + 1\nfor i in loop(2):\n    y += 1\n    z += 10\nreturn y + z",
+    "an item and its name": "y = x + 1\ns = [y]\nfor i in loop(3):\n    s[0] += y\nreturn s[0]",
+    "an item updated": "y = x + 1\ns = [y]\nfor i in loop(3):\n    s[0] += 1\nreturn y",
+    "an item in two loops": """
+y = x + 1
+s = [y, 0]
+for i in loop(2):
+    for j in loop(3):
+        s[0] += 1
+        s[1] += j
+return y + s[0] + s[1]""",
+    "a dict with two names": """
+d = e = {"a": 1}
+t = 0
+for i in loop(3):
+    e |= {"a": e["a"] + i}
+    t += d["a"]
+return x * t + d["a"]""",
+    "a Counter": 'c = Counter(a=2)\nc += Counter(a=1)\nreturn x + c["a"]',
     "a condition": "ok = True\nfor i in loop(4):\n    ok = ok and i < 3\nreturn x + ok",
     "a condition that becomes a count": "n = True\nfor i in loop(4):\n    n = n + i\nreturn n",
     "a dict updated in place": 'd = {"a": 1}\ne = d\ne |= {"a": 2}\nreturn x + d["a"]',
@@ -39,9 +66,10 @@ return out + y""",
 @pytest.mark.parametrize("body", PROGRAMS.values(), ids=PROGRAMS)
 def test_a_kernel_gives_what_python_does(body):
     source = "def k(x):\n" + "".join(f"    {line}\n" for line in body.strip().splitlines())
-    kernel = npu.jit(run_cell(source, {"loop": npu.loop, "functools": functools})["k"])
+    names = {"functools": functools, "Counter": Counter}
+    kernel = npu.jit(run_cell(source, {"loop": npu.loop, **names})["k"])
     plain = source.replace("x.dtype == np.floating", "False")
-    expected = run_cell(plain, {"loop": range, "functools": functools})["k"](ramp(4))
+    expected = run_cell(plain, {"loop": range, **names})["k"](ramp(4))
     for run in (kernel.reference, kernel):
         assert np.asarray(run(ramp(4))).tolist() == np.asarray(expected).tolist()
 
@@ -51,6 +79,8 @@ def test_a_kernel_gives_what_python_does(body):
     [
         ("for i in npu.loop(3):\n    x[i] = {0: 2.0}.get(i, 1.0)", "integer i cannot be a dict's"),
         ("s = {'a': x}\nfor i in npu.loop(3):\n    s = {'b': x}\nreturn s", "keeps its keys"),
+        ("for i in npu.loop(3):\n    x[i] = dict([(i, 2)])[0]", "integer i cannot be a dict's"),
+        ("for i in npu.loop(3):\n    x[i] = (i, 0) in {(1, 0): 2}", "cannot look for"),
         ("return {(1, [2]): 3}", "cannot be a dict's key"),
         ("return npu.pad(x, 1, constant_values=10**400)", "does not fit in 64 bits"),
         ("return sorted([3, 1], key=lambda v: -v)", "cannot call the kernel's lambda"),
@@ -64,3 +94,8 @@ def test_what_has_no_such_meaning_is_refused(body, message):
 def test_the_sign_of_unsigned_integers():
     kernel = python_kernel("x", "return npu.sign(x)")
     assert kernel(np.array([0, 1, 200], np.uint8)).tolist() == [0, 1, 1]
+
+
+def test_a_sum_that_grows_by_broadcasting_leaves_its_first_value_alone():
+    body = "a = z = npu.full([1], 2.0)\nfor i in npu.loop(3):\n    a += x + z\nreturn a"
+    assert python_kernel("x", body)(ramp(4)).tolist() == (2 + 3 * (ramp(4) + 2)).tolist()

@@ -200,3 +200,10 @@ def test_a_schedule_that_a_pool_of_three_axes_cannot_follow_is_refused(fields, m
     schedule = f"#npu.schedule<{{tiles = {{m = 8, n = 32, k = 6}}, {fields}}}>"
     with pytest.raises(npu.NpuError, match=message):
         pool(np.ones((1, 16, 12, 12, 12), np.float32), schedule)
+
+
+@pytest.mark.parametrize("length", [40, 64, 300])
+def test_a_schedule_that_spreads_pieces_serves_a_size_within_one_piece(length):
+    fields = 'tiles = {m = 8, n = 32, k = 32}, across = "d3", down = "none", piece = 64'
+    sums = total(np.ones((4, length), np.float32), f"#npu.schedule<{{{fields}}}>")
+    assert sums.tolist() == [length] * 4

@@ -53,6 +53,8 @@ LARGE = torch.tensor([2 * 10**9] * 2)
         lambda x: torch.full_like(x, 1e10),
         lambda x: (x * 0).index_put((x * 0,), x, accumulate=True),
         lambda x: (x.int().long() + x.int().flip(0).long()).float() * 2,
+        lambda x: ((y := x.int().long()) + y).float() * 2,
+        lambda x: (x.int().long() + 2**29).float() * 2,
     ],
 )
 def test_int64_beyond_i32_is_left_to_torch(function):

@@ -25,7 +25,13 @@ def tiling_for(nest: Nest, configuration: Configuration, schedule: Schedule) -> 
         if role == "k" and extent > 1 and nest.page % min(size, extent):
             raise DoesNotFit(f"k has to divide the {nest.page} elements that lie together")
         tiles[nest.axis(role)] = max(1, min(size, extent))
-    across, down = (_loop_named(nest, name) for name in (schedule.across, schedule.down))
+    # A size within one piece is not split, and so lacks the loop over the pieces.
+    is_whole = schedule.piece and all(loop.kind != "split" for loop in nest.routine.loops)
+    absent = {NOWHERE, f"d{len(nest.routine.loops)}"} if is_whole else {NOWHERE}
+    across, down = (
+        nest.nowhere if name in absent else _loop_named(nest, name)
+        for name in (schedule.across, schedule.down)
+    )
     if down in nest.indexed:
         raise DoesNotFit(f"{schedule.down} goes through a table, and so can only go across")
     if schedule.direct and (not is_plain_copy(nest) or down != nest.nowhere):
@@ -57,8 +63,6 @@ def is_plain_copy(nest: Nest) -> bool:
 
 def _loop_named(nest: Nest, name: str) -> int:
     """One with a single iteration has nothing to spread."""
-    if name == NOWHERE:
-        return nest.nowhere
     loop = nest.axis(name) if name in "mn" else int(name[1:])
     if (name in "mn" or loop < len(nest.extents) - len(ROLES)) and nest.extents[loop] == 1:
         return nest.nowhere
