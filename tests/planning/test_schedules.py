@@ -9,7 +9,7 @@ import npuc as npu
 from npuc.dialect.core_code import Pointer
 from npuc.dialect.isa import VECTOR_BYTES, WIDEST
 from npuc.dialect.target import TARGETS
-from npuc.passes.schedule.code.workspace import COPY, Workspace, WorkTile
+from npuc.passes.schedule.code.workspace import Workspace, WorkTile
 
 M, K, N = (npu.Dim(name) for name in "MKN")
 targets = st.sampled_from(list(TARGETS))
@@ -69,7 +69,7 @@ def test_cores_without_a_tile_compute_nothing(target):
 def test_elementwise_calls_suit_a_function_of_any_width(vectors):
     """A wide function repeats the last vector only within its first group."""
     work, tile = Workspace(), WorkTile(Pointer(0), 1, vectors, 0, VECTOR_BYTES)
-    work.apply(COPY, tile, tile)
+    work.apply("unary.copy", tile, tile)
     runs = [(call.arguments[0].address // VECTOR_BYTES, call.arguments[3]) for call in work.code]
     for width in (1, 2, WIDEST):
         written = [
