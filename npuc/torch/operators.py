@@ -245,9 +245,14 @@ def _tile(x: Any, counts: list[Any]) -> Any:
     return spread.reshape([count * size for count, size in pairs])
 
 
+def _is_static(index: Any) -> bool:
+    """`isinstance` takes a run-time integer for an int too."""
+    return index is None or type(index) is int
+
+
 def _from_start(index: Any, size: Any) -> Any:
     """The language counts from the end only for an index that is known at compile time."""
-    return index if isinstance(index, int | None) else index + (size if index < 0 else 0)
+    return index if _is_static(index) else index + (size if index < 0 else 0)
 
 
 @_means("aten.select.int")
@@ -264,7 +269,7 @@ def _range(x: Any, dim: int = 0, start: Any = None, stop: Any = None, step: int 
 
 def _bound(index: Any, size: Any) -> Any:
     """A slice's bound stops at either end of its axis."""
-    if isinstance(index, int | None):
+    if _is_static(index):
         return index
     return min(max(_from_start(index, size), 0), size)
 

@@ -179,7 +179,7 @@ def test_wild_addresses_and_divisors_do_no_harm() -> None:
 def test_a_function_that_never_returns_is_reported() -> None:
     body = """%true = arith.constant true
     scf.while : () -> () { scf.condition(%true) } do { scf.yield }"""
-    with pytest.raises(npu.NpuError, match=r"runaway: core \(0, 2\)"):
+    with pytest.raises(npu.NpuError, match=r"runaway loop: core \(0, 2\)"):
         modelled(steered(body)).modelled_seconds  # noqa: B018
 
 
