@@ -21,7 +21,7 @@ from npuc.dialect.evaluation.views import allocate
 from npuc.runtime.devices import resolve
 from npuc.runtime.options import current_options
 from npuc.torch.custom_ops import inlined_kernel
-from npuc.torch.nodes import place_of
+from npuc.torch.nodes import is_view, place_of, tensors_of
 from npuc.torch.operators import MEANINGS, TAKE_DTYPE, Meaning
 from npuc.torch.updates import IN_PLACE
 from npuc.torch.values import example_of, expression_of, kernel_dtype
@@ -110,7 +110,11 @@ class Translation:
             keywords["in_place"] = True
         self._places[len(self._calls)] = place_of(node)
         call = meaning, self._argument(node.args), tuple(keywords.items()), dtype
-        return self._append(str(node.target), call)
+        value = self._append(str(node.target), call)
+        is_part = is_view(node) or node.target is operator.getitem
+        if is_part and _is_dynamic(node.all_input_nodes[0]) and (units := _units(result)):
+            return self._append("units", (_with_units, (value, units), (), None))
+        return value
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Node):
@@ -150,6 +154,16 @@ def _code() -> tuple[str, str]:
 
 def _size(node: Node) -> Any:
     return expression_of(node.meta["val"])
+
+
+def _is_dynamic(node: Node) -> bool:
+    sizes = (expression_of(size) for each in tensors_of(node) for size in each.shape)
+    return not all(isinstance(size, int) for size in sizes)
+
+
+def _units(value: Any) -> tuple[int, ...]:
+    sizes = map(expression_of, value.shape if isinstance(value, torch.Tensor) else ())
+    return tuple(axis for axis, size in enumerate(sizes) if isinstance(size, int) and size == 1)
 
 
 def _annotation(node: Node) -> Any:
@@ -202,6 +216,13 @@ def _resolved(argument: Any, values: list[Any]) -> Any:
 
 def _size_of(x: Any, axis: int) -> Any:
     return x.shape[axis]
+
+
+def _with_units(x: Any, axes: list[int]) -> Any:
+    """torch knows that `x[:, :1]` has one column, and only a static 1 broadcasts."""
+    if all(type(x.shape[axis]) is int for axis in axes):
+        return x
+    return x.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
 
 
 def _item(results: Any, position: int) -> Any:

@@ -23,6 +23,7 @@ KNOWN = {
     "topk": r"(bf16|i32) \w+: result 1 ",  # Of equal elements, npuc gives the first.
     "_softmax_backward_data": r"f32 \w+: result 0 has -?0\.00",  # Its sum cancels.
     "nn.functional.hinge_embedding_loss": r"bf16 \w+: result 0 has -0\.(134|671)",  # So does this.
+    "signal.windows.blackman": r"f32 \w+: result 0 has -?[\d.]+e-08, not -?[\d.]+e-08",  # And this.
     **dict.fromkeys(("masked.softmax", "masked.softmin"), r".* has 0\.0, not nan;"),
 }
 

@@ -53,6 +53,22 @@ def test_a_window_may_be_longer_than_its_history():
         torch.testing.assert_close(run(history, window), recent(history, window))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x - x[:, :1] + x[-1:],
+        lambda x: x - x.split([1, x.shape[1] - 1], 1)[0],
+        lambda x: x - x[:, :2].sum(1, keepdim=True) + x[:, :2].diff(),
+    ],
+)
+def test_one_column_of_a_dynamic_axis_broadcasts(function):
+    run = torch.compile(function, backend="npuc", dynamic=True)
+    with report() as split:
+        for x in (torch.randn(3, 5), torch.randn(4, 7)):
+            torch.testing.assert_close(run(x), function(x))
+    assert split.in_torch == []
+
+
 def test_an_empty_operand_of_cat_keeps_it_on_the_array(interpreted):
     x = torch.randn(2, 3, 8)
     with report() as split:
