@@ -90,6 +90,9 @@ def limit_scalar(graph: Graph, x: Value) -> Value:
         graph.lines.append(f"refused = $maximum({x.name}, {high})")
     held = (-math.inf, math.inf) if past and x.dtype in FLOATS else (low, high)
     if choose.random() < 0.4:
+        # A scalar is applied in f32, so a step may keep this bound where f16 would overflow.
+        infinite = any(np.isinf(each.value).any() for each in x.estimates)
+        need(not (past and x.dtype == "f16" and infinite))
         form = f"$clip({{}}, {low!r}, {high!r})"
         return apply(graph, form, lambda v: np.clip(v, *held), x.dtype, x)
     sign, function = choose.choice(list((ORDERS | EQUALITIES).items()))
