@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from npuc.compiler import limits
 from npuc.compiler.elaborate.elaborator import Elaborator
 from npuc.compiler.elaborate.environment import Environment, Function
-from npuc.compiler.elaborate.operators import RUN_TIME
 from npuc.compiler.elaborate.program import elaborate
-from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.frontend import text as frontend
 from npuc.compiler.language.namespace import text_namespace
+from npuc.compiler.symbolic.operators import RUN_TIME
+from npuc.compiler.symbolic.scalars import describe
 from npuc.dialect.arguments import (
     STATIC,
     Dim,

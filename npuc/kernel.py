@@ -9,10 +9,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Optional, cast, overload
 
-from npuc.compiler.elaborate.captures import Captures
 from npuc.compiler.elaborate.environment import Function, Inlinable
 from npuc.compiler.elaborate.program import elaborate
 from npuc.compiler.frontend import python_source
+from npuc.compiler.symbolic.captures import Captures
 from npuc.dialect.context import parse_module, print_module
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.locks import Lock

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -19,25 +20,41 @@ ALLOWED = {
     "models": {"npuc", "dialect", "kernels"},
 }
 
-# The parts of runtime/, lowest first. Each imports only those before it.
-RUNTIME_LAYERS = [
-    "cache",
-    "options",
-    "installed",
-    "device",
-    "arguments",
-    "interpreter",
-    "bounds",
-    "stream",
-    "toolchain",
-    "storage",
-    "linking",
-    "profiling",
-    "packed_weights",
-    "devices",
-    "execution",
-    "mesh",
-]
+# The parts of a folder, lowest first. Each imports only those before it.
+LAYERS = {
+    "compiler": [
+        "limits",
+        "spelt_out",
+        "frontend",
+        "symbolic",
+        "language",
+        "elaborate",
+        "source_file",
+        "driver",
+        "command_line",
+        "expectations",
+        "ir_text",
+        "opt",
+    ],
+    "runtime": [
+        "cache",
+        "options",
+        "installed",
+        "device",
+        "arguments",
+        "interpreter",
+        "bounds",
+        "stream",
+        "toolchain",
+        "storage",
+        "linking",
+        "profiling",
+        "packed_weights",
+        "devices",
+        "execution",
+        "mesh",
+    ],
+}
 
 
 def imports(source: str) -> Iterator[str]:
@@ -79,22 +96,38 @@ def test_a_folder_imports_only_those_below_it(folder: str) -> None:
     assert {path: names - allowed for path, names in used.items() if names - allowed} == {}
 
 
-def runtime_layer(name: str) -> int:
-    """The place of the most specific layer that holds a module or a name in it."""
-    holding = [each for each in RUNTIME_LAYERS if f"{name}.".startswith(f"npuc.runtime.{each}.")]
-    assert holding, f"{name} has no place in RUNTIME_LAYERS"
-    return RUNTIME_LAYERS.index(max(holding, key=len))
+def module_of(path: str) -> str:
+    return "npuc." + path.removeprefix("npuc/").removesuffix(".py").replace("/", ".")
 
 
-def test_the_parts_of_the_runtime_are_layered() -> None:
+@pytest.mark.parametrize("folder", LAYERS)
+def test_the_parts_of_a_folder_are_layered(folder: str) -> None:
+    def layer(name: str) -> int:
+        return ["__init__", *LAYERS[folder]].index(name.split(".")[2])
+
     upward = [
         (path, name)
-        for path, source in sources("runtime").items()
+        for path, source in sources(folder).items()
         for name in imports(source)
-        if name.startswith("npuc.runtime.")
-        and runtime_layer(name) > runtime_layer("npuc." + path.replace("/", "."))
+        if name.startswith(f"npuc.{folder}.") and layer(name) > layer(module_of(path))
     ]
     assert upward == []
+
+
+def test_no_modules_import_each_other_in_a_cycle() -> None:
+    """`npuc` itself is left out: it loads its names at their first use."""
+    modules = {
+        module_of(path).removesuffix(".__init__"): source
+        for folder in [*ALLOWED, "npuc"]
+        for path, source in sources(folder).items()
+    }
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(source)}
+        for module, source in modules.items()
+        if module != "npuc"
+    }
+    order = list(TopologicalSorter(graph).static_order())  # A cycle raises, and is named.
+    assert order.index("npuc.compiler.symbolic.tensor") < order.index("npuc.api")
 
 
 def test_one_module_imports_the_mlir_wheel() -> None:

@@ -14,8 +14,6 @@ from typing import Any, cast
 
 from npuc.compiler import limits
 from npuc.compiler.elaborate import liveness
-from npuc.compiler.elaborate.builder import Text
-from npuc.compiler.elaborate.captures import MISSING
 from npuc.compiler.elaborate.environment import (
     Environment,
     Function,
@@ -23,17 +21,19 @@ from npuc.compiler.elaborate.environment import (
     unknown_name,
 )
 from npuc.compiler.elaborate.expressions import dict_key
-from npuc.compiler.elaborate.integers import Integer
 from npuc.compiler.elaborate.loops import RunTimeLoop
-from npuc.compiler.elaborate.operators import RUN_TIME, plain
-from npuc.compiler.elaborate.scalars import describe
 from npuc.compiler.elaborate.statements import Returned, Statements
-from npuc.compiler.elaborate.tensor import Tensor
 from npuc.compiler.language.methods import NAMES, tensor_attribute
 from npuc.compiler.language.namespace import FUNCTIONS
 from npuc.compiler.language.python_builtins import MEANINGS, items_of
 from npuc.compiler.language.registry import Builtin
 from npuc.compiler.language.tiles import LoopRange
+from npuc.compiler.symbolic.builder import Text
+from npuc.compiler.symbolic.captures import MISSING
+from npuc.compiler.symbolic.integers import Integer
+from npuc.compiler.symbolic.operators import RUN_TIME, plain
+from npuc.compiler.symbolic.scalars import describe
+from npuc.compiler.symbolic.tensor import Tensor
 from npuc.dialect.arguments import UNNAMED, TensorSpec
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import Opaque, leaves, members

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
-from npuc.compiler.elaborate.captures import MISSING, Captures
 from npuc.compiler.frontend import python_source
 from npuc.compiler.language.foreign_names import FOR_FUNCTIONS, misspelt
+from npuc.compiler.symbolic.captures import MISSING, Captures
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.structures import Opaque
 

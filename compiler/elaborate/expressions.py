@@ -13,20 +13,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate import gathers, operators, scalars
-from npuc.compiler.elaborate.builder import Builder, Text
-from npuc.compiler.elaborate.captures import MISSING
 from npuc.compiler.elaborate.environment import (
     Environment,
     Function,
     Unavailable,
     unknown_name,
 )
-from npuc.compiler.elaborate.integers import Condition, Polynomial, Truth, all_of, any_of
-from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Tensor
 from npuc.compiler.language.namespace import FUNCTIONS
 from npuc.compiler.language.python_builtins import items_of
+from npuc.compiler.symbolic import gathers, operators, scalars
+from npuc.compiler.symbolic.builder import Builder, Text
+from npuc.compiler.symbolic.captures import MISSING
+from npuc.compiler.symbolic.integers import Condition, Polynomial, Truth, all_of, any_of
+from npuc.compiler.symbolic.scalars import describe
+from npuc.compiler.symbolic.tensor import Tensor
 from npuc.dialect.errors import NpuError, SourceLocation
 from npuc.dialect.mlir import ir
 

@@ -10,15 +10,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate import arithmetic, broadcasting, liveness, scalars
-from npuc.compiler.elaborate.broadcasting import extents
-from npuc.compiler.elaborate.builder import Builder, Scope, Text
+from npuc.compiler.elaborate import liveness
 from npuc.compiler.elaborate.environment import Unavailable
-from npuc.compiler.elaborate.integers import Condition, Polynomial, Truth, negation, newest_order
-from npuc.compiler.elaborate.scalars import describe, is_integer
 from npuc.compiler.elaborate.statements import Jump, Returned, Statements
-from npuc.compiler.elaborate.tensor import Tensor, load, store, wrap
 from npuc.compiler.language.tiles import LoopRange
+from npuc.compiler.symbolic import arithmetic, broadcasting, scalars
+from npuc.compiler.symbolic.broadcasting import extents
+from npuc.compiler.symbolic.builder import Builder, Scope, Text
+from npuc.compiler.symbolic.integers import Condition, Polynomial, Truth, negation, newest_order
+from npuc.compiler.symbolic.scalars import describe, is_integer
+from npuc.compiler.symbolic.tensor import Tensor, load, store, wrap
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import f32
 from npuc.dialect.errors import NpuError

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from npuc.compiler import spelt_out
-from npuc.compiler.elaborate import arithmetic
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.captures import Captures
 from npuc.compiler.elaborate.elaborator import Elaborator
 from npuc.compiler.elaborate.environment import Environment, Function
-from npuc.compiler.elaborate.in_place import in_place_pairs
-from npuc.compiler.elaborate.integers import Integer, Polynomial
-from npuc.compiler.elaborate.operators import RUN_TIME
-from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Storage, Tensor, Window, load
+from npuc.compiler.symbolic import arithmetic
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.captures import Captures
+from npuc.compiler.symbolic.in_place import in_place_pairs
+from npuc.compiler.symbolic.integers import Integer, Polynomial
+from npuc.compiler.symbolic.operators import RUN_TIME
+from npuc.compiler.symbolic.scalars import describe
+from npuc.compiler.symbolic.tensor import Storage, Tensor, Window, load
 from npuc.dialect import ops, tensors
 from npuc.dialect.arguments import (
     DIMS_ATTRIBUTE,

@@ -9,14 +9,14 @@ from functools import partial
 from typing import Any
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate import arithmetic, gathers, indexing, operators
-from npuc.compiler.elaborate.builder import Text
 from npuc.compiler.elaborate.expressions import Expressions, dict_key, unsupported
-from npuc.compiler.elaborate.integers import Condition, negation
-from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Tensor
 from npuc.compiler.language.python_builtins import items_of
 from npuc.compiler.language.tiles import LoopRange
+from npuc.compiler.symbolic import arithmetic, gathers, indexing, operators
+from npuc.compiler.symbolic.builder import Text
+from npuc.compiler.symbolic.integers import Condition, negation
+from npuc.compiler.symbolic.scalars import describe
+from npuc.compiler.symbolic.tensor import Tensor
 from npuc.dialect.errors import NpuError
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from npuc.compiler.elaborate import arithmetic
-from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.language import reductions, tiles
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic import arithmetic
+from npuc.compiler.symbolic.builder import Builder
 
 
 def _operator(name: str, symbol: str) -> Builtin:

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from npuc.compiler.elaborate import arithmetic, scalars
-from npuc.compiler.elaborate.broadcasting import Extent, wrap_extents
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import Integer
-from npuc.compiler.elaborate.tensor import Storage, Tensor, Window, check_shape, wrap
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic import arithmetic, scalars
+from npuc.compiler.symbolic.broadcasting import Extent, wrap_extents
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import Integer
+from npuc.compiler.symbolic.tensor import Storage, Tensor, Window, check_shape, wrap
 from npuc.dialect import tensors
 from npuc.dialect.arguments import as_dtype
 from npuc.dialect.dtypes import f32, i32

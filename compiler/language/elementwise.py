@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from npuc.compiler.elaborate import arithmetic, scalars
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import Truth
-from npuc.compiler.elaborate.tensor import Tensor, copy
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic import arithmetic, scalars
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import Truth
+from npuc.compiler.symbolic.tensor import Tensor, copy
 from npuc.dialect.arguments import as_dtype
 from npuc.dialect.dtypes import u8
 from npuc.dialect.elementwise import FUNCTIONS, Function

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from npuc.compiler.elaborate import arithmetic, broadcasting, gathers, indexing, scalars
-from npuc.compiler.elaborate.broadcasting import UNIT, Extent, extents, wrap_extents
-from npuc.compiler.elaborate.builder import Builder, Text
-from npuc.compiler.elaborate.integers import Integer, Shape, product
-from npuc.compiler.elaborate.solver import divide
-from npuc.compiler.elaborate.tensor import Tensor, check_shape, copy, load, permute, wrap
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic import arithmetic, broadcasting, gathers, indexing, scalars
+from npuc.compiler.symbolic.broadcasting import UNIT, Extent, extents, wrap_extents
+from npuc.compiler.symbolic.builder import Builder, Text
+from npuc.compiler.symbolic.integers import Integer, Shape, product
+from npuc.compiler.symbolic.solver import divide
+from npuc.compiler.symbolic.tensor import Tensor, check_shape, copy, load, permute, wrap
 from npuc.dialect import tensors
 from npuc.dialect.errors import NpuError
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from npuc.compiler.elaborate.arithmetic import as_tensor
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import product
-from npuc.compiler.elaborate.tensor import Tensor, copy
 from npuc.compiler.language import elementwise, layout, reductions
 from npuc.compiler.language.foreign_names import FOR_FUNCTIONS, FOR_METHODS, misspelt
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic.arithmetic import as_tensor
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import product
+from npuc.compiler.symbolic.tensor import Tensor, copy
 from npuc.dialect.errors import NpuError
 
 

@@ -4,8 +4,6 @@ import math
 import types
 from typing import Any
 
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.tensor import Tensor
 from npuc.compiler.language import (
     aliases,
     creation,
@@ -17,6 +15,8 @@ from npuc.compiler.language import (
 )
 from npuc.compiler.language.python_builtins import MEANINGS
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.tensor import Tensor
 from npuc.dialect import arguments
 from npuc.dialect.formats import ELEMENT_TYPES
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic.builder import Builder
 
 
 @Builtin

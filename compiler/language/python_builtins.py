@@ -10,14 +10,14 @@ from functools import reduce
 from typing import Any
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate import arithmetic, indexing, operators, scalars
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import Condition, Polynomial, all_of, any_of
-from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Tensor
 from npuc.compiler.language import elementwise, methods
 from npuc.compiler.language.registry import Builtin
 from npuc.compiler.language.tiles import LoopRange
+from npuc.compiler.symbolic import arithmetic, indexing, operators, scalars
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import Condition, Polynomial, all_of, any_of
+from npuc.compiler.symbolic.scalars import describe
+from npuc.compiler.symbolic.tensor import Tensor
 from npuc.dialect import arguments
 from npuc.dialect.dtypes import f32
 from npuc.dialect.errors import NpuError

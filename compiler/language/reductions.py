@@ -3,12 +3,12 @@
 from typing import Any
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate import arithmetic, scalars
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import product
-from npuc.compiler.elaborate.tensor import Tensor, copy, load, permute, wrap
 from npuc.compiler.language.layout import flatten
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic import arithmetic, scalars
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import product
+from npuc.compiler.symbolic.tensor import Tensor, copy, load, permute, wrap
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import DType, bool_, f32, i8, i32
 from npuc.dialect.errors import NpuError

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from npuc.compiler.elaborate.builder import Builder
 from npuc.compiler.language.foreign_names import FOR_KEYWORDS, SAME_KEYWORDS
+from npuc.compiler.symbolic.builder import Builder
 from npuc.dialect.errors import NpuError
 from npuc.dialect.structures import Opaque
 

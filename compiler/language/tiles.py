@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from npuc.compiler.elaborate import arithmetic, indexing, scalars
-from npuc.compiler.elaborate.broadcasting import Extent, extents
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import Integer, Shape
-from npuc.compiler.elaborate.tensor import Tensor, copy, load, store
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic import arithmetic, indexing, scalars
+from npuc.compiler.symbolic.broadcasting import Extent, extents
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import Integer, Shape
+from npuc.compiler.symbolic.tensor import Tensor, copy, load, store
 from npuc.dialect import records, tensors
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir

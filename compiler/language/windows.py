@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from npuc.compiler.elaborate import arithmetic, indexing, scalars
-from npuc.compiler.elaborate.broadcasting import Extent
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import Integer
-from npuc.compiler.elaborate.tensor import Tensor, check_shape, copy, load, permute, wrap
 from npuc.compiler.language import creation, layout
 from npuc.compiler.language.registry import Builtin
+from npuc.compiler.symbolic import arithmetic, indexing, scalars
+from npuc.compiler.symbolic.broadcasting import Extent
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import Integer
+from npuc.compiler.symbolic.tensor import Tensor, check_shape, copy, load, permute, wrap
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import DType, bool_, f32, i8
 from npuc.dialect.errors import NpuError

@@ -6,8 +6,8 @@ from typing import Any
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npuc.compiler.elaborate.integers import Condition, Integer
-from npuc.compiler.elaborate.solver import Solver
+from npuc.compiler.symbolic.integers import Condition, Integer
+from npuc.compiler.symbolic.solver import Solver
 
 EXPRESSIONS = st.recursive(
     st.one_of(st.sampled_from("ab"), st.integers(-3, 4)),

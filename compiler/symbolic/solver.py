@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from npuc.compiler.elaborate.integers import (
+from npuc.compiler.symbolic.integers import (
     Atom,
     Condition,
     Integer,

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import Condition, Integer, Polynomial, Shape
-from npuc.compiler.elaborate.tensor import Tensor, check_shape, load
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import Condition, Integer, Polynomial, Shape
+from npuc.compiler.symbolic.tensor import Tensor, check_shape, load
 from npuc.dialect import tensors
 from npuc.dialect.arguments import Dim
 from npuc.dialect.dtypes import DType

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from npuc.compiler.elaborate import broadcasting
-from npuc.compiler.elaborate.broadcasting import Extent, extents, wrap_extents
-from npuc.compiler.elaborate.builder import Builder, Text
-from npuc.compiler.elaborate.integers import Condition, Integer, Polynomial, all_of
-from npuc.compiler.elaborate.scalars import describe, integer
-from npuc.compiler.elaborate.tensor import Tensor, load, permute, wrap
+from npuc.compiler.symbolic import broadcasting
+from npuc.compiler.symbolic.broadcasting import Extent, extents, wrap_extents
+from npuc.compiler.symbolic.builder import Builder, Text
+from npuc.compiler.symbolic.integers import Condition, Integer, Polynomial, all_of
+from npuc.compiler.symbolic.scalars import describe, integer
+from npuc.compiler.symbolic.tensor import Tensor, load, permute, wrap
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import DType, bf16, bool_, f16, f32, i8, i32, u8
 from npuc.dialect.elementwise import FUNCTIONS

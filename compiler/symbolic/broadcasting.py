@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from npuc.compiler.elaborate.builder import Builder, Text
-from npuc.compiler.elaborate.integers import Integer, any_of, sort_key
-from npuc.compiler.elaborate.tensor import Tensor, load, permute, wrap
+from npuc.compiler.symbolic.builder import Builder, Text
+from npuc.compiler.symbolic.integers import Integer, any_of, sort_key
+from npuc.compiler.symbolic.tensor import Tensor, load, permute, wrap
 from npuc.dialect import tensors
 from npuc.dialect.mlir import ir
 

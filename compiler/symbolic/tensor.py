@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate.builder import Builder, Scope
-from npuc.compiler.elaborate.integers import Integer, Polynomial, Shape, product
+from npuc.compiler.symbolic.builder import Builder, Scope
+from npuc.compiler.symbolic.integers import Integer, Polynomial, Shape, product
 from npuc.dialect import tensors
 from npuc.dialect.arguments import MAX_RANK, describe_tensor
 from npuc.dialect.dtypes import DType

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from npuc.compiler.elaborate.captures import Captures
-from npuc.compiler.elaborate.integers import (
+from npuc.compiler.symbolic.captures import Captures
+from npuc.compiler.symbolic.integers import (
     Atom,
     Condition,
     Integer,
@@ -18,7 +18,7 @@ from npuc.compiler.elaborate.integers import (
     from_terms,
     terms_of,
 )
-from npuc.compiler.elaborate.solver import Solver
+from npuc.compiler.symbolic.solver import Solver
 from npuc.dialect import tensors
 from npuc.dialect.context import source_location
 from npuc.dialect.errors import NpuError

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from npuc.compiler.elaborate.builder import Scope
-from npuc.compiler.elaborate.integers import Polynomial
-from npuc.compiler.elaborate.solver import Solver
-from npuc.compiler.elaborate.tensor import Access, Storage, Window
+from npuc.compiler.symbolic.builder import Scope
+from npuc.compiler.symbolic.integers import Polynomial
+from npuc.compiler.symbolic.solver import Solver
+from npuc.compiler.symbolic.tensor import Access, Storage, Window
 
 
 def in_place_pairs(solver: Solver, accesses: Sequence[Access]) -> frozenset[tuple[int, int]]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npuc.compiler import limits
-from npuc.compiler.elaborate import arithmetic, scalars
-from npuc.compiler.elaborate.builder import Builder
-from npuc.compiler.elaborate.integers import (
+from npuc.compiler.symbolic import arithmetic, scalars
+from npuc.compiler.symbolic.builder import Builder
+from npuc.compiler.symbolic.integers import (
     Condition,
     Integer,
     Polynomial,
@@ -20,8 +20,8 @@ from npuc.compiler.elaborate.integers import (
     negation,
     product,
 )
-from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Tensor, copy
+from npuc.compiler.symbolic.scalars import describe
+from npuc.compiler.symbolic.tensor import Tensor, copy
 from npuc.dialect.arguments import find_dtype
 from npuc.dialect.dtypes import DType
 from npuc.dialect.errors import NpuError

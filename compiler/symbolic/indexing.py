@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from npuc.compiler.elaborate import arithmetic, broadcasting, scalars
-from npuc.compiler.elaborate.broadcasting import UNIT, Extent, extents
-from npuc.compiler.elaborate.builder import Builder, Text
-from npuc.compiler.elaborate.integers import Integer, all_of, any_of
-from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Tensor, contents, copy, permute, store
+from npuc.compiler.symbolic import arithmetic, broadcasting, scalars
+from npuc.compiler.symbolic.broadcasting import UNIT, Extent, extents
+from npuc.compiler.symbolic.builder import Builder, Text
+from npuc.compiler.symbolic.integers import Integer, all_of, any_of
+from npuc.compiler.symbolic.scalars import describe
+from npuc.compiler.symbolic.tensor import Tensor, contents, copy, permute, store
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import i32
 from npuc.dialect.errors import NpuError

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from npuc.compiler.elaborate import arithmetic, broadcasting, indexing, scalars
-from npuc.compiler.elaborate.broadcasting import UNIT, Extent, extents, wrap_extents
-from npuc.compiler.elaborate.builder import Builder, Scope, Text
-from npuc.compiler.elaborate.integers import Integer, product
-from npuc.compiler.elaborate.scalars import describe
-from npuc.compiler.elaborate.tensor import Tensor, copy, load, permute, store, to_buffer, wrap
+from npuc.compiler.symbolic import arithmetic, broadcasting, indexing, scalars
+from npuc.compiler.symbolic.broadcasting import UNIT, Extent, extents, wrap_extents
+from npuc.compiler.symbolic.builder import Builder, Scope, Text
+from npuc.compiler.symbolic.integers import Integer, product
+from npuc.compiler.symbolic.scalars import describe
+from npuc.compiler.symbolic.tensor import Tensor, copy, load, permute, store, to_buffer, wrap
 from npuc.dialect import tensors
 from npuc.dialect.dtypes import bool_, i32, widest
 from npuc.dialect.errors import NpuError
