@@ -105,6 +105,7 @@ class RunTimeLoop:
             shared = self._seen_otherwise(updated, scope)
             settled = not (unchanged or changed or shared or scope.stale)
             if settled:
+                self._warn_of_copies(updated, nexts)
                 tensors.yield_([_to_ir(b, nexts[key], entries[key][0]) for key in entries])
         self.variables.clear()
         self.variables.update(self.before)
@@ -130,6 +131,18 @@ class RunTimeLoop:
         storages = {key: self.firsts[key].storage for key in updated}
         names = Counter(storages.values())
         return [key for key, each in storages.items() if each in scope.read or names[each] > 1]
+
+    def _warn_of_copies(self, updated: Sequence[Key], nexts: dict[Key, Any]) -> None:
+        """A name that the body rebinds is carried apart, and so misses the writes by another."""
+        for values in (self.firsts, nexts):
+            written = {values[key].storage: key[0] for key in updated}
+            for key, value in values.items():
+                if key not in updated and isinstance(value, Tensor) and value.storage in written:
+                    self.b.warn(
+                        f"this loop writes into {written[value.storage]} and rebinds {key[0]}, "
+                        f"which shares its memory; unlike in NumPy, {key[0]} is carried as a copy. "
+                        "Write .copy() where you mean that"
+                    )
 
     def _run_body(self) -> None:
         outcome = self.elaborator.execute(self.node.body)

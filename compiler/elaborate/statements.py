@@ -142,6 +142,11 @@ class Statements(Expressions):
             old = self.evaluate(target)
         new = operators.binary(self.b, kind, old, self.evaluate(node.value))
         if isinstance(target, ast.Subscript) and isinstance(owner, Tensor):
+            if isinstance(new, Tensor) and new.rank and new.dtype.kind != owner.dtype.kind:
+                self.b.warn(
+                    f"the {new.dtype} result is cut to the {owner.dtype} of the tensor that it is "
+                    f"written into, where NumPy would refuse; assign it with .astype({owner.dtype})"
+                )
             gathers.assign(self.b, owner, key, new)
             return
         if isinstance(old, list):

@@ -99,3 +99,25 @@ def test_the_sign_of_unsigned_integers():
 def test_a_sum_that_grows_by_broadcasting_leaves_its_first_value_alone():
     body = "a = z = npu.full([1], 2.0)\nfor i in npu.loop(3):\n    a += x + z\nreturn a"
     assert python_kernel("x", body)(ramp(4)).tolist() == (2 + 3 * (ramp(4) + 2)).tolist()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = x * 1\nb = a{}\nfor i in npu.loop(3):\n    a += 1\n    b = b * 2",
+        "a, b = x * 1, x * 2\nfor i in npu.loop(3):\n    a += 1\n    x += b\n    b = a{}",
+    ],
+)
+def test_a_second_name_that_is_carried_apart_is_warned_of(body, recwarn):
+    python_kernel("x", body.format(".copy()") + "\nreturn a + b").ir(ramp(4))
+    assert not recwarn
+    with pytest.warns(RuntimeWarning, match="writes into a and rebinds b, which shares its memory"):
+        python_kernel("x", body.format("") + "\nreturn a + b").ir(ramp(4))
+
+
+@pytest.mark.parametrize("update", ["n[:] += 0.5", "n[1:3] /= 2", "n[n[:2]] *= 0.5"])
+def test_an_update_that_drops_fractions_is_warned_of(update, recwarn):
+    python_kernel("n", "n[:] += 1\nn[0] += 0.5\nn[1:3] //= 2").ir(np.arange(4, dtype=np.int32))
+    assert not recwarn
+    with pytest.warns(RuntimeWarning, match="f32 result is cut to the i32"):
+        python_kernel("n", update).ir(np.arange(4, dtype=np.int32))
