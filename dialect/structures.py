@@ -76,6 +76,16 @@ def rebuild(kind: type, items: Mapping[Any, Any]) -> Any:
     return instance
 
 
+def refill(container: list[Any] | dict[Any, Any], contents: Any) -> None:
+    """Gives a list or dict the contents of another, in place."""
+    if isinstance(container, list):
+        container[:] = contents
+    else:
+        container.clear()
+        for key, item in contents.items():
+            container[key] = item
+
+
 def map_leaves(function: Callable[[Any], Any], value: object) -> Any:
     """A copy of the structure with each leaf replaced."""
     items = members(value)

@@ -24,7 +24,7 @@ from npuc.dialect import tensors
 from npuc.dialect.dtypes import f32
 from npuc.dialect.errors import NpuError
 from npuc.dialect.mlir import ir
-from npuc.dialect.structures import leaves, map_leaves, members
+from npuc.dialect.structures import Record, leaves, members, rebuild, refill
 
 Key = tuple[str, int]  # A variable, and the position of a value among the leaves that it holds.
 Entry = tuple[Any, Any]  # A carried value as an iteration starts, and its IR value if a tensor.
@@ -48,16 +48,21 @@ class RunTimeLoop:
             raise NpuError(f"run-time loops nest at most {limits.MAX_LOOP_DEPTH} deep")
         self.induction = node.target.id
         self.assigned = liveness.assigned(node.body)
-        self.names = [
-            name
-            for name, ways in self.assigned.items()
-            if name in live and name != self.induction and _carries(self.before.get(name), ways)
-            if name in self.before
-        ]
+        self.starts: dict[str, Any] = {}  # What each carried variable holds before the loop.
+        # The lists and dicts that are changed in place, so that all that refers to them sees it.
+        self.lent: dict[str, Any] = {}
+        for name, ways in self.assigned.items():
+            old = self.before.get(name, _LOCAL)
+            if name not in live or name == self.induction or not _carries(old, ways):
+                continue
+            if "name" in ways or not isinstance(old, list | dict):
+                self.starts[name] = old
+            elif not any(old is each for each in self.lent.values()):
+                self.starts[name], self.lent[name] = old.copy(), old
         self.firsts: dict[Key, Any] = {
             (name, position): leaf
-            for name in self.names
-            for position, leaf in enumerate(leaves(self.before[name]))
+            for name, start in self.starts.items()
+            for position, leaf in enumerate(leaves(start))
             if isinstance(leaf, (int, float, Tensor, Polynomial, Condition))
         }
         self.originals = dict(self.firsts)  # A first value may be widened.
@@ -78,7 +83,7 @@ class RunTimeLoop:
         start, stop, step = b.indices([bounds.start, bounds.stop, bounds.step])
         op = tensors.loop(start, stop, step, inits, bounds.name)
         scope, known, accesses = Scope(op, step=bounds.step), b.atom_count, len(b.accesses)
-        with b.inside(scope, op.body):
+        with b.lending(self.lent.values(), scope), b.inside(scope, op.body):
             scope.induction = index = b.adopt(op.induction, self.induction)
             b.assume(b.le(bounds.start, index))
             b.assume(b.lt(index, bounds.stop))
@@ -109,6 +114,8 @@ class RunTimeLoop:
                 tensors.yield_([_to_ir(b, nexts[key], entries[key][0]) for key in entries])
         self.variables.clear()
         self.variables.update(self.before)
+        for name, container in self.lent.items():
+            refill(container, self.starts[name])
         if settled:
             self._finish(op.finals, updated)
             return True
@@ -167,22 +174,20 @@ class RunTimeLoop:
         return entries
 
     def _install(self, values: dict[Key, Any]) -> None:
-        """Put values into the carried variables. Names of one list or dict go on sharing it."""
-        kept = [name for name in self.before if "name" not in self.assigned.get(name, ())]
-        for name in self.names:
-            old = self.before[name]
-            new = iter([values.get((name, n), leaf) for n, leaf in enumerate(leaves(old))])
-            rebuilt = map_leaves(lambda _, new=new: next(new), old)  # type: ignore[misc]
-            self.variables[name] = rebuilt = self.elaborator.made(rebuilt)
-            if name in kept and isinstance(old, list | dict):
-                self.variables.update({each: rebuilt for each in kept if self.before[each] is old})
+        """Put values into the carried variables, in place of those from before the loop."""
+        for name, start in self.starts.items():
+            new = [values.get((name, n), leaf) for n, leaf in enumerate(leaves(start))]
+            if name in self.lent:
+                refill(self.lent[name], _with_leaves(start, iter(new)))
+            else:
+                self.variables[name] = self.elaborator.made(_with_leaves(start, iter(new)))
 
     def _nexts(self) -> Iterator[tuple[Key, Any]]:
-        for name in self.names:
-            old = list(leaves(self.before[name]))
-            new = list(_leaves_like(name, self.before[name], self.variables[name]))
+        for name, start in self.starts.items():
+            old = list(leaves(start))
+            new = list(_leaves_like(name, start, self.variables[name]))
             if len(old) != len(new):
-                raise _changes(name, self.before[name], self.variables[name])
+                raise _changes(name, start, self.variables[name])
             for position, (first, following) in enumerate(zip(old, new, strict=True)):
                 if (name, position) in self.firsts:
                     yield (name, position), following
@@ -194,20 +199,24 @@ class RunTimeLoop:
         finals = {key: value for key, (value, _) in self._entries(results).items()}
         for key in updated:
             store(self.b, self.firsts[key], load(self.b, finals.pop(key)))
-        self._install(finals)
-        carried = {name: self.variables[name] for name in self.names}
-        self.variables.update(self.before)
         for name, ways in self.assigned.items():
             old = self.before.get(name, _LOCAL)
-            if name not in carried:
-                self.variables[name] = _LOCAL if "name" in ways or _carries(old, ways) else old
-            elif "name" not in ways and isinstance(old, list | dict):
-                self.b.check_changeable(old)
-                for place in old if isinstance(old, dict) else range(len(old)):
-                    old[place] = carried[name][place]
-            else:
-                self.variables[name] = carried[name]
+            is_lent = "name" not in ways and any(old is each for each in self.lent.values())
+            is_lost = "name" in ways or (_carries(old, ways) and not is_lent)
+            self.variables[name] = _LOCAL if is_lost else old
+        self._install(finals)
         self.variables[self.induction] = _LOCAL
+
+
+def _with_leaves(value: object, new: Iterator[Any], outermost: bool = True) -> Any:
+    """A copy of the structure with these leaves. Inner parts that keep all theirs are shared."""
+    old = members(value)
+    if old is None:
+        return next(new)
+    items = {key: _with_leaves(item, new, False) for key, item in old.items()}
+    if not outermost and all(items[key] is item for key, item in old.items()):
+        return value
+    return rebuild(value.kind if isinstance(value, Record) else type(value), items)
 
 
 def _leaves_like(name: str, old: object, new: object) -> Iterator[Any]:

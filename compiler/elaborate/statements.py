@@ -18,6 +18,7 @@ from npuc.compiler.symbolic.integers import Condition, negation
 from npuc.compiler.symbolic.scalars import describe
 from npuc.compiler.symbolic.tensor import Tensor
 from npuc.dialect.errors import NpuError
+from npuc.dialect.structures import refill
 
 
 class Jump(enum.Enum):
@@ -149,13 +150,9 @@ class Statements(Expressions):
                 )
             gathers.assign(self.b, owner, key, new)
             return
-        if isinstance(old, list):
+        if isinstance(old, list | dict):
             self.b.check_changeable(old)
-            old[:], new = new, old
-        elif isinstance(old, dict):
-            self.b.check_changeable(old)
-            old.clear()
-            dict.update(old, new)  # A Counter's own method adds.
+            refill(old, new)
             new = old
         elif isinstance(old, Tensor) and isinstance(new, Tensor):
             new = self._update(old, new)

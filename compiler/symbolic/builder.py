@@ -1,7 +1,7 @@
 """The state of the IR being built: scopes, run-time integers as `arith` ops, and checks."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
@@ -97,6 +97,17 @@ class Builder(Solver):
     def made_here(self, value: object) -> None:
         """Note in which loop a changeable Python object was made, which alone may change it."""
         self._homes.setdefault(id(value), (value, self.current))
+
+    @contextmanager
+    def lending(self, values: Collection[object], scope: Scope) -> Iterator[None]:
+        """Lets the body of a loop change these objects, which the loop carries."""
+        for value in values:
+            self.check_changeable(value)
+        self._homes.update({id(value): (value, scope) for value in values})
+        try:
+            yield
+        finally:
+            self._homes.update({id(value): (value, self.current) for value in values})
 
     def check_changeable(self, value: object) -> None:
         kind = "an iterator" if isinstance(value, Iterator) else "a list or dict"

@@ -51,6 +51,42 @@ for i in loop(3):
     e |= {"a": e["a"] + i}
     t += d["a"]
 return x * t + d["a"]""",
+    "a list in a dict": """
+s = [0]
+d, t = {"s": s}, 0
+for i in loop(3):
+    s[0] += 1
+    t += d["s"][0]
+return x + t + d["s"][0]""",
+    "a list as a parameter and in a closure": """
+s = [0]
+def f(q):
+    t = 0
+    for i in loop(3):
+        q[0] += 1
+        t += s[0]
+    return t
+return x + f(s) + s[0]""",
+    "a list changed by two names": """
+s = t = [0, x * 1]
+for i in loop(3):
+    for j in loop(2):
+        s[0] += t[0] + 1
+    t[1] += s[0]
+return s[1] + t[0]""",
+    "an inner dict that stays": """
+s = {"n": 0, "inner": {"k": 1}}
+inner = s["inner"]
+for i in loop(3):
+    s["n"] += inner["k"]
+inner["k"] = 5
+return x * s["inner"]["k"] + s["n"]""",
+    "an inner list that is replaced": """
+first = [1]
+s = [first]
+for i in loop(3):
+    s[0] = [s[0][0] + first[0]]
+return x * s[0][0] + first[0]""",
     "a Counter": 'c = Counter(a=2)\nc += Counter(a=1)\nreturn x + c["a"]',
     "a condition": "ok = True\nfor i in loop(4):\n    ok = ok and i < 3\nreturn x + ok",
     "a condition that becomes a count": "n = True\nfor i in loop(4):\n    n = n + i\nreturn n",
