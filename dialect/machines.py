@@ -25,6 +25,10 @@ DDR_CHANNELS = 4
 DDR_CHANNEL_SHARE = 0.28
 FLUSH_BANDWIDTH = 92e9  # Bytes a second that the host flushes from its caches (dispatch-10).
 
+# About what the firmware takes to set up a wave, and each column of it. The search ranks tilings
+# by these. The timing model does not read them: it counts the commands.
+WAVE_CYCLES, COLUMN_CYCLES = 6000, 3500
+
 
 class Product(NamedTuple):
     """What mlir-aie makes of a `vector.contract`. A shared operand is prepared only once."""

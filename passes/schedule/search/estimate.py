@@ -8,7 +8,7 @@ from typing import NamedTuple
 from npuc.dialect.blocks import TILE
 from npuc.dialect.configurations import CALL, COST_VECTORS, DEPTHS, Configuration, Costs
 from npuc.dialect.isa import BLOCK, COPY, GROUP, LANES, WIDEST
-from npuc.dialect.machines import DDR_BURST_BYTES, machine_like
+from npuc.dialect.machines import COLUMN_CYCLES, DDR_BURST_BYTES, WAVE_CYCLES, machine_like
 from npuc.dialect.plans import INDEXED
 from npuc.dialect.rounding import ceil_div, round_up
 from npuc.dialect.routine import NO_LOOP, Node
@@ -19,8 +19,7 @@ from npuc.passes.schedule.tiling.nest import Nest
 from npuc.passes.schedule.tiling.phases import phases_of
 from npuc.passes.schedule.tiling.tiling import Tiling
 
-WAVE_CYCLES, COLUMN_CYCLES = 6000, 3500  # For the firmware to set up a wave, and each column of it.
-AGAIN = 0.6  # What is left of that for a later wave, which finds the memtiles' descriptors written.
+AGAIN = 0.6  # Of a wave's set-up, for a later one, which finds the memtiles' descriptors written.
 OVERLAP = 0.25  # Resources work side by side, but not perfectly: the others count this much.
 _OWN_LOOPS = ("window", "gather", "scatter", "select")
 
